@@ -1,0 +1,1 @@
+"""The typed vocabulary that every other layer shares."""

@@ -1,0 +1,43 @@
+"""What a scheduler says about the work on this node. Nothing here can be written by a running job."""
+
+from collections.abc import Hashable
+
+from msgspec import Struct
+
+from nccl_exporter.events.base import Event
+
+
+class Pod(Struct, frozen=True):
+    uid: str
+    namespace: str
+    name: str
+    workload: str | None = None  # None for a bare pod, and while only the log folder's name is known
+    hosts_many_jobs: bool = False  # a Ray cluster: each world inside it is a job of its own
+    deleting: bool = False
+    stall_after: float | None = None
+    paging: bool = True
+
+
+class PodsSeen(Event, frozen=True):
+    """Every pod on this node."""
+
+    pods: tuple[Pod, ...]
+
+    def coalesce_key(self) -> Hashable:
+        return "pods"
+
+
+class SlurmJob(Struct, frozen=True):
+    cgroup_id: str  # as the cgroup path spells it: a job number, or an opaque SLUID
+    job_id: str
+    account: str
+    terminating: bool = False
+
+
+class SlurmJobsSeen(Event, frozen=True):
+    """Every Slurm job on this node."""
+
+    jobs: tuple[SlurmJob, ...]
+
+    def coalesce_key(self) -> Hashable:
+        return "slurm"

@@ -1,0 +1,1 @@
+"""Metrics, HTTP pages, incident records and terminal reports."""

@@ -1,0 +1,1 @@
+"""The metric catalogue, and the samples that a snapshot gives for it."""

@@ -1,0 +1,180 @@
+"""Every metric about jobs, ranks and the exporter itself. GPU metrics are declared in `gpus`."""
+
+from nccl_exporter.outputs.metrics.base import Metric
+
+JOB = ("training_namespace", "training_job")
+RANK = (*JOB, "rank")
+JOB_ON_NODE = (*JOB, "node")
+RANK_ON_NODE = (*JOB, "rank", "node")
+
+# Ranks
+RANK_INFO = Metric(
+    "nccl_rank_info",
+    "gauge",
+    (*RANK_ON_NODE, "training_pod", "local_rank", "uuid", "backend", "basis"),
+    "Where a rank runs. The basis is probe or passive.",
+)
+RANK_STATE = Metric(
+    "nccl_rank_state",
+    "gauge",
+    (*RANK, "state"),
+    "1 for the rank's state, 0 for each other. Absent for a rank that is known from a log alone.",
+)
+RANK_START = Metric("nccl_rank_start_timestamp_seconds", "gauge", RANK, "When the rank's process started.")
+RANK_LAST_PROGRESS = Metric(
+    "nccl_rank_last_progress_timestamp_seconds", "gauge", RANK, "When a sequence number or training step last moved."
+)
+RANK_EXIT = Metric("nccl_rank_exit_timestamp_seconds", "gauge", RANK_ON_NODE, "When the rank's process ended.")
+RANK_EXIT_CODE = Metric(
+    "nccl_rank_exit_code", "gauge", RANK, "The exit code that the launcher logged. A negative code is a signal."
+)
+RANK_COMM_WAIT = Metric(
+    "nccl_rank_communication_seconds_total",
+    "counter",
+    RANK,
+    "Time spent inside collectives, sends and receives, sampled by the probe. A straggler has the lowest rate.",
+)
+LAST_ENQUEUED = Metric(
+    "nccl_last_enqueued_seqnum", "gauge", (*RANK, "group"), "PyTorch's number of the last collective enqueued."
+)
+LAST_COMPLETED = Metric(
+    "nccl_last_completed_seqnum", "gauge", (*RANK, "group"), "PyTorch's number of the last collective completed."
+)
+TIMEOUTS = Metric(
+    "nccl_watchdog_timeouts_total",
+    "counter",
+    RANK,
+    "NCCL watchdog and gloo timeouts that the rank logged. The rank is empty where the log does not tell it.",
+)
+
+# Jobs
+WORLD_SIZE = Metric("nccl_world_size", "gauge", JOB, "Ranks in the whole job.")
+JOB_RANKS = Metric(
+    "nccl_job_live_ranks", "gauge", JOB_ON_NODE, "Ranks on this node that have neither exited nor begun terminating."
+)
+JOB_START = Metric(
+    "nccl_job_start_timestamp_seconds", "gauge", JOB_ON_NODE, "The latest start of any of the job's ranks on this node."
+)
+JOB_RESTARTS = Metric(
+    "nccl_job_restarts_total", "counter", JOB_ON_NODE, "Times that new processes replaced the job's ranks on this node."
+)
+JOB_PAGING = Metric("nccl_job_paging_enabled", "gauge", JOB_ON_NODE, "0 when the job has opted out of alerts.")
+TRANSPORT = Metric(
+    "nccl_transport_info",
+    "gauge",
+    (*JOB_ON_NODE, "transport"),
+    "The network that NCCL logged it uses: ib, socket, efa or other.",
+)
+
+# Training progress
+STEP = Metric("nccl_training_step", "gauge", JOB, "The last training step in the log.")
+STEP_TARGET = Metric("nccl_training_target_step", "gauge", JOB, "The step at which the run or epoch ends.")
+STEP_DURATION = Metric("nccl_training_step_duration_seconds", "gauge", JOB, "The last step time in the log.")
+LOSS = Metric("nccl_training_loss", "gauge", JOB, "The last finite loss in the log.")
+THROUGHPUT = Metric("nccl_training_throughput", "gauge", (*JOB, "unit"), "The last throughput in the log.")
+NONFINITE_LOSSES = Metric("nccl_training_nonfinite_losses_total", "counter", JOB, "NaN or infinite losses in the log.")
+LAST_NONFINITE_LOSS = Metric(
+    "nccl_training_last_nonfinite_loss_timestamp_seconds", "gauge", JOB, "When a NaN or infinite loss was last logged."
+)
+
+# Latency
+DURATION = Metric(
+    "nccl_collective_duration_seconds",
+    "histogram",
+    (*JOB, "op", "size_class", "method"),
+    "A sample of collective durations. The method is inspector, gpu_timing, watchdog_poll or host_poll.",
+)
+BUS_BANDWIDTH = Metric(
+    "nccl_collective_bus_bandwidth_bytes_per_second",
+    "gauge",
+    (*JOB, "op", "size_class"),
+    "Bus bandwidth of the last operation that NCCL Inspector logged.",
+)
+
+# Failures
+LAST_FAILURE = Metric(
+    "nccl_last_failure_timestamp_seconds", "gauge", (*JOB, "cause"), "When the job's logs last showed a failure."
+)
+LAST_TIMEOUT = Metric("nccl_last_timeout_timestamp_seconds", "gauge", JOB, "When a timeout was last logged.")
+FAILURE_SUSPECT = Metric(
+    "nccl_failure_suspect_info", "gauge", (*RANK, "cause"), "A rank that the logs on this node blame for the failure."
+)
+
+# Stalls. Apart from the threshold and the counter, these exist only while ranks make no progress.
+STALL_THRESHOLD = Metric(
+    "nccl_stall_threshold_seconds", "gauge", JOB_ON_NODE, "How long a rank of the job may go without progress."
+)
+HALTED = Metric(
+    "nccl_halted_info",
+    "gauge",
+    (*RANK_ON_NODE, "state", "basis", "fault", "frame"),
+    "A busy, stuck, unresponsive or exited rank that was not already waiting when it stopped or ended. "
+    "The fault is job or infrastructure; the frame is its innermost line of user code, where known.",
+)
+HALTED_SEQNUM = Metric(
+    "nccl_halted_seqnum",
+    "gauge",
+    (*RANK_ON_NODE, "group", "state"),
+    "The last collective that such a rank completed, in each of its groups. Needs the probe.",
+)
+AWAITED_SEQNUM = Metric(
+    "nccl_awaited_seqnum", "gauge", (*JOB_ON_NODE, "group"), "The highest collective that this node's ranks wait in."
+)
+AWAITED_PEER = Metric(
+    "nccl_awaited_peer",
+    "gauge",
+    RANK_ON_NODE,
+    "1 for each rank that this node's ranks wait to send to or receive from.",
+)
+WAITING_RANKS = Metric(
+    "nccl_waiting_ranks",
+    "gauge",
+    (*JOB_ON_NODE, "op", "basis"),
+    "Waiting ranks on this node, by the operation that they wait in (unknown where it cannot be seen).",
+)
+STALL_START = Metric(
+    "nccl_stall_start_timestamp_seconds", "gauge", JOB_ON_NODE, "The last progress of the rank that has waited longest."
+)
+STALL_TIMEOUT = Metric(
+    "nccl_stall_timeout_seconds",
+    "gauge",
+    JOB_ON_NODE,
+    "The shortest timeout of the operations waited in. Absent where it is not known.",
+)
+STALL_SUSPECT = Metric(
+    "nccl_stall_suspect_info",
+    "gauge",
+    (*RANK_ON_NODE, "cause"),
+    "A suspect by this node's own view. The cause is its state, or mismatch.",
+)
+STALL_CAUSE = Metric(
+    "nccl_stall_cause_info",
+    "gauge",
+    (*JOB_ON_NODE, "cause"),
+    "The cause by this node's own view: a suspect's state, mismatch, cycle or unknown.",
+)
+STALLED_GPU_SECONDS = Metric(
+    "nccl_stalled_gpu_seconds_total",
+    "counter",
+    ("training_namespace", "cause"),
+    "Time that this node's ranks spent in stalls, one GPU to a rank. It outlives the job.",
+)
+
+# The exporter
+BUILD_INFO = Metric("nccl_exporter_build_info", "gauge", ("version", "node"), "The exporter's version and node.")
+COLLECTOR_UP = Metric("nccl_exporter_collector_up", "gauge", ("collector",), "1 while the collector works.")
+COLLECTOR_EXPECTED = Metric(
+    "nccl_exporter_collector_expected",
+    "gauge",
+    ("collector",),
+    "0 where the node has nothing for the collector to read, so that down is no fault.",
+)
+COLLECTOR_LAST_SUCCESS = Metric(
+    "nccl_exporter_collector_last_success_timestamp_seconds", "gauge", ("collector",), "When the collector last worked."
+)
+DROPPED = Metric(
+    "nccl_exporter_dropped_total", "counter", ("collector", "reason"), "Input that was unreadable, bad or past a limit."
+)
+LOG_FILES = Metric("nccl_exporter_log_files", "gauge", (), "Log files being followed.")
+LOG_READ_BYTES = Metric("nccl_exporter_log_read_bytes_total", "counter", (), "Bytes read from logs.")
+LOG_UNREAD_BYTES = Metric("nccl_exporter_log_unread_bytes", "gauge", (), "Bytes written to logs and not yet read.")

@@ -1,0 +1,1 @@
+"""Cause, suspects and evidence, drawn from the state. Pure."""

@@ -1,0 +1,32 @@
+"""Starting servers on loopback, and waiting for them."""
+
+import socket
+import time
+import urllib.request
+
+_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+def fetch(url, timeout=10):
+    with _DIRECT.open(url, timeout=timeout) as response:
+        return response.read().decode()
+
+
+def wait_until(condition, what, timeout=60, interval=0.2):
+    """Return the condition's first true value. A server that is not listening yet counts as false."""
+    deadline = time.monotonic() + timeout
+    while True:
+        try:
+            if result := condition():
+                return result
+        except OSError:
+            pass
+        if time.monotonic() > deadline:
+            raise AssertionError(f"after {timeout} s, still waiting for {what() if callable(what) else what}")
+        time.sleep(interval)
