@@ -1,0 +1,168 @@
+"""A real Prometheus, a real Alertmanager and a webhook receiver, all on loopback."""
+
+import json
+import subprocess
+import tempfile
+import threading
+import time
+import urllib.error
+import urllib.parse
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from typing import NamedTuple
+
+import yaml
+
+from tests.support.servers import fetch, free_port, wait_until
+from tests.support.toolchain import require
+
+DEPLOY = Path(__file__).resolve().parents[2] / "deploy"
+
+
+def rule_files():
+    return sorted((DEPLOY / "prometheus").glob("*.rules.yml"))
+
+
+class _Server:
+    def __init__(self, program, config):
+        self._program = require(program)
+        self._config = config
+        self.address = f"127.0.0.1:{free_port()}"
+        self.url = f"http://{self.address}"
+
+    def _flags(self):
+        raise NotImplementedError
+
+    def __enter__(self):
+        self._scratch = tempfile.TemporaryDirectory()
+        self.folder = Path(self._scratch.name)
+        (self.folder / "config.yml").write_text(yaml.safe_dump(self._config))
+        common = [f"--config.file={self.folder / 'config.yml'}", f"--web.listen-address={self.address}"]
+        with open(self.folder / "log", "wb") as log:
+            self.process = subprocess.Popen([self._program, *common, *self._flags()], stdout=log, stderr=log)
+        try:
+            wait_until(lambda: self.process.poll() is not None or fetch(f"{self.url}/-/ready"), lambda: self.log, 120)
+            assert self.process.poll() is None, self.log
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+        self._scratch.cleanup()
+
+    @property
+    def log(self):
+        return (self.folder / "log").read_text()
+
+
+class Prometheus(_Server):
+    """Scrapes `targets`, each `"host:port"` or `("host:port", {labels})`, as the job `nccl-exporter`.
+
+    `rules` defaults to the shipped files. `storage` is a folder of blocks to serve, and `config` replaces
+    top-level sections.
+    """
+
+    def __init__(
+        self,
+        targets=(),
+        *,
+        rules=None,
+        alertmanager=None,
+        scrape="1s",
+        evaluation="1s",
+        program="prometheus",
+        storage=None,
+        config=None,
+        flags=(),
+    ):
+        labelled = [(target, {}) if isinstance(target, str) else target for target in targets]
+        statics = [{"targets": [address], "labels": labels} for address, labels in labelled]
+        settings = {
+            "global": {"scrape_interval": scrape, "evaluation_interval": evaluation},
+            "rule_files": [str(path) for path in (rule_files() if rules is None else rules)],
+            "scrape_configs": [{"job_name": "nccl-exporter", "static_configs": statics}],
+        }
+        if alertmanager:
+            settings["alerting"] = {"alertmanagers": [{"static_configs": [{"targets": [alertmanager.address]}]}]}
+        super().__init__(program, settings | (config or {}))
+        self._storage = storage
+        self._extra_flags = flags
+
+    def _flags(self):
+        return [f"--storage.tsdb.path={self._storage or self.folder / 'data'}", *self._extra_flags]
+
+    def api(self, path, **parameters):
+        """The `data` of an answer. A query that Prometheus rejects raises with its message."""
+        query = urllib.parse.urlencode({key: value for key, value in parameters.items() if value is not None})
+        try:
+            return json.loads(fetch(f"{self.url}/api/v1/{path}?{query}", timeout=120))["data"]
+        except urllib.error.HTTPError as error:
+            raise AssertionError(f"{path} {parameters}: {error.read().decode()}") from None
+
+    def query(self, expression, at=None):
+        """[(labels, value), ...]"""
+        result = self.api("query", query=expression, time=at)["result"]
+        return [(series["metric"], float(series["value"][1])) for series in result]
+
+    def query_range(self, expression, start, end, step):
+        """[(labels, [(time, value), ...]), ...]"""
+        result = self.api("query_range", query=expression, start=start, end=end, step=step)["result"]
+        return [(series["metric"], [(at, float(value)) for at, value in series["values"]]) for series in result]
+
+    def alerts(self, name=None):
+        """The firing alerts, each with its `labels` and `annotations`."""
+        firing = [alert for alert in self.api("alerts")["alerts"] if alert["state"] == "firing"]
+        return [alert for alert in firing if name in (None, alert["labels"]["alertname"])]
+
+    def rule_errors(self):
+        rules = [rule for group in self.api("rules")["groups"] for rule in group["rules"]]
+        return {rule["name"]: rule["lastError"] for rule in rules if rule.get("lastError")}
+
+
+class Alertmanager(_Server):
+    def __init__(self, config):
+        super().__init__("alertmanager", config)
+
+    def _flags(self):
+        return [f"--storage.path={self.folder / 'data'}", "--cluster.listen-address="]
+
+
+class Notification(NamedTuple):
+    at: float
+    path: str
+    body: dict
+
+
+class Webhook:
+    """Keeps every JSON body posted to it, in `received`."""
+
+    def __init__(self):
+        self.received = received = []
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_POST(self):
+                body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+                received.append(Notification(time.time(), self.path, body))
+                self.send_response(200)
+                self.end_headers()
+                self.wfile.write(b"ok")
+
+            def log_message(self, *_):
+                pass
+
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+
+    def __enter__(self):
+        threading.Thread(target=self._server.serve_forever, daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._server.shutdown()
+        self._server.server_close()
+
+    def at(self, path):
+        return [notification for notification in self.received if notification.path == path]
