@@ -1,0 +1,91 @@
+"""Emits the node's pods whenever they change, with or without the API server."""
+
+import os
+import threading
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from nccl_exporter.events.base import CollectorHealth, Emit
+from nccl_exporter.events.schedulers import Pod, PodsSeen
+from nccl_exporter.sources.kubernetes.table import PodTable, pods_from_folders
+
+if TYPE_CHECKING:
+    from nccl_exporter.sources.kubernetes.watcher import Watcher
+
+SERVICE_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
+
+_PASS_SECONDS = 1.0
+_ABSENT_SECONDS = 10.0
+_HEALTH_SECONDS = 5.0
+_FIRST_ANSWER_SECONDS = 5.0
+
+
+class KubernetesSource:
+    name = "kubernetes"
+
+    def __init__(
+        self,
+        node: str,
+        *,
+        pod_logs: str = "/var/log/pods",
+        service_account: str = SERVICE_ACCOUNT,
+        environ: Mapping[str, str] = os.environ,
+    ) -> None:
+        self._node, self._pod_logs, self._service_account = node, pod_logs, Path(service_account)
+        self._host = environ.get("KUBERNETES_SERVICE_HOST", "")
+        self._port = environ.get("KUBERNETES_SERVICE_PORT", "443")
+        self._table = PodTable()
+        self._lock = threading.Lock()
+
+    def run(self, emit: Emit, stop: threading.Event) -> None:
+        if not self._host:
+            self._publish(emit, stop, None)
+            return
+        # Imported here: TLS and HTTP cost memory that a node outside Kubernetes should not pay.
+        from nccl_exporter.sources.kubernetes.api import PodApi
+        from nccl_exporter.sources.kubernetes.watcher import Watcher
+
+        api = PodApi(self._host, int(self._port), self._service_account, self._node)
+        watcher = Watcher(api, self._table, self._lock, self._folders)
+        watcher.start(emit)
+        try:
+            # A pod that is first known without its workload would make its job change names.
+            watcher.settled.wait(_FIRST_ANSWER_SECONDS)
+            self._publish(emit, stop, watcher)
+        finally:
+            watcher.close()
+
+    def _publish(self, emit: Emit, stop: threading.Event, watcher: "Watcher | None") -> None:
+        sent_pods: tuple[Pod, ...] = ()
+        sent_health, health_due = None, 0.0
+        while True:
+            now = time.monotonic()
+            folders = self._folders()
+            with self._lock:
+                pods = self._table.merged(folders, now)
+                health = self._health(watcher, bool(folders))
+            if pods != sent_pods:
+                sent_pods = pods
+                emit(PodsSeen(pods))
+            if health != sent_health or now >= health_due:
+                sent_health, health_due = health, now + _HEALTH_SECONDS
+                emit(health)
+            if stop.wait(_PASS_SECONDS if watcher or folders else _ABSENT_SECONDS):
+                return
+
+    def _health(self, watcher: "Watcher | None", has_folders: bool) -> CollectorHealth:
+        if watcher is None:
+            detail = "not running in a pod: pods are known by name only" if has_folders else "not a Kubernetes node"
+            return CollectorHealth(self.name, up=False, detail=detail, expected=False)
+        problem = watcher.problem()
+        if problem is None and not self._table.has_live_pods():  # our own pod should be among them
+            problem = f"the API server knows no pod on node {self._node}: set --node.name to the Node's name"
+        return CollectorHealth(self.name, up=problem is None, detail=problem or "")
+
+    def _folders(self) -> dict[str, Pod]:
+        try:
+            return pods_from_folders(os.listdir(self._pod_logs))
+        except OSError:  # the log collector reports a folder that it may not read
+            return {}

@@ -1,0 +1,65 @@
+"""Asks the controller about one job. Given several ids, squeue would fetch the whole queue."""
+
+import os
+import subprocess
+from typing import NamedTuple
+
+from nccl_exporter.text import printable
+
+_TIMEOUT_SECONDS = 10
+_NOT_SET = ("", "N/A", "None", "(null)", "0")
+_NOT_ENDING = ("RUNNING", "CONFIGURING", "RESIZING", "SIGNALING")
+
+
+class SqueueError(Exception):
+    pass
+
+
+class JobRecord(NamedTuple):
+    job_id: str
+    account: str
+    nodes: int
+    terminating: bool
+
+
+def ask(squeue: str, cgroup_id: str) -> JobRecord:
+    # Only a Slurm that names cgroups by SLUID knows that field. The account is free text, so it comes last.
+    fields = ("JobID" if cgroup_id.isdigit() else "SLUID", "JobID", "HetJobID", "State", "PreemptTime", "NumNodes")
+    columns = "".join(f"{field}:0|," for field in fields) + "Account:0"
+    command = [squeue, "--noheader", "--local", "--states=all", f"--jobs={cgroup_id}", f"--Format={columns}"]
+    # Each SQUEUE_ variable would filter or reshape the answer.
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
+    try:
+        result = subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            env=environment,
+            timeout=_TIMEOUT_SECONDS,
+        )
+    except subprocess.TimeoutExpired as error:
+        raise SqueueError(f"squeue gave no answer in {_TIMEOUT_SECONDS} s: is slurmctld up?") from error
+    except OSError as error:
+        raise SqueueError(f"cannot run squeue ({error.strerror}): put Slurm's bin folder on the PATH") from error
+    if result.returncode != 0:
+        raise SqueueError(f"squeue failed: {printable(result.stderr.strip())}")
+    return parse(result.stdout, cgroup_id)
+
+
+def parse(output: str, cgroup_id: str) -> JobRecord:
+    """The number of an array or of a heterogeneous job brings its siblings' rows too."""
+    for line in output.split("\n"):
+        row = [cell.strip() for cell in line.split("|", 6)]
+        if len(row) == 7 and row[0] == cgroup_id:
+            _, job_id, leader_id, state, preempt_time, nodes, account = row
+            return JobRecord(
+                # The components of a heterogeneous job have numbers of their own, but form one world.
+                job_id=job_id if leader_id in _NOT_SET else leader_id,
+                account="" if account == "(null)" else printable(account),
+                nodes=int(nodes) if nodes.isdecimal() else 1,
+                # A preempted job stays RUNNING through its grace time.
+                terminating=state not in _NOT_ENDING or preempt_time not in _NOT_SET,
+            )
+    raise SqueueError("squeue does not list a job that runs here: with PrivateData=jobs, run the exporter as root")
