@@ -1,0 +1,108 @@
+"""Puts finders and readers on lanes, and sums up how they are doing."""
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+
+from nccl_exporter.events.base import CollectorHealth, Emit
+from nccl_exporter.events.files import LogTotals, ProcessLog
+from nccl_exporter.sources.logs.finder import Finder
+from nccl_exporter.sources.logs.lane import Lane
+from nccl_exporter.sources.logs.mounts import mount_of, mount_points
+from nccl_exporter.sources.logs.names import Pattern
+from nccl_exporter.sources.logs.reader import Reader
+from nccl_exporter.sources.logs.reports import COLLECTOR, Reports
+from nccl_exporter.sources.logs.searcher import Searcher
+from nccl_exporter.sources.logs.table import FileTable
+from nccl_exporter.sources.logs.tail import Scanner, Tail
+from nccl_exporter.text import printable
+
+
+class Follower:
+    def __init__(
+        self,
+        patterns: Sequence[str],
+        emit: Emit,
+        new_scanner: Callable[[], Scanner],
+        replay_bytes: int,
+        capacity: int,
+        new_lane: Callable[[], Lane] = Lane,
+    ) -> None:
+        self._new_lane = new_lane
+        self._reports = Reports(emit)
+        self._table = FileTable(self._reports, new_scanner, self._assign, replay_bytes, capacity)
+        self._lock = threading.RLock()
+        self._readers: dict[int, tuple[Reader, Lane]] = {}  # by device
+        self._searchers: dict[Searcher, Lane] = {}
+        self._retired_bytes = 0
+        self._finders = [Finder(Pattern(text), self._table, self._reports, self._search) for text in patterns if text]
+        points = mount_points()
+        by_mount = defaultdict(list)
+        for finder in self._finders:
+            by_mount[mount_of(finder.top, points)].append(finder)
+        for finders in by_mount.values():
+            self._search(*finders)
+
+    def follow(self, logs: Collection[ProcessLog]) -> None:
+        by_device = defaultdict(list)
+        for log in logs:
+            by_device[log.file_id[0]].append(log)
+        with self._lock:
+            for device in by_device.keys() | self._readers.keys():
+                self._reader(device)[0].process_logs = by_device[device]
+
+    def review(self, now: float) -> tuple[CollectorHealth, LogTotals]:
+        """End the lanes that have no work left, and report on the rest."""
+        with self._lock:
+            for device, (reader, lane) in list(self._readers.items()):
+                if reader.idle:  # Every container has a device of its own.
+                    lane.stop()
+                    self._retired_bytes += reader.read_bytes
+                    del self._readers[device]
+            for searcher in [searcher for searcher in self._searchers if searcher.idle]:
+                self._searchers.pop(searcher).stop()
+            readers = [reader for reader, _ in self._readers.values()]
+            problems = [problem for lane in self._lanes() if (problem := lane.problem(now))]
+        read_bytes = self._retired_bytes + sum(reader.read_bytes for reader in readers)
+        totals = LogTotals(len(self._table), read_bytes, sum(reader.unread_bytes for reader in readers))
+        return self._health(problems + self._reports.problems()), totals
+
+    def close(self) -> None:
+        self._table.shut()
+        with self._lock:
+            lanes = self._lanes()
+        for lane in lanes:
+            lane.stop()
+        deadline = time.monotonic() + 1.0  # One that has hung is left behind.
+        for lane in lanes:
+            lane.join(deadline)
+
+    def _health(self, problems: list[str]) -> CollectorHealth:
+        if problems:
+            return CollectorHealth(COLLECTOR, False, problems[0] + (" (and others)" if len(problems) > 1 else ""))
+        missing = ", ".join(finder.pattern.text for finder in self._finders if finder.found_nothing)
+        return CollectorHealth(COLLECTOR, True, missing and f"waiting for {printable(missing, 300)} to appear")
+
+    def _lanes(self) -> list[Lane]:
+        return [*(lane for _, lane in self._readers.values()), *self._searchers.values()]
+
+    def _search(self, *finders: Finder) -> None:
+        lane = self._new_lane()
+        searcher = Searcher(finders, lane.wake)
+        with self._lock:
+            lane.start(searcher)
+            self._searchers[searcher] = lane
+
+    def _assign(self, tail: Tail) -> None:
+        with self._lock:
+            reader, lane = self._reader(tail.file_id[0])
+            reader.arrivals.append(tail)
+        lane.wake()
+
+    def _reader(self, device: int) -> tuple[Reader, Lane]:
+        if device not in self._readers:
+            reader, lane = Reader(self._table, self._reports), self._new_lane()
+            lane.start(reader)
+            self._readers[device] = reader, lane
+        return self._readers[device]
