@@ -166,3 +166,45 @@ class Webhook:
 
     def at(self, path):
         return [notification for notification in self.received if notification.path == path]
+
+
+def tuned_rules(folder, *, speed=1, **settings):
+    """Write a copy of the shipped rules with other settings, and with every duration `speed` times shorter."""
+    for path in rule_files():
+        document = yaml.safe_load(path.read_text())
+        for group in document["groups"]:
+            for part in (group, *group["rules"]):
+                for key in part.keys() & {"interval", "for", "keep_firing_for"}:
+                    part[key] = faster(part[key], speed)
+                name = part.get("record", "").removeprefix("nccl_setting:")
+                if name in settings and "labels" in part:
+                    part["labels"]["url"] = settings.pop(name)
+                elif name in settings:
+                    part["expr"] = f"vector({settings.pop(name)})"
+        (folder / path.name).write_text(yaml.safe_dump(document))
+    assert not settings, f"no such settings: {settings}"
+    return [folder / path.name for path in rule_files()]
+
+
+def faster(duration, speed):
+    return f"{round(int(duration[:-1]) * {'s': 1000, 'm': 60_000, 'h': 3_600_000}[duration[-1]] / speed)}ms"
+
+
+def example_config(webhook, speed=1):
+    """The shipped Alertmanager config, with Slack, PagerDuty and the webhook all replaced by `webhook`.
+
+    They post to /slack, /pagerduty and /webhook.
+    """
+    config = yaml.safe_load((DEPLOY / "alertmanager/alertmanager.yml").read_text())
+    config = json.loads(json.dumps(config))  # so that no part is shared through a YAML anchor
+    config["global"] = {"slack_api_url": f"{webhook.url}/slack", "pagerduty_url": f"{webhook.url}/pagerduty"}
+    config["templates"] = [str(DEPLOY / "alertmanager" / name) for name in config["templates"]]
+    for receiver in config["receivers"]:
+        for integration in receiver.get("webhook_configs", ()):
+            integration["url"] = f"{webhook.url}/webhook"
+        for integration in receiver.get("pagerduty_configs", ()):
+            integration["routing_key"] = Path(integration.pop("routing_key_file")).name
+    for route in (config["route"], *config["route"]["routes"]):
+        for key in route.keys() & {"group_wait", "group_interval"}:
+            route[key] = faster(route[key], speed)
+    return config

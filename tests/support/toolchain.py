@@ -109,7 +109,25 @@ def _unpack_debian(suite, names):
         for archive in work.glob("*.deb"):
             _run("dpkg-deb", "--extract", archive, root)
     for name in names:
-        _publish(name, root / "usr/bin" / PROGRAMS[name].commands[-1], libraries=root.glob("usr/lib/*/systemd"))
+        binary = root / "usr/bin" / PROGRAMS[name].commands[-1]
+        _publish(name, binary, _relocate(name, binary, root))
+
+
+def _relocate(name, binary, root):
+    """Return the shell line that lets a program find its own files, which it expects under /usr."""
+    if name == "systemd-analyze":
+        return f"export LD_LIBRARY_PATH={_from_script(next(root.glob('usr/lib/*/systemd/libsystemd-shared*')).parent)}"
+    if name == "alertmanager":
+        # Debian compiles in the folder of the default templates, so point it at a descriptor, at equal length.
+        folder = "/usr/share/prometheus/alertmanager"
+        descriptor = "/proc/self/fd/9".rjust(len(folder), "/")
+        binary.write_bytes(binary.read_bytes().replace(folder.encode(), descriptor.encode()))
+        return f"exec 9<{_from_script(root / folder[1:])}"
+    return ""
+
+
+def _from_script(path):
+    return f'"$(dirname "$0")/../{path.relative_to(TOOLS)}"'
 
 
 def _unpack_conda(names):
@@ -123,12 +141,10 @@ def _unpack_conda(names):
             _publish(name, Path(shutil.copy(environment / "bin" / PROGRAMS[name].commands[-1], root)))
 
 
-def _publish(name, binary, libraries=()):
+def _publish(name, binary, setup=""):
     """Put a program in `.tools/bin`, but only once it has been seen to run here."""
-    command = f'"$(dirname "$0")/../{binary.relative_to(TOOLS)}"'
-    search = ":".join(f'"$(dirname "$0")/../{folder.relative_to(TOOLS)}"' for folder in libraries)
     draft = TOOLS / "bin" / f".{name}"
-    draft.write_text(f'#!/bin/sh\n{f"LD_LIBRARY_PATH={search} " if search else ""}exec {command} "$@"\n')
+    draft.write_text(f'#!/bin/sh\n{setup}\nexec {_from_script(binary)} "$@"\n')
     draft.chmod(0o755)
     _run(draft, "--help")
     if not _has_version(draft, PROGRAMS[name].version):

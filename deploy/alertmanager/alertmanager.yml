@@ -1,0 +1,116 @@
+# An example for Alertmanager 0.25 and later. Put the secrets in the files named here, change the channels,
+# the webhook's address and the "research" namespace, and delete the integrations that you do not use.
+global:
+  slack_api_url_file: /etc/alertmanager/secrets/slack-url
+
+templates:
+  - nccl.tmpl
+
+route:
+  receiver: training-chat
+  group_by: [alertname, cluster, training_namespace, training_job]
+  # Long enough for the page that explains a warning to arrive and inhibit it.
+  group_wait: 1m
+  group_interval: 5m
+  repeat_interval: 12h
+  routes:
+    - matchers: ['severity =~ "info|shadow"']
+      receiver: nobody
+
+    # The rules have already waited, and a page is alone in its group. A long group_interval would swallow
+    # a job's second stall.
+    - matchers: ['severity = "critical"']
+      receiver: training-on-call
+      group_wait: 0s
+      group_interval: 15s
+      repeat_interval: 4h
+      routes:
+        - matchers: ['fault = "infrastructure"']
+          receiver: infrastructure-on-call
+        - matchers: ['training_namespace = "research"']
+          receiver: research-on-call
+
+    # One message for a fault that hits many nodes.
+    - matchers: ['alertname =~ "Nccl(Gpu.+|Exporter.+|RanksUnreachable|SettingsMissing)"']
+      receiver: infrastructure-chat
+      group_by: [alertname, cluster]
+
+    - matchers: ['training_namespace = "research"']
+      receiver: research-chat
+
+inhibit_rules:
+  - source_matchers: ['alertname =~ "NcclJobStalled|NcclWatchdogTimeout"', 'severity != "shadow"']
+    target_matchers: ['alertname =~ "NcclJob(Failed|Idle|NeverStarted)|NcclRankStraggling|NcclCollectiveLatencyHigh"']
+    equal: [cluster, training_namespace, training_job]
+  - source_matchers: ['alertname = "NcclJobRestartLoop"']
+    target_matchers: ['alertname = "NcclJobFailed"']
+    equal: [cluster, training_namespace, training_job]
+  - source_matchers: ['alertname = "NcclRanksUnreachable"']
+    target_matchers: ['alertname = "NcclExporterDown"']
+    equal: [cluster, node]
+  - source_matchers: ['alertname = "NcclGpuLost"']
+    target_matchers: ['alertname =~ "NcclGpu.+"', 'alertname != "NcclGpuLost"']
+    equal: [cluster, node, uuid]
+
+receivers:
+  - name: nobody
+
+  - name: training-on-call
+    pagerduty_configs:
+      - &pagerduty
+        routing_key_file: /etc/alertmanager/secrets/pagerduty-training
+        description: '{{ template "nccl.title" . }}'
+        severity: critical
+        class: '{{ .CommonLabels.alertname }}'
+        group: '{{ .CommonLabels.training_namespace }}'
+        component: '{{ .CommonLabels.training_job }}'
+        details:
+          firing: '{{ template "nccl.text" . }}'
+          resolved: ''
+        links:
+          - href: '{{ .CommonAnnotations.dashboard_url }}'
+            text: Dashboard
+    slack_configs:
+      - &slack
+        channel: '#training'
+        send_resolved: true
+        title: '{{ template "nccl.slack.title" . }}'
+        fallback: '{{ template "nccl.slack.title" . }}'
+        title_link: '{{ .CommonAnnotations.dashboard_url }}'
+        text: '{{ template "nccl.slack.text" . }}'
+        color: '{{ template "nccl.slack.color" . }}'
+        # Keeps markup off in the text, where a job's own words appear.
+        mrkdwn_in: [pretext]
+    webhook_configs: &webhook
+      - url: http://127.0.0.1:5001/alerts
+        send_resolved: true
+
+  - name: infrastructure-on-call
+    pagerduty_configs:
+      - <<: *pagerduty
+        routing_key_file: /etc/alertmanager/secrets/pagerduty-infrastructure
+    slack_configs: &infrastructure_slack
+      - <<: *slack
+        channel: '#infrastructure'
+    webhook_configs: *webhook
+
+  - name: research-on-call
+    pagerduty_configs:
+      - <<: *pagerduty
+        routing_key_file: /etc/alertmanager/secrets/pagerduty-research
+    slack_configs: &research_slack
+      - <<: *slack
+        channel: '#research'
+    webhook_configs: *webhook
+
+  - name: training-chat
+    slack_configs: [*slack]
+    webhook_configs: *webhook
+
+  - name: infrastructure-chat
+    slack_configs: *infrastructure_slack
+    webhook_configs: *webhook
+
+  - name: research-chat
+    slack_configs: *research_slack
+    webhook_configs: *webhook

@@ -1,0 +1,200 @@
+# promtool tests of the job warnings.
+rule_files: [../../deploy/prometheus/*.rules.yml]
+evaluation_interval: 1m
+group_eval_order: [nccl-settings, nccl-nodes, nccl-stalls, nccl-jobs, nccl-performance]
+tests:
+  - name: a failure warns for ten minutes, and a termination not at all
+    interval: 1m
+    input_series:
+      - {series: 'nccl_last_failure_timestamp_seconds{training_namespace="ml",training_job="llama",instance="a",cause="cuda_oom"}', values: _ 30x20}
+      - {series: 'nccl_last_failure_timestamp_seconds{training_namespace="ml",training_job="llama",instance="b",cause="terminated"}', values: '0x20'}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: NcclJobFailed, exp_alerts: []}
+      - eval_time: 1m
+        alertname: NcclJobFailed
+        exp_alerts:
+          - exp_labels: {training_namespace: ml, training_job: llama, severity: warning, cause: cuda_oom}
+            exp_annotations:
+              summary: 'Job ml/llama failed: cuda_oom'
+              description: Its logs showed the failure at 1970-01-01 00:00:30 +0000 UTC. `nccl-exporter analyze` gives the evidence.
+              runbook_url: docs/runbooks.md#nccljobfailed
+              dashboard_url: &dashboard http://localhost:3000/d/nccl-job?var-training_namespace=ml&var-training_job=llama
+      - {eval_time: 11m, alertname: NcclJobFailed, exp_alerts: []}
+
+  - name: never started
+    interval: 1m
+    input_series:
+      - {series: 'nccl_job_start_timestamp_seconds{training_namespace="ml",training_job="llama",instance="a",node="a"}', values: '0x40'}
+      - {series: 'nccl_job_ranks{training_namespace="ml",training_job="llama",instance="a",node="a",state="starting"}', values: 8x31 stale}
+    alert_rule_test:
+      - {eval_time: 30m, alertname: NcclJobNeverStarted, exp_alerts: []}
+      - eval_time: 31m
+        alertname: NcclJobNeverStarted
+        exp_alerts:
+          - exp_labels: {training_namespace: ml, training_job: llama, severity: warning}
+            exp_annotations:
+              summary: Job ml/llama has not started training
+              description: Its ranks started 31m 0s ago, and some have made no progress yet.
+              runbook_url: docs/runbooks.md#nccljobneverstarted
+              dashboard_url: *dashboard
+      - {eval_time: 32m, alertname: NcclJobNeverStarted, exp_alerts: []}
+
+  - name: idle, until a rank waits
+    interval: 1m
+    input_series:
+      - &no_progress {series: 'nccl_job_last_progress_timestamp_seconds{training_namespace="ml",training_job="llama",instance="a",node="a"}', values: '0x40'}
+      - {series: 'nccl_job_ranks{training_namespace="ml",training_job="llama",instance="a",node="a",state="stuck"}', values: 8x40}
+      - {series: 'nccl_job_ranks{training_namespace="ml",training_job="llama",instance="b",node="b",state="waiting"}', values: _x33 8}
+    alert_rule_test:
+      - {eval_time: 31m, alertname: NcclJobIdle, exp_alerts: []}
+      - eval_time: 32m
+        alertname: NcclJobIdle
+        exp_alerts:
+          - exp_labels: {training_namespace: ml, training_job: llama, severity: warning}
+            exp_annotations:
+              summary: Job ml/llama is idle
+              description: It has made no progress for 32m 0s, and no rank waits for another.
+              runbook_url: docs/runbooks.md#nccljobidle
+              dashboard_url: *dashboard
+      - {eval_time: 33m, alertname: NcclJobIdle, exp_alerts: []}
+
+  - name: ranks that cannot be judged, or have ended, are not idle
+    interval: 1m
+    input_series:
+      - *no_progress
+      - {series: 'nccl_job_ranks{training_namespace="ml",training_job="llama",instance="a",node="a",state="unknown"}', values: 8x40}
+      - {series: 'nccl_job_ranks{training_namespace="ml",training_job="llama",instance="b",node="b",state="exited"}', values: 8x40}
+    alert_rule_test:
+      - {eval_time: 40m, alertname: NcclJobIdle, exp_alerts: []}
+
+  - name: a restart loop, not counted once for each node
+    interval: 1m
+    input_series:
+      - {series: 'nccl_job_restarts_total{training_namespace="ml",training_job="llama",instance="a",node="a"}', values: 0 1 2 2 3}
+      - {series: 'nccl_job_restarts_total{training_namespace="ml",training_job="llama",instance="b",node="b"}', values: 0 1 2 2 3}
+    alert_rule_test:
+      - {eval_time: 3m, alertname: NcclJobRestartLoop, exp_alerts: []}
+      - eval_time: 4m
+        alertname: NcclJobRestartLoop
+        exp_alerts:
+          - exp_labels: {training_namespace: ml, training_job: llama, severity: warning}
+            exp_annotations:
+              summary: Job ml/llama keeps restarting
+              description: It restarted 3 times in the last hour.
+              runbook_url: docs/runbooks.md#nccljobrestartloop
+              dashboard_url: *dashboard
+
+  - name: a NaN loss
+    interval: 1m
+    input_series:
+      - {series: 'nccl_training_last_nonfinite_loss_timestamp_seconds{training_namespace="ml",training_job="llama",instance="a"}', values: _ 30x20}
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: NcclLossNotFinite
+        exp_alerts:
+          - exp_labels: {training_namespace: ml, training_job: llama, severity: warning}
+            exp_annotations:
+              summary: Job ml/llama logged a NaN or infinite loss
+              description: The last one was at 1970-01-01 00:00:30 +0000 UTC.
+              runbook_url: docs/runbooks.md#nccllossnotfinite
+              dashboard_url: *dashboard
+      - {eval_time: 11m, alertname: NcclLossNotFinite, exp_alerts: []}
+
+  - name: sockets beside InfiniBand
+    interval: 1m
+    input_series:
+      - &sockets {series: 'nccl_transport_info{training_namespace="ml",training_job="llama",instance="a",node="a",transport="socket"}', values: 1x10}
+      - &live {series: 'nccl_job_live_ranks{training_namespace="ml",training_job="llama",instance="a",node="a"}', values: 8x10}
+      - &ports {series: 'nccl_node_infiniband_active_ports{instance="a"}', values: 4x10}
+      - &world {series: 'nccl_world_size{training_namespace="ml",training_job="llama",instance="a"}', values: 16x10}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: NcclSocketFallback, exp_alerts: []}
+      - eval_time: 5m
+        alertname: NcclSocketFallback
+        exp_alerts:
+          - exp_labels: {training_namespace: ml, training_job: llama, severity: warning}
+            exp_annotations:
+              summary: Job ml/llama uses sockets, not InfiniBand
+              description: 'Its nodes have active RDMA ports, but NCCL chose TCP on: a.'
+              runbook_url: docs/runbooks.md#ncclsocketfallback
+              dashboard_url: *dashboard
+
+  - name: sockets on a node without InfiniBand
+    interval: 1m
+    input_series: [*sockets, *live, *world, {series: 'nccl_node_infiniband_active_ports{instance="a"}', values: '0x10'}]
+    alert_rule_test:
+      - {eval_time: 9m, alertname: NcclSocketFallback, exp_alerts: []}
+
+  - name: sockets in a job on one node
+    interval: 1m
+    input_series: [*sockets, *live, *ports, {series: 'nccl_world_size{training_namespace="ml",training_job="llama",instance="a"}', values: 8x10}]
+    alert_rule_test:
+      - {eval_time: 9m, alertname: NcclSocketFallback, exp_alerts: []}
+
+  - name: the rank that waits least is the straggler
+    interval: 30s
+    input_series:
+      - &node {series: 'nccl_exporter_build_info{instance="b",node="b"}', values: 1x30}
+      - &rank0 {series: 'nccl_rank_communication_seconds_total{training_namespace="ml",training_job="llama",instance="a",rank="0"}', values: 100+15x30}
+      - &rank1 {series: 'nccl_rank_communication_seconds_total{training_namespace="ml",training_job="llama",instance="a",rank="1"}', values: 100+15x30}
+      - &late {series: 'nccl_rank_communication_seconds_total{training_namespace="ml",training_job="llama",instance="b",rank="2"}', values: 100+3x30}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: NcclRankStraggling, exp_alerts: []}
+      - eval_time: 7m
+        alertname: NcclRankStraggling
+        exp_alerts:
+          - exp_labels: {training_namespace: ml, training_job: llama, rank: '2', node: b, severity: warning}
+            exp_annotations:
+              summary: Rank 2 on b slows job ml/llama
+              description: The median rank spends 40% more of its time in communication than this one.
+              runbook_url: docs/runbooks.md#ncclrankstraggling
+              dashboard_url: *dashboard
+
+  - name: a small difference is no straggler
+    interval: 30s
+    input_series: [*node, *rank0, *rank1, {series: 'nccl_rank_communication_seconds_total{training_namespace="ml",training_job="llama",instance="b",rank="2"}', values: 100+9x30}]
+    alert_rule_test:
+      - {eval_time: 12m, alertname: NcclRankStraggling, exp_alerts: []}
+
+  - name: a rank that writes a checkpoint is no straggler
+    interval: 30s
+    input_series: [*node, *rank0, *rank1, *late, {series: 'nccl_job_ranks{training_namespace="ml",training_job="llama",instance="b",node="b",state="busy"}', values: 1x30}]
+    alert_rule_test:
+      - {eval_time: 12m, alertname: NcclRankStraggling, exp_alerts: []}
+
+  - name: latency four times the job's own history
+    interval: 1m
+    input_series:
+      - &count {series: 'nccl_collective_duration_seconds_count{training_namespace="ml",training_job="llama",instance="a",op="all_reduce",size_class="1MiB",method="inspector"}', values: 100+100x80}
+      - {series: 'nccl_collective_duration_seconds_sum{training_namespace="ml",training_job="llama",instance="a",op="all_reduce",size_class="1MiB",method="inspector"}', values: 1+1x50 55+4x29}
+    alert_rule_test:
+      - {eval_time: 60m, alertname: NcclCollectiveLatencyHigh, exp_alerts: []}
+      - eval_time: 66m
+        alertname: NcclCollectiveLatencyHigh
+        exp_alerts:
+          - exp_labels: {training_namespace: ml, training_job: llama, op: all_reduce, size_class: 1MiB, severity: warning}
+            exp_annotations:
+              summary: all_reduce is slow in job ml/llama
+              description: At size 1MiB it takes 4.0 times the job's usual time.
+              runbook_url: docs/runbooks.md#ncclcollectivelatencyhigh
+              dashboard_url: *dashboard
+
+  - name: latency is not judged against a few minutes of history
+    interval: 1m
+    input_series: [*count, {series: 'nccl_collective_duration_seconds_sum{training_namespace="ml",training_job="llama",instance="a",op="all_reduce",size_class="1MiB",method="inspector"}', values: 1+1x15 20+4x60}]
+    alert_rule_test:
+      - {eval_time: 35m, alertname: NcclCollectiveLatencyHigh, exp_alerts: []}
+
+  - name: a job that opted out gets no warning
+    interval: 1m
+    input_series:
+      - {series: 'nccl_job_paging_enabled{training_namespace="ml",training_job="llama",instance="a",node="a"}', values: '0x10'}
+      - {series: 'nccl_last_failure_timestamp_seconds{training_namespace="ml",training_job="llama",instance="a",cause="cuda_oom"}', values: '0x10'}
+      - {series: 'nccl_training_last_nonfinite_loss_timestamp_seconds{training_namespace="ml",training_job="llama",instance="a"}', values: '0x10'}
+      - {series: 'nccl_job_restarts_total{training_namespace="ml",training_job="llama",instance="a",node="a"}', values: 0+1x10}
+      - *sockets
+      - *live
+      - *ports
+      - *world
+    promql_expr_test:
+      - {expr: ALERTS, eval_time: 8m, exp_samples: []}

@@ -1,0 +1,344 @@
+# promtool tests. The job has ranks 0-7 on node a and 8-15 on node b. It started at -1000 s and stopped at -10 s.
+rule_files: [../../deploy/prometheus/*.rules.yml]
+evaluation_interval: 10s
+group_eval_order: [nccl-settings, nccl-nodes, nccl-stalls, nccl-jobs, nccl-performance]
+tests:
+  - name: a stuck rank pages once it is confirmed, with everything that is known
+    interval: 10s
+    input_series:
+      - &world {series: 'nccl_world_size{training_namespace="ml",training_job="llama",instance="a"}', values: 16x99}
+      - &a_start {series: 'nccl_job_start_timestamp_seconds{training_namespace="ml",training_job="llama",instance="a",node="a"}', values: -1000x99}
+      - &b_start {series: 'nccl_job_start_timestamp_seconds{training_namespace="ml",training_job="llama",instance="b",node="b"}', values: -1000x99}
+      - &a_ranks {series: 'nccl_job_ranks{training_namespace="ml",training_job="llama",instance="a",node="a",state="waiting"}', values: 8x99}
+      - &b_ranks {series: 'nccl_job_ranks{training_namespace="ml",training_job="llama",instance="b",node="b",state="stuck"}', values: 8x99}
+      - &waiting {series: 'nccl_waiting_ranks{training_namespace="ml",training_job="llama",instance="a",node="a",op="all_reduce",basis="probe"}', values: 8x99}
+      - &since {series: 'nccl_stall_start_timestamp_seconds{training_namespace="ml",training_job="llama",instance="a",node="a"}', values: -10x99}
+      - &timeout {series: 'nccl_stall_timeout_seconds{training_namespace="ml",training_job="llama",instance="a",node="a"}', values: 600x99}
+      - &awaited {series: 'nccl_awaited_seqnum{training_namespace="ml",training_job="llama",instance="a",node="a",group="0"}', values: 812x99}
+      - &stuck {series: 'nccl_halted_info{training_namespace="ml",training_job="llama",instance="b",node="b",rank="10",state="stuck",basis="probe",fault="job",frame="train.py:42 in load"}', values: 1x99}
+      - &behind {series: 'nccl_halted_seqnum{training_namespace="ml",training_job="llama",instance="b",node="b",rank="10",group="0",state="stuck"}', values: 811x99}
+      - {series: 'nccl_rank_info{training_namespace="ml",training_job="llama",instance="b",node="b",rank="10",training_pod="llama-1",uuid="GPU-b2"}', values: 1x99}
+      - {series: 'nccl_gpu_info{instance="b",gpu="2",uuid="GPU-b2"}', values: 1x99}
+    alert_rule_test:
+      - {eval_time: 10s, alertname: NcclJobStalled, exp_alerts: []}
+      - {eval_time: 10s, alertname: NcclRankStalled, exp_alerts: []}
+      - eval_time: 20s
+        alertname: NcclJobStalled
+        exp_alerts:
+          - exp_labels: {training_namespace: ml, training_job: llama, severity: critical, fault: job}
+            exp_annotations:
+              summary: 'Job ml/llama is stalled: rank 10 on b is stuck'
+              suspect_ranks: '10'
+              suspect_nodes: b
+              description: |-
+                Rank 10 on b, pod llama-1, GPU 2 (GPU-b2): stuck at train.py:42 in load.
+                Waiting: 8 in all_reduce.
+                The watchdog fires in 9m 30s.
+                GPUs idle: 16.
+                The fault looks like the job's.
+              runbook_url: docs/runbooks.md#nccljobstalled
+              dashboard_url: &dashboard http://localhost:3000/d/nccl-job?var-training_namespace=ml&var-training_job=llama
+      - eval_time: 20s
+        alertname: NcclRankStalled
+        exp_alerts:
+          - exp_labels: {training_namespace: ml, training_job: llama, severity: info, rank: '10', node: b}
+            exp_annotations:
+              summary: Rank 10 on b holds up job ml/llama
+              description: 'State: stuck, at train.py:42 in load. Evidence: probe.'
+              runbook_url: docs/runbooks.md#ncclrankstalled
+              dashboard_url: *dashboard
+
+  - name: suspects are listed in numeric order, and a halted rank that nobody awaits is not one
+    interval: 10s
+    input_series:
+      [*world, *a_ranks, *b_ranks, *waiting, *since, *awaited, *stuck, *behind,
+       {series: 'nccl_awaited_peer{training_namespace="ml",training_job="llama",instance="a",node="a",rank="9"}', values: 1x99},
+       {series: 'nccl_halted_info{training_namespace="ml",training_job="llama",instance="b",node="b",rank="9",state="unresponsive",basis="probe",fault="infrastructure"}', values: 1x99},
+       {series: 'nccl_halted_info{training_namespace="ml",training_job="llama",instance="b",node="b",rank="8",state="stuck",basis="probe",fault="job"}', values: 1x99},
+       {series: 'nccl_halted_seqnum{training_namespace="ml",training_job="llama",instance="b",node="b",rank="8",group="0",state="stuck"}', values: 812x99}]
+    alert_rule_test:
+      - eval_time: 20s
+        alertname: NcclJobStalled
+        exp_alerts:
+          - exp_labels: {training_namespace: ml, training_job: llama, severity: critical, fault: infrastructure}
+            exp_annotations:
+              summary: 'Job ml/llama is stalled: 2 ranks hold it up'
+              suspect_ranks: '9,10'
+              suspect_nodes: b
+              description: |-
+                Rank 10 on b: stuck at train.py:42 in load.
+                Rank 9 on b: unresponsive.
+                Waiting: 8 in all_reduce.
+                The watchdog fires in 9m 30s (timeout assumed).
+                GPUs idle: 16.
+                The fault looks like the infrastructure's.
+              runbook_url: docs/runbooks.md#nccljobstalled
+              dashboard_url: *dashboard
+
+  - name: a lost node is named as unreachable, and no rank is blamed
+    interval: 10s
+    input_series:
+      [*world, *a_ranks, *waiting, *since, *timeout, *awaited,
+       &b_lost {series: 'nccl_job_live_ranks{training_namespace="ml",training_job="llama",instance="b",node="b"}', values: 8 stale},
+       &b_exporter_lost {series: 'nccl_exporter_build_info{instance="b",node="b"}', values: 1 stale}]
+    alert_rule_test:
+      - {eval_time: 60s, alertname: NcclRanksUnreachable, exp_alerts: []}
+      - eval_time: 70s
+        alertname: NcclRanksUnreachable
+        exp_alerts:
+          - exp_labels: {training_namespace: ml, training_job: llama, severity: warning, node: b}
+            exp_annotations:
+              summary: Node b of job ml/llama is unreachable
+              description: 'Ranks that were alive on it: 8. The node is down, or only its exporter is.'
+              runbook_url: docs/runbooks.md#ncclranksunreachable
+              dashboard_url: *dashboard
+      - {eval_time: 90s, alertname: NcclJobStalled, exp_alerts: []}
+      - eval_time: 100s
+        alertname: NcclJobStalled
+        exp_alerts:
+          - exp_labels: {training_namespace: ml, training_job: llama, severity: critical, fault: infrastructure}
+            exp_annotations:
+              summary: 'Job ml/llama is stalled: no rank can be named'
+              suspect_ranks: ''
+              suspect_nodes: ''
+              description: |-
+                No rank can be named. Ranks: 8 waiting, 8 not seen.
+                Unreachable: b.
+                Waiting: 8 in all_reduce.
+                The watchdog fires in 8m 10s.
+                GPUs idle: 16.
+                The fault looks like the infrastructure's.
+              runbook_url: docs/runbooks.md#nccljobstalled
+              dashboard_url: *dashboard
+
+  - name: a lost exporter under a healthy job pages nobody
+    interval: 10s
+    input_series: [*world, *b_lost, *b_exporter_lost, &a_running {series: 'nccl_job_ranks{training_namespace="ml",training_job="llama",instance="a",node="a",state="running"}', values: 8x99}]
+    promql_expr_test:
+      - {expr: 'count by (fault) (ALERTS{alertname="NcclJobStalled"})', eval_time: 10m, exp_samples: []}
+
+  - name: a finished job is not unreachable when its node goes
+    interval: 10s
+    input_series: [*b_exporter_lost, {series: 'nccl_job_live_ranks{training_namespace="ml",training_job="llama",instance="b",node="b"}', values: 8 0 stale}]
+    alert_rule_test:
+      - {eval_time: 5m, alertname: NcclRanksUnreachable, exp_alerts: []}
+
+  - name: a job that moved to other nodes is not unreachable
+    interval: 10s
+    input_series: [*world, *b_lost, *b_exporter_lost, {series: 'nccl_job_ranks{training_namespace="ml",training_job="llama",instance="a",node="a",state="running"}', values: 16x99}]
+    alert_rule_test:
+      - {eval_time: 5m, alertname: NcclRanksUnreachable, exp_alerts: []}
+
+  - name: a busy suspect pages at half the timeout
+    interval: 10s
+    input_series:
+      [*waiting, *since, *timeout, *awaited, *behind,
+       &busy {series: 'nccl_halted_info{training_namespace="ml",training_job="llama",instance="b",node="b",rank="10",state="busy",basis="probe",fault="job"}', values: 1x99}]
+    promql_expr_test:
+      - {expr: 'count by (fault) (ALERTS{alertname="NcclJobStalled"})', eval_time: 280s, exp_samples: []}
+      - {expr: 'count by (fault) (ALERTS{alertname="NcclJobStalled"})', eval_time: 290s, exp_samples: [{labels: '{fault="job"}', value: 1}]}
+      - {expr: 'count by (rank) (nccl_rank:suspect:info)', eval_time: 290s, exp_samples: [{labels: '{rank="10"}', value: 1}]}
+
+  - name: a checkpoint that looks stuck for one scrape does not page
+    interval: 10s
+    input_series:
+      [*waiting, *since, *timeout, *awaited, *behind,
+       {series: 'nccl_halted_info{training_namespace="ml",training_job="llama",instance="b",node="b",rank="10",state="busy",basis="probe",fault="job"}', values: 1x5 stale _ 1x20},
+       {series: 'nccl_halted_info{training_namespace="ml",training_job="llama",instance="b",node="b",rank="10",state="stuck",basis="probe",fault="job"}', values: _x6 1 1 stale}]
+    promql_expr_test:
+      - {expr: 'count by (fault) (ALERTS{alertname="NcclJobStalled"})', eval_time: 100s, exp_samples: []}
+
+  - name: passive evidence pages at half the assumed timeout
+    interval: 10s
+    input_series:
+      [*since, {series: 'nccl_waiting_ranks{training_namespace="ml",training_job="llama",instance="a",node="a",op="unknown",basis="passive"}', values: 8x99},
+       {series: 'nccl_halted_info{training_namespace="ml",training_job="llama",instance="b",node="b",rank="10",state="stuck",basis="passive",fault="job"}', values: 1x99}]
+    promql_expr_test:
+      - {expr: 'count by (fault) (ALERTS{alertname="NcclJobStalled"})', eval_time: 280s, exp_samples: []}
+      - {expr: 'count by (fault) (ALERTS{alertname="NcclJobStalled"})', eval_time: 290s, exp_samples: [{labels: '{fault="job"}', value: 1}]}
+      - {expr: 'count by (rank) (nccl_rank:suspect:info)', eval_time: 290s, exp_samples: [{labels: '{rank="10"}', value: 1}]}
+
+  - name: waiting for a rank that is still starting pages at half the timeout
+    interval: 10s
+    input_series: [*waiting, *since, *timeout, {series: 'nccl_job_ranks{training_namespace="ml",training_job="llama",instance="b",node="b",state="starting"}', values: 1x99}]
+    promql_expr_test:
+      - {expr: 'count by (fault) (ALERTS{alertname="NcclJobStalled"})', eval_time: 280s, exp_samples: []}
+      - {expr: 'count by (fault) (ALERTS{alertname="NcclJobStalled"})', eval_time: 290s, exp_samples: [{labels: '{fault="unknown"}', value: 1}]}
+
+  - name: halted ranks that nobody waits for never page
+    interval: 10s
+    input_series: [*world, *b_ranks, *stuck, *behind]
+    promql_expr_test:
+      - {expr: 'count by (fault) (ALERTS{alertname="NcclJobStalled"})', eval_time: 15m, exp_samples: []}
+
+  - name: a job that opted out does not page
+    interval: 10s
+    input_series:
+      [*waiting, *since, *awaited, *stuck, *behind, {series: 'nccl_job_paging_enabled{training_namespace="ml",training_job="llama",instance="a",node="a"}', values: '0x99'},
+       {series: 'nccl_last_timeout_timestamp_seconds{training_namespace="ml",training_job="llama",instance="a"}', values: _x59 590x39}]
+    promql_expr_test:
+      - {expr: ALERTS, eval_time: 11m, exp_samples: []}
+
+  - name: a job that is being preempted does not page
+    interval: 10s
+    input_series:
+      [*waiting, *since, *awaited, {series: 'nccl_job_ranks{training_namespace="ml",training_job="llama",instance="b",node="b",state="terminating"}', values: 8x99},
+       {series: 'nccl_last_timeout_timestamp_seconds{training_namespace="ml",training_job="llama",instance="a"}', values: _x59 590x39}]
+    promql_expr_test:
+      - {expr: 'count by (fault) (ALERTS{alertname="NcclJobStalled"})', eval_time: 9m, exp_samples: []}
+      - {expr: 'count by (severity) (ALERTS{alertname="NcclWatchdogTimeout"})', eval_time: 11m, exp_samples: [{labels: '{severity="info"}', value: 1}]}
+
+  - name: a suspect is not named before its node is scraped again
+    interval: 10s
+    input_series:
+      [*waiting, *since, *awaited, *behind,
+       {series: 'nccl_halted_info{training_namespace="ml",training_job="llama",instance="b",node="b",rank="10",state="stuck",basis="probe",fault="job"}', values: 1 _x5 1}]
+    promql_expr_test:
+      - {expr: 'count by (rank) (nccl_rank:suspect:info)', eval_time: 50s, exp_samples: []}
+      - {expr: 'count by (rank) (nccl_rank:suspect:info)', eval_time: 60s, exp_samples: [{labels: '{rank="10"}', value: 1}]}
+
+  - name: only the first exit since the latest start is a suspect
+    interval: 10s
+    input_series:
+      [*world, *a_start, *b_start, *a_ranks, *b_ranks, *waiting, *since, *awaited, *behind,
+       &exit {series: 'nccl_rank_exit_timestamp_seconds{training_namespace="ml",training_job="llama",instance="b",node="b",rank="10"}', values: -9x99},
+       &exited {series: 'nccl_halted_info{training_namespace="ml",training_job="llama",instance="b",node="b",rank="10",state="exited",basis="probe",fault="job"}', values: 1x99},
+       {series: 'nccl_rank_exit_timestamp_seconds{training_namespace="ml",training_job="llama",instance="b",node="b",rank="11"}', values: -7x99},
+       {series: 'nccl_halted_info{training_namespace="ml",training_job="llama",instance="b",node="b",rank="11",state="exited",basis="probe",fault="job"}', values: 1x99},
+       {series: 'nccl_halted_seqnum{training_namespace="ml",training_job="llama",instance="b",node="b",rank="11",group="0",state="exited"}', values: 811x99},
+       {series: 'nccl_rank_exit_timestamp_seconds{training_namespace="ml",training_job="llama",instance="b",node="b",rank="12"}', values: -2000x99},
+       {series: 'nccl_halted_info{training_namespace="ml",training_job="llama",instance="b",node="b",rank="12",state="exited",basis="probe",fault="job"}', values: 1x99},
+       {series: 'nccl_halted_seqnum{training_namespace="ml",training_job="llama",instance="b",node="b",rank="12",group="0",state="exited"}', values: 3x99}]
+    promql_expr_test:
+      - {expr: 'count by (rank) (nccl_rank:suspect:info)', eval_time: 20s, exp_samples: [{labels: '{rank="10"}', value: 1}]}
+
+  - name: an exit is not blamed while an earlier one may be out of sight
+    interval: 10s
+    input_series: [*world, *b_start, *a_ranks, *waiting, *since, *awaited, *behind, *exit, *exited]
+    promql_expr_test:
+      - {expr: 'count by (rank) (nccl_rank:suspect:info)', eval_time: 100s, exp_samples: []}
+      - {expr: 'count by (fault) (ALERTS{alertname="NcclJobStalled"})', eval_time: 100s, exp_samples: [{labels: '{fault="unknown"}', value: 1}]}
+
+  - name: unless it was a SIGKILL, which no peer's death causes
+    interval: 10s
+    input_series:
+      [*world, *b_start, *a_ranks, *waiting, *since, *awaited, *behind, *exit, *exited,
+       {series: 'nccl_rank_exit_code{training_namespace="ml",training_job="llama",instance="b",rank="10"}', values: -9x99}]
+    promql_expr_test:
+      - {expr: 'count by (rank) (nccl_rank:suspect:info)', eval_time: 20s, exp_samples: [{labels: '{rank="10"}', value: 1}]}
+
+  - name: a rank left over from an earlier attempt is not blamed
+    interval: 10s
+    input_series:
+      [*b_start, *waiting, *since, *awaited, *stuck, *behind,
+       &b_earlier {series: 'nccl_job_last_progress_timestamp_seconds{training_namespace="ml",training_job="llama",instance="b",node="b"}', values: -500x99},
+       &a_restarted {series: 'nccl_job_start_timestamp_seconds{training_namespace="ml",training_job="llama",instance="a",node="a"}', values: -400x99}]
+    promql_expr_test:
+      - {expr: 'count by (rank) (nccl_rank:suspect:info)', eval_time: 100s, exp_samples: []}
+      - {expr: 'count by (fault) (ALERTS{alertname="NcclJobStalled"})', eval_time: 100s, exp_samples: [{labels: '{fault="unknown"}', value: 1}]}
+
+  - name: waiters left over from an earlier attempt do not page a job that runs
+    interval: 10s
+    input_series:
+      [*b_start, *b_earlier, *a_restarted, *a_running,
+       {series: 'nccl_job_last_progress_timestamp_seconds{training_namespace="ml",training_job="llama",instance="a",node="a"}', values: 0+10x99},
+       {series: 'nccl_waiting_ranks{training_namespace="ml",training_job="llama",instance="b",node="b",op="all_reduce",basis="probe"}', values: 8x99},
+       {series: 'nccl_stall_start_timestamp_seconds{training_namespace="ml",training_job="llama",instance="b",node="b"}', values: -500x99}]
+    promql_expr_test:
+      - {expr: 'count by (fault) (ALERTS{alertname="NcclJobStalled"})', eval_time: 5m, exp_samples: []}
+
+  - name: a mismatch found on a node is taken over
+    interval: 10s
+    input_series:
+      [*waiting, *since,
+       {series: 'nccl_stall_suspect_info{training_namespace="ml",training_job="llama",instance="a",node="a",rank="3",cause="mismatch"}', values: 1x99},
+       {series: 'nccl_stall_suspect_info{training_namespace="ml",training_job="llama",instance="b",node="b",rank="9",cause="exited"}', values: 1x99}]
+    promql_expr_test:
+      - {expr: 'count by (rank) (nccl_rank:suspect:info)', eval_time: 20s, exp_samples: [{labels: '{rank="3"}', value: 1}]}
+      - {expr: 'count by (fault) (ALERTS{alertname="NcclJobStalled"})', eval_time: 20s, exp_samples: [{labels: '{fault="job"}', value: 1}]}
+
+  - name: a GPU fault on a waiting node makes a nameless stall the infrastructure's
+    interval: 10s
+    input_series:
+      [*waiting, *since,
+       {series: 'nccl_exporter_build_info{instance="a",node="a"}', values: 1x99},
+       {series: 'nccl_gpu_lost{instance="a",gpu="1",uuid="GPU-a1"}', values: 1x99}]
+    promql_expr_test:
+      - {expr: 'count by (fault) (ALERTS{alertname="NcclJobStalled"})', eval_time: 100s, exp_samples: [{labels: '{fault="infrastructure"}', value: 1}]}
+
+  - name: the page keeps its labels through a failed scrape and a change of fault
+    interval: 10s
+    input_series:
+      [*waiting, *since, *awaited, *behind,
+       {series: 'nccl_halted_info{training_namespace="ml",training_job="llama",instance="b",node="b",rank="10",state="stuck",basis="probe",fault="job"}', values: 1x4 stale},
+       {series: 'nccl_halted_info{training_namespace="ml",training_job="llama",instance="b",node="b",rank="10",state="unresponsive",basis="probe",fault="infrastructure"}', values: _x7 1x90}]
+    promql_expr_test:
+      - expr: count_over_time(ALERTS{alertname="NcclJobStalled"}[1h])
+        eval_time: 5m
+        exp_samples:
+          - {labels: '{alertname="NcclJobStalled",alertstate="firing",training_namespace="ml",training_job="llama",fault="job",severity="critical"}', value: 29}
+
+  - name: the timeout that follows a paged stall does not page, and a later one does
+    interval: 10s
+    input_series:
+      [*awaited, *behind, *since,
+       {series: 'nccl_waiting_ranks{training_namespace="ml",training_job="llama",instance="a",node="a",op="all_reduce",basis="probe"}', values: 8x9 stale},
+       {series: 'nccl_halted_info{training_namespace="ml",training_job="llama",instance="b",node="b",rank="10",state="stuck",basis="probe",fault="job"}', values: 1x9 stale},
+       {series: 'nccl_last_timeout_timestamp_seconds{training_namespace="ml",training_job="llama",instance="a"}', values: _x10 95x39 500x20}]
+    promql_expr_test:
+      - {expr: 'count by (fault) (ALERTS{alertname="NcclJobStalled"})', eval_time: 100s, exp_samples: [{labels: '{fault="job"}', value: 1}]}
+      - {expr: 'count by (severity) (ALERTS{alertname="NcclWatchdogTimeout"})', eval_time: 100s, exp_samples: [{labels: '{severity="info"}', value: 1}]}
+      - {expr: 'count by (fault) (ALERTS{alertname="NcclJobStalled"})', eval_time: 5m, exp_samples: []}
+      - {expr: 'count by (severity) (ALERTS{alertname="NcclWatchdogTimeout"})', eval_time: 5m, exp_samples: [{labels: '{severity="info"}', value: 1}]}
+      - {expr: 'count by (severity) (ALERTS{alertname="NcclWatchdogTimeout"})', eval_time: 9m, exp_samples: [{labels: '{severity="critical"}', value: 1}]}
+
+  - name: a stall whose timeout paged first does not page again
+    interval: 10s
+    input_series:
+      [*waiting, *since, *awaited, *stuck, *behind,
+       {series: 'nccl_last_timeout_timestamp_seconds{training_namespace="ml",training_job="llama",instance="a"}', values: -1x99}]
+    promql_expr_test:
+      - {expr: 'count by (severity) (ALERTS{alertname="NcclWatchdogTimeout"})', eval_time: 1m, exp_samples: [{labels: '{severity="critical"}', value: 1}]}
+      - {expr: 'count by (fault) (ALERTS{alertname="NcclJobStalled"})', eval_time: 1m, exp_samples: []}
+
+  - name: a stall after the restart that followed a timeout pages
+    interval: 10s
+    input_series:
+      [*waiting, *since, *awaited, *stuck, *behind,
+       {series: 'nccl_last_timeout_timestamp_seconds{training_namespace="ml",training_job="llama",instance="a"}', values: -200x99}]
+    promql_expr_test:
+      - {expr: 'count by (fault) (ALERTS{alertname="NcclJobStalled"})', eval_time: 20s, exp_samples: [{labels: '{fault="job"}', value: 1}]}
+
+  - name: a logged timeout pages for ten minutes
+    interval: 10s
+    input_series:
+      - {series: 'nccl_last_timeout_timestamp_seconds{training_namespace="ml",training_job="llama",instance="a"}', values: _x6 55x99}
+      - {series: 'nccl_last_failure_timestamp_seconds{training_namespace="ml",training_job="llama",instance="a",cause="collective_timeout"}', values: _x6 55x99}
+      - {series: 'nccl_failure_suspect_info{training_namespace="ml",training_job="llama",instance="a",rank="0",cause="collective_timeout"}', values: _x6 1x99}
+      - {series: 'nccl_watchdog_timeouts_total{training_namespace="ml",training_job="llama",instance="a",rank="0"}', values: '0x99'}
+      - {series: 'nccl_watchdog_timeouts_total{training_namespace="ml",training_job="llama",instance="a",rank="1"}', values: _x6 1x99}
+    alert_rule_test:
+      - {eval_time: 50s, alertname: NcclWatchdogTimeout, exp_alerts: []}
+      - eval_time: 60s
+        alertname: NcclWatchdogTimeout
+        exp_alerts:
+          - exp_labels: {training_namespace: ml, training_job: llama, severity: critical}
+            exp_annotations:
+              summary: A collective timed out in job ml/llama
+              description: |-
+                Ranks that logged a timeout: 1.
+                Cause in the logs: collective_timeout.
+                Suspect ranks: 0.
+                A rank that logs a timeout was waiting, and is rarely the cause.
+              runbook_url: docs/runbooks.md#ncclwatchdogtimeout
+              dashboard_url: *dashboard
+      - {eval_time: 2m, alertname: NcclJobFailed, exp_alerts: []}
+      - {eval_time: 11m, alertname: NcclWatchdogTimeout, exp_alerts: []}
+
+  - name: an old timeout that a restarted exporter reads again does not page
+    interval: 10s
+    input_series:
+      - {series: 'nccl_last_timeout_timestamp_seconds{training_namespace="ml",training_job="llama",instance="a"}', values: -3600x99}
+      - {series: 'nccl_watchdog_timeouts_total{training_namespace="ml",training_job="llama",instance="a",rank="1"}', values: 0 1x99}
+    alert_rule_test:
+      - {eval_time: 30s, alertname: NcclWatchdogTimeout, exp_alerts: []}
