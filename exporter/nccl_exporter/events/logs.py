@@ -1,6 +1,6 @@
 """What a training log can say."""
 
-from enum import StrEnum
+from enum import IntEnum, StrEnum
 
 from msgspec import Struct
 
@@ -23,11 +23,46 @@ class Cause(StrEnum):
     UNKNOWN = "unknown"
 
 
+class Clock(IntEnum):
+    """How an event was dated. Only times from one clock compare safely, since zones and years are guessed."""
+
+    NONE = 0  # the line has no stamp of its own
+    ZONED = 1
+    LOCAL = 2
+    YEARLESS = 3
+    OBSERVED = 4  # by the daemon, as the line arrived
+
+
+class Role(IntEnum):
+    """What a message says about the process that printed it."""
+
+    ORIGIN = 0  # the fault is its own
+    WITNESS = 1  # it saw a real cause, which may lie anywhere
+    VICTIM = 2  # it suffered from something else
+
+
+class Severity(IntEnum):
+    HINT = 0  # may explain a failure, but healthy jobs print it too
+    ERROR = 1  # a failure unless training goes on
+    FATAL = 2
+
+
+class Stage(StrEnum):
+    LAUNCHED = "launched"  # a launcher starts or restarts its workers
+    SET_UP = "set_up"  # a training library announces itself
+    CONNECTED = "connected"  # a communicator is ready
+    STOPPING = "stopping"  # a launcher stops a worker that is still alive
+    RANK_DONE = "rank_done"  # a rank reached the end of its program
+    FINISHED = "finished"
+
+
 class LogEvent(Struct, frozen=True, kw_only=True):
     line: int = 0  # from 1; 0 where lines are not counted
     time: float | None = None  # Unix time by the line itself, or by the nearest dated line before it
+    clock: Clock = Clock.NONE
     rank: int | None = None  # global
     local_rank: int | None = None
+    reprint: bool = False  # quoted by a later message, such as a launcher's summary
 
 
 class Timeout(LogEvent, frozen=True, kw_only=True):
@@ -38,6 +73,9 @@ class Timeout(LogEvent, frozen=True, kw_only=True):
     seq: int | None = None
     op: str | None = None
     timeout_ms: int | None = None
+    elapsed_ms: int | None = None
+    numel: int | None = None
+    in_subgroup: bool = False  # the line shows that `group_rank` is not a global rank
 
 
 class SeqNums(LogEvent, frozen=True, kw_only=True):
@@ -45,6 +83,8 @@ class SeqNums(LogEvent, frozen=True, kw_only=True):
     group_rank: int | None = None
     last_enqueued: int | None = None
     last_completed: int | None = None
+    failed_seq: int | None = None  # the operation that this rank gave up on
+    in_subgroup: bool = False
 
 
 class Progress(LogEvent, frozen=True, kw_only=True):
@@ -54,6 +94,8 @@ class Progress(LogEvent, frozen=True, kw_only=True):
     loss: float | None = None
     throughput: float | None = None
     throughput_unit: str | None = None  # from a fixed set
+    from_trainer: bool = False  # only a training loop prints this; a bare `step 3` could be anything
+    untitled_bar: bool = False  # evaluation loops draw these too
 
 
 class NonFiniteLoss(LogEvent, frozen=True, kw_only=True):
@@ -64,6 +106,26 @@ class Exit(LogEvent, frozen=True, kw_only=True):
     """A launcher reports that a worker ended. A negative code is a signal."""
 
     code: int
+    pid: int | None = None
+
+
+class Fault(LogEvent, frozen=True, kw_only=True):
+    """Something went wrong. `summary` is the pattern's own wording plus matched fields, never free text."""
+
+    cause: Cause
+    role: Role
+    severity: Severity
+    summary: str
+    blames: tuple[int, ...] = ()  # other ranks that the message accuses
+    clears: tuple[int, ...] = ()  # other ranks that it shows to be waiting
+    message: str = ""  # an exception's own text, for `analyze` alone: never for a label or a page
+    from_trainer: bool = False  # only distributed training prints this
+
+
+class Milestone(LogEvent, frozen=True, kw_only=True):
+    stage: Stage
+    world_size: int | None = None  # a lower bound
+    pid: int | None = None
 
 
 class Transport(LogEvent, frozen=True, kw_only=True):

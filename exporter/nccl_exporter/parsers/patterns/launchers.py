@@ -1,0 +1,106 @@
+"""What starts the ranks and reports their end: torchrun, mp.spawn, DeepSpeed, Lightning, MPI, Slurm, Ray, vLLM."""
+
+from functools import partial
+
+from nccl_exporter.events.logs import Cause, Exit, Role, Severity, Stage
+from nccl_exporter.parsers.patterns.rules import Context, Match, Rule, exited, fault, milestone
+
+
+def _table_rank(found: Match, context: Context) -> None:
+    context.record = int(found["rank"]), int(found["local_rank"])
+
+
+def _table_exit(found: Match, context: Context) -> Exit:
+    where = context.where
+    where["rank"], where["local_rank"] = context.record or (None, None)
+    where["reprint"] = True
+    return Exit(code=int(found["code"]), pid=int(found["pid"]), **where)
+
+
+def _table_traceback(found: Match, context: Context) -> None:
+    if context.record and found["quoted"]:
+        context.quoted = (*context.record, True)
+        context.in_traceback = True
+    context.record = None
+
+
+def _spawned_traceback(found: Match, context: Context) -> None:
+    context.quoted = None, int(found["local_rank"]), False
+
+
+_fatal = partial(fault, severity=Severity.FATAL)
+_stopped = partial(_fatal, cause=Cause.TERMINATED, role=Role.WITNESS)
+_died = partial(_fatal, cause=Cause.PROCESS_KILLED, role=Role.VICTIM, summary="a worker process died")
+_failed = partial(_fatal, cause=Cause.UNKNOWN, role=Role.VICTIM, summary="the launcher reported a failed worker")
+_CODE = r"(?P<code>-?\d{1,3})\b"
+_TASKS = r"[\w.\[\],-]{1,200}: tasks? [\d,-]{1,200}: "
+
+RULES = (
+    # torchrun
+    milestone("Setting OMP_NUM_THREADS environment variable", Stage.LAUNCHED),
+    milestone("Starting elastic_operator with launch configs", Stage.LAUNCHED),
+    milestone("will restart worker group", Stage.LAUNCHED),
+    milestone("Sending process ", Stage.STOPPING, then=r"(?P<pid>\d{1,9}) closing signal"),
+    exited("failed (exitcode: ", _CODE + r"\) local_rank: (?P<local_rank>\d{1,4})(?: \(pid: (?P<pid>\d{1,9})\))?"),
+    *(
+        Rule(literal, r" {0,8}(?:: )?(?P<rank>\d{1,7}) \(local_rank: (?P<local_rank>\d{1,4})\)", _table_rank)
+        for literal in ("rank  ", "rank :", " rank:")
+    ),
+    Rule("exitcode", r" {0,4}: " + _CODE + r" \(pid: (?P<pid>\d{1,9})\)", _table_exit),
+    Rule("traceback :", r" (?P<quoted>Traceback)?", _table_traceback),
+    _failed("ChildFailedError", then=r"(?!\()", from_trainer=True),
+    _stopped(" death signal, shutting down", summary="the launcher was told to stop", from_trainer=True),
+    _stopped("SignalException: Process ", summary="the launcher was told to stop", from_trainer=True),
+    # torch.multiprocessing.spawn
+    Rule("-- Process ", r"(?P<local_rank>\d{1,4}) terminated with the following error", _spawned_traceback),
+    exited(
+        "Exception: process ",
+        r"(?P<local_rank>\d{1,4}) terminated with (?:signal SIG(?P<signal>[A-Z]{3,4})|exit code " + _CODE + ")",
+    ),
+    _failed("ProcessRaisedException", then=r"(?!\()", from_trainer=True),
+    # DeepSpeed, Accelerate, Lightning
+    milestone("dist_world_size=", Stage.LAUNCHED, then=r"(?P<world_size>\d{1,7})"),
+    milestone("] Killing subprocess ", Stage.SET_UP),
+    exited("exits with return code = ", _CODE),
+    milestone(" exits successfully", Stage.FINISHED),
+    exited("died with <Signals.", r"SIG\w{1,8}: (?P<signal>\d{1,2})>"),
+    _failed("returned non-zero exit status", severity=Severity.ERROR),
+    exited("[rank: ", r"(?P<rank>\d{1,7})\] Child process with PID (?P<pid>\d{1,9}) terminated with code " + _CODE),
+    exited("ssh exited with exit code ", "(?P<code>1)", code=1),
+    # MPI
+    exited("noticed that process rank ", r"(?P<rank>\d{1,7}) with PID .{0,200}?exited on signal (?P<signal>\d{1,2})"),
+    _failed("or more processes exited with non-zero status"),
+    _failed("BAD TERMINATION OF ONE OF YOUR"),
+    # Slurm. A task may be a rank or a whole node's launcher, so its number is not taken for a rank.
+    _fatal(
+        " CANCELLED AT ", Cause.PROCESS_KILLED, Role.WITNESS, "Slurm lost a node", then=r"\S{1,30} DUE TO NODE FAILURE"
+    ),
+    _stopped(
+        " CANCELLED AT ",
+        then=r"\S{1,30} DUE TO (?P<reason>TIME LIMIT|PREEMPTION|JOB REQUEUE)",
+        summary="Slurm cancelled the job: {reason}",
+    ),
+    _stopped(" CANCELLED AT ", then=r"\d{4}-", summary="Slurm cancelled the job"),
+    _fatal("srun: error: ", Cause.PROCESS_KILLED, Role.WITNESS, "Slurm lost a node", then="Node failure on"),
+    _fatal("srun: error: ", Cause.HOST_OOM, Role.WITNESS, "a task ran out of host memory", then=_TASKS + "Out Of Mem"),
+    exited("srun: error: ", _TASKS + "Exited with exit code " + _CODE),
+    *(
+        exited("srun: error: ", _TASKS + text, code=-signal)
+        for text, signal in (("Aborted", 6), ("Bus error", 7), ("Killed", 9), ("Segmentation", 11), ("Terminated", 15))
+    ),
+    # Ray
+    _fatal("node running low on memory", Cause.HOST_OOM, Role.WITNESS, "Ray killed a worker to free host memory"),
+    _fatal("killed due to memory pressure", Cause.HOST_OOM, Role.WITNESS, "Ray killed a worker to free host memory"),
+    _died("A worker died or was killed"),
+    _died("its worker process has died"),
+    _died("The actor died unexpectedly"),
+    _died("The worker died unexpectedly"),
+    _died("has been marked dead because", summary="Ray lost a node"),
+    # vLLM, SGLang
+    exited(" died, exit code: ", _CODE),
+    _died("died unexpectedly, shutting down"),
+    _died("scheduler is dead"),
+    _failed("EngineDeadError", then=":"),
+    _failed("Engine core initialization failed", then=r"\. See"),
+    _fatal("Watchdog timeout (self.watchdog_timeout", Cause.WATCHDOG_HANG, Role.VICTIM, "SGLang's watchdog fired"),
+)

@@ -1,0 +1,96 @@
+"""NCCL's debug log, its network plugins, and the errors that PyTorch raises from it (NCCLUtils.cpp).
+
+Only listed warnings count: NCCL warns of much that it then works around.
+"""
+
+from functools import partial
+
+from nccl_exporter.events.logs import Cause, CollectiveTimed, Role, Severity, Stage, Transport
+from nccl_exporter.parsers.inspector import parse_inspector_line
+from nccl_exporter.parsers.patterns.rules import Context, Match, Rule, fault, milestone
+
+
+def _transport(found: Match, context: Context) -> Transport:
+    name = found["name"].lower()
+    kinds = ((b"ib", "ib"), (b"socket", "socket"), (b"aws", "efa"), (b"libfabric", "efa"), (b"ofi", "efa"))
+    return Transport(name=next((kind for lead, kind in kinds if name.startswith(lead)), "other"), **context.where)
+
+
+def _inspector(found: Match, context: Context) -> CollectiveTimed | None:
+    # A verbose record is longer than the part of a line that patterns see.
+    text, start = found.string, found.start() - len(_INSPECTOR)
+    end = text.find(b"\n", start, start + _INSPECTOR_BYTES)
+    return parse_inspector_line(text[start : end if end >= 0 else start + _INSPECTOR_BYTES], context.where["line"])
+
+
+_INSPECTOR = '{"header":'
+_INSPECTOR_BYTES = 16_384
+_nccl = partial(fault, from_trainer=True)
+_network = partial(_nccl, cause=Cause.NETWORK_ERROR, role=Role.WITNESS)
+_peer_gone = partial(_nccl, cause=Cause.NETWORK_ERROR, role=Role.VICTIM, summary="NCCL lost its connection to a peer")
+_setup = partial(_nccl, cause=Cause.NCCL_ERROR, role=Role.WITNESS)
+_vague = partial(_nccl, cause=Cause.NCCL_ERROR, role=Role.VICTIM)
+_mismatch = partial(_nccl, cause=Cause.COLLECTIVE_MISMATCH, role=Role.WITNESS, summary="ranks disagree on a size")
+_unreachable = partial(_network, summary="NCCL could not connect to a peer")
+_no_memory = partial(_nccl, cause=Cause.CUDA_OOM, role=Role.ORIGIN, summary="NCCL ran out of GPU memory")
+_HINT = Severity.HINT
+
+RULES = (
+    Rule(_INSPECTOR, "", _inspector),
+    Rule("NCCL INFO Using network ", r"(?P<name>\w{1,32})", _transport),
+    milestone("NCCL version ", Stage.SET_UP, then=r"[\d.]{3,12}\+"),
+    milestone(" nranks ", Stage.CONNECTED, then=r"(?P<world_size>\d{1,7}) cudaDev .{0,200}Init COMPLETE"),
+    _network(
+        "Got completion from peer",
+        then=r" \S{1,80} with (?:error |status=(?:\w{1,40}\()?)(?P<status>\d{1,3})",
+        summary="an InfiniBand transfer failed with status {status}",
+    ),
+    _network("Got completion ", then="from peer|with error", summary="an InfiniBand transfer failed"),
+    _network("async fatal event", summary="an InfiniBand adapter or queue failed"),
+    _network(
+        "Got async e", then=r"(?:rror e)?vent ?: port error", summary="an InfiniBand port went down", severity=_HINT
+    ),
+    _network("communicator encountered a fatal error", summary="an InfiniBand adapter or queue failed"),
+    _network("Call to ibv_", then=r"(?P<call>modify_qp)\w{0,9} failed", summary="ibv_{call} failed"),
+    _setup("Call to ibv_", then=r"(?P<call>reg_mr|create_qp|create_cq)\w{0,9} failed", summary="ibv_{call} failed"),
+    _network("completed with error. RC:", summary="an EFA (libfabric) request failed"),
+    _network("aws-ofi-nccl initialization failed", summary="the EFA plugin did not start", severity=_HINT),
+    _unreachable("onnect to ", then=r"\S{1,80}<\d{1,5}> (?:failed|returned .{0,80}exceeded)"),
+    _unreachable("socketPollConnect", then=r".{0,120}(?:No route to host|timed out|exceeded|returned 1,)"),
+    _unreachable("WARN Call to connect timeout"),
+    _network("no socket interface found", summary="NCCL found no usable network interface"),
+    _peer_gone("Connection closed by remote peer"),
+    _peer_gone("Call to recv from "),
+    _peer_gone("Call to recv failed"),
+    _peer_gone("ncclRemoteError"),
+    _peer_gone("remote process exited or there was a network error"),
+    _setup("shared memory segment", then=r" \S{0,80}nccl", summary="NCCL could not use shared memory"),
+    _setup("failed to extend /dev/shm", summary="/dev/shm is too small for NCCL"),
+    _setup("posix_fallocate failed", summary="/dev/shm is too small for NCCL"),
+    _setup("Duplicate GPU detected", summary="two ranks use the same GPU"),
+    _setup("Multiple Ranks are using the same GPU", summary="two ranks use the same GPU"),
+    _setup("Mismatched NCCL version detected", summary="ranks run different NCCL versions"),
+    _mismatch("essage truncated : receiv"),
+    _mismatch("collective mismatch error"),
+    _no_memory("Cuda failure ", then=r"(?:2 )?'out of memory'"),
+    _no_memory("Failed to CUDA calloc"),
+    _nccl(
+        "Cuda failure ",
+        Cause.CUDA_ERROR,
+        Role.ORIGIN,
+        "CUDA error: {text}",
+        then=r"(?:\d{1,4} )?'(?P<text>an illegal [a-z ]{1,40}|unspecified launch failure|device-side assert triggered)'",
+    ),
+    _setup(
+        "Cuda failure ", then=r"(?:\d{1,4} )?'(?P<text>[A-Za-z /-]{1,80})'", summary="NCCL's CUDA call failed: {text}"
+    ),
+    _setup("ncclInvalidUsage", summary="NCCL reported invalid usage"),
+    _setup("ncclInvalidArgument", summary="NCCL reported an invalid argument"),
+    _vague("ncclUnhandledCudaError", summary="a CUDA call failed inside NCCL"),
+    _vague("ncclSystemError", summary="a system call failed inside NCCL"),
+    _vague("ncclInternalError", summary="NCCL reported an internal error"),
+    _vague("NCCL error", then=r" in: |: ", summary="an NCCL call failed"),
+    _vague("NCCL Error ", then=r"\d", summary="an NCCL call failed"),
+    _vague("Test NCCL failure", summary="an NCCL call failed"),
+    _vague("NCCL_ERROR_", summary="an NCCL call failed"),
+)

@@ -1,0 +1,146 @@
+"""What a row of a pattern table is, and the shorthands that the tables are written in."""
+
+import re
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, TypedDict
+
+from nccl_exporter.events.logs import Cause, Clock, Exit, Fault, LogEvent, Milestone, Role, Severity, Stage
+
+Match = re.Match[bytes]
+
+# No pattern sees more of a line than this after its literal, so the cost of a hit is bounded.
+MESSAGE_BYTES = 1024
+_WARNING = re.compile(rb"(?<!NCCL )WARN|[Ww]arning\b|\bW\d{3,4} \d|\[W |\bDEBUG\b|[Rr]etrying|[Ss]kipping|[Ii]gnoring")
+_SOURCE_CODE = re.compile(rb"(?:^|[:|] )\s{0,40}(?:raise|if|elif|assert|except|print|logger\.\w{1,9}|#)[ (]")
+_SIGNALS = {"HUP": 1, "INT": 2, "ILL": 4, "ABRT": 6, "BUS": 7, "FPE": 8, "KILL": 9, "SEGV": 11, "TERM": 15}
+
+
+class Where(TypedDict):
+    """The fields that every event has."""
+
+    line: int
+    time: float | None
+    clock: Clock
+    rank: int | None
+    local_rank: int | None
+    reprint: bool
+
+
+class Context:
+    """What a rule may know besides its match. One lives as long as its file, so a rule can leave word for later."""
+
+    __slots__ = ("excused", "head", "in_traceback", "quoted", "record", "where")
+
+    where: Where
+    head: bytes  # the text before the literal, back to the previous message or the start of the line
+
+    def __init__(self) -> None:
+        self.in_traceback = False
+        self.excused = False  # the next exception was announced as harmless
+        self.record: tuple[int, int] | None = None  # rank and local rank of the current row in torchrun's table
+        # Rank, local rank and whether it is a reprint, for an exception that will come with no prefix.
+        self.quoted: tuple[int | None, int | None, bool] | None = None
+
+
+Build = Callable[[Match, Context], LogEvent | None]
+
+
+class Rule:
+    """`literal` goes into the prefilter; `then` must match right after it; `build` makes the event."""
+
+    def __init__(self, literal: str, then: str, build: Build, *, is_fallback: bool = False) -> None:
+        self.literal = literal.encode()
+        self.build = build
+        self.is_fallback = is_fallback  # yields to any other rule that matches in the same message
+        self._then = then
+
+    @cached_property
+    def pattern(self) -> re.Pattern[bytes]:
+        return re.compile(self._then.encode())
+
+
+def number(found: Match, name: str) -> int | None:
+    text = found[name] if name in found.re.groupindex else None
+    return None if text is None else int(text)
+
+
+def rank_list(text: bytes) -> tuple[int, ...]:
+    return tuple(int(rank) for rank in re.findall(rb"\d{1,7}", text))
+
+
+def is_warning(head: bytes) -> bool:
+    return _WARNING.search(head) is not None
+
+
+def is_source_code(head: bytes) -> bool:
+    """Tracebacks quote code, and code quotes the errors that it handles."""
+    return _SOURCE_CODE.search(head) is not None
+
+
+def fault(
+    literal: str,
+    cause: Cause,
+    role: Role,
+    summary: str,
+    *,
+    then: str = "",
+    severity: Severity = Severity.ERROR,
+    from_trainer: bool = False,
+    even_as_warning: bool = False,
+) -> Rule:
+    """A message that reports a fault. `summary` may name the groups of `then`; a group `blames` lists ranks.
+
+    An error that a program logs as a warning was handled, so it is only a hint.
+    """
+
+    def build(found: Match, context: Context) -> Fault | None:
+        head = context.head
+        if head and is_source_code(head):
+            return None
+        fields: dict[str, Any] = found.groupdict(b"")
+        handled = severity is Severity.ERROR and not even_as_warning and (context.excused or is_warning(head))
+        return Fault(
+            cause=cause,
+            role=role,
+            severity=Severity.HINT if handled else severity,
+            summary=summary.format_map({k: v.decode() for k, v in fields.items()}) if fields else summary,
+            blames=rank_list(fields["blames"]) if "blames" in fields else (),
+            from_trainer=from_trainer,
+            **context.where,
+        )
+
+    return Rule(literal, then, build)
+
+
+def milestone(literal: str, stage: Stage, *, then: str = "") -> Rule:
+    """A sign of life. `then` may capture `world_size`, `rank` and `pid`."""
+
+    def build(found: Match, context: Context) -> Milestone:
+        where = _with_ranks(found, context.where)
+        return Milestone(stage=stage, world_size=number(found, "world_size"), pid=number(found, "pid"), **where)
+
+    return Rule(literal, then, build)
+
+
+def exited(literal: str, then: str = "", *, code: int | None = None) -> Rule:
+    """A worker's end. `then` captures `code` or `signal` (a number or a name), and `rank`, `local_rank` or `pid`."""
+
+    def build(found: Match, context: Context) -> Exit | None:
+        status = code if code is not None else number(found, "code")
+        if status is None:
+            signal = found["signal"].decode()
+            status = -int(signal) if signal.isdigit() else -_SIGNALS.get(signal, 0)
+        # The prefix of a launcher's line says nothing of the worker that it reports on.
+        context.where["rank"] = context.where["local_rank"] = None
+        return Exit(code=status, pid=number(found, "pid"), **_with_ranks(found, context.where)) if status else None
+
+    return Rule(literal, then, build)
+
+
+def _with_ranks(found: Match, where: Where) -> Where:
+    if (rank := number(found, "rank")) is not None:
+        where["rank"] = rank
+    if (local_rank := number(found, "local_rank")) is not None:
+        where["local_rank"] = local_rank
+    return where

@@ -1,0 +1,48 @@
+"""PyTorch's TCP store and torchrun's rendezvous: TCPStore.cpp, socket.cpp and elastic/rendezvous."""
+
+from functools import partial
+
+from nccl_exporter.events.logs import Cause, Role, Severity
+from nccl_exporter.parsers.patterns.rules import fault
+
+_store = partial(fault, cause=Cause.RENDEZVOUS_FAILURE, from_trainer=True)
+_failed = partial(_store, role=Role.WITNESS)
+_late = partial(_failed, summary="not every rank joined in time")
+_no_route = partial(_failed, summary="the store could not be reached")
+# The store lives in one process, so these follow that process's end, whatever ended it.
+_gone = partial(_store, role=Role.VICTIM, summary="the connection to the store was lost")
+
+RULES = (
+    _failed(
+        "wait timeout after ",
+        then=r"\d{1,15}ms, keys: /?default_pg/0//cpu//0/(?P<blames>\d{1,7})(?![\w/])",
+        summary="rank {blames} never published its address",
+    ),
+    _late("wait timeout after ", then=r"\d{1,15}ms, keys"),
+    _late("seconds waiting for clients"),
+    _late("Timed out initializing process group"),
+    _late("Socket Timeout"),
+    _late("RendezvousTimeoutError", then=r"(?![\w(])"),
+    _store("retrieving ncclUniqueId from [", role=Role.VICTIM, summary="a group's first rank never sent NCCL's id"),
+    _no_route("client socket has timed out after"),
+    _no_route("client socket has failed to connect to any"),
+    _no_route("connect() timed out"),
+    _no_route("RendezvousConnectionError", then=r"(?::|\s*$)", role=Role.VICTIM),
+    _failed("server socket has failed to listen on any", summary="the store's port is in use"),
+    _failed("RuntimeError: Address already in use", summary="the store's port is in use"),
+    _failed("Stop_waiting response is expected", summary="the store gave an unexpected reply"),
+    _failed("Error initializing torch.distributed using", summary="the rendezvous settings are incomplete"),
+    _failed("RendezvousStateError", then=":", summary="the rendezvous state is corrupt"),
+    _store("RendezvousClosedError", then=r"(?![\w(])", role=Role.VICTIM, summary="the rendezvous was closed"),
+    _store("DistStoreError: ", role=Role.VICTIM, summary="a store operation failed"),
+    _gone("DistNetworkError: "),
+    _gone("RuntimeError: Connection reset by peer"),
+    _gone("RuntimeError: Broken pipe"),
+    _gone("ailed to recv, got 0 bytes"),
+    _gone("recvValue failed on", severity=Severity.HINT),
+    _gone("sendBytes failed on", severity=Severity.HINT),
+    _gone('Failed to check the "should dump" flag', even_as_warning=True),
+    _gone("TCPStore check for dump key", even_as_warning=True),
+    _gone("failed to send a keep-alive heartbeat", severity=Severity.HINT),
+    _late("waitForInput: socket", role=Role.VICTIM, severity=Severity.HINT),
+)

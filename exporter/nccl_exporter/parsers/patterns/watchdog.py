@@ -1,0 +1,149 @@
+"""PyTorch's NCCL watchdog and heartbeat monitor: ProcessGroupNCCL.cpp and TraceUtils.h, 1.10 to 2.14."""
+
+from functools import partial
+
+from nccl_exporter.events.logs import Cause, Fault, Role, SeqNums, Severity, Stage, Timeout
+from nccl_exporter.parsers import prefixes
+from nccl_exporter.parsers.patterns.rules import Context, Match, Rule, fault, milestone, number, rank_list
+
+# Pastes cut and wrap this, so every field is optional, but a value counts only if its end is in sight.
+_WORK = (
+    r"(?: ?SeqNum=(?P<seq>\d{1,18}),)?(?: ?OpType=(?P<op>[A-Z_a-z0-9]{1,40})[,)])?"
+    r"(?: ?TensorShape=[\d\[\], ]{0,200},)?(?: ?NumelIn=(?P<numel>\d{1,20}), ?NumelOut=\d{1,20},)?"
+    r"(?: ?Timeout\(ms\)=(?P<timeout>\d{1,15})\))?"
+)
+_RAN_FOR = r"\)? ?ran ?for ?(?P<elapsed>\d{1,15}) ?m"
+_COUNTERS = (
+    r"(?P<enqueued>-?\d{1,20}),(?: last started (?:NCCL )?work: -?\d{1,20}(?: \(\w{0,40}\))?,)?"
+    r" ?last ?completed ?(?:NCCL ?)?work: ?(?P<completed>-?\d{1,20})"
+)
+_FAILED_AT = r" ?(?P<seq>\d{1,18})(?:,| PG status:) ?last ?enqueued ?(?:NCCL ?)?work: ?" + _COUNTERS
+_QUOTING = (b"exception: ", b"what():", b"Error: ", b"failure was: ")
+
+
+def _timeout(found: Match, context: Context) -> Timeout:
+    head, where = context.head, context.where
+    group = prefixes.group(head)
+    # Two ranks that write at once can leave both prefixes before the first message.
+    if group.rank is not None and group.rank != where["rank"] and b"[rank%d]:" % group.rank in head:
+        where["rank"] = group.rank
+    where["reprint"] = where["reprint"] or any(map(head.__contains__, _QUOTING))
+    seq, op, numel, timeout, elapsed = found.groups()
+    return Timeout(
+        group=group.name,
+        group_rank=group.rank,
+        in_subgroup=group.is_subgroup,
+        seq=seq and int(seq),
+        op=op and op.decode(),
+        timeout_ms=timeout and int(timeout),
+        elapsed_ms=elapsed and int(elapsed),
+        # A batch of sends and receives has no size, and prints -1 as an unsigned number.
+        numel=int(numel) if numel and len(numel) < 19 else None,
+        **where,
+    )
+
+
+def _counters(found: Match, context: Context) -> SeqNums:
+    group = prefixes.group(context.head)
+    enqueued, completed = int(found["enqueued"]), int(found["completed"])
+    # -1 means none yet. Version 2.3 prints that unsigned, or prints memory that it never set.
+    known = 0 <= enqueued < 2**40
+    return SeqNums(
+        group=group.name,
+        group_rank=group.rank,
+        in_subgroup=group.is_subgroup,
+        failed_seq=number(found, "seq"),
+        last_enqueued=enqueued if known else None,
+        last_completed=completed if known and 0 <= completed <= enqueued else None,
+        **context.where,
+    )
+
+
+def _dump_signal(found: Match, context: Context) -> Fault:
+    reporter = context.where["rank"] if found["own"] else number(found, "reporter")
+    context.where["rank"] = context.where["local_rank"] = None  # the culprit hears the signal too
+    return Fault(
+        cause=Cause.COLLECTIVE_TIMEOUT,
+        role=Role.VICTIM,
+        severity=Severity.FATAL,
+        summary="a rank signalled the others that a collective had timed out",
+        clears=() if reporter is None else (reporter,),
+        from_trainer=True,
+        **context.where,
+    )
+
+
+def _desync(found: Match, context: Context) -> Fault:
+    """The report's ranks are group-local, which the verdict checks before it believes them."""
+    lists = context.head[context.head.rfind(b"[") :]
+    context.where["rank"] = context.where["local_rank"] = None
+    return Fault(
+        cause=Cause.COLLECTIVE_TIMEOUT,
+        role=Role.WITNESS,
+        severity=Severity.FATAL,
+        summary="the desync report lists ranks that did not join the collective",
+        blames=rank_list(lists) if lists.startswith(b"[") else (),
+        from_trainer=True,
+        **context.where,
+    )
+
+
+def _fingerprint(found: Match, context: Context) -> Fault:
+    if context.where["rank"] is None:
+        context.where["rank"] = int(found["printer"])
+    same_numbering = context.where["rank"] == int(found["printer"])
+    return Fault(
+        cause=Cause.COLLECTIVE_MISMATCH,
+        role=Role.WITNESS,
+        severity=Severity.ERROR,
+        summary="ranks called different collectives, or passed different tensors",
+        blames=(int(found["other"]),) if found["other"] and same_numbering else (),
+        from_trainer=True,
+        **context.where,
+    )
+
+
+_fatal = partial(fault, severity=Severity.FATAL, from_trainer=True)
+_stuck = partial(_fatal, cause=Cause.WATCHDOG_HANG, role=Role.WITNESS, summary="the watchdog thread itself got stuck")
+_gave_up = partial(_fatal, cause=Cause.COLLECTIVE_TIMEOUT, role=Role.VICTIM, summary="a collective timed out")
+_mismatch = partial(fault, cause=Cause.COLLECTIVE_MISMATCH, role=Role.WITNESS, from_trainer=True)
+_SIGNAL = r"(?: due to a collective timeout)? from {1,2}(?:(?P<own>this local rank)|rank (?P<reporter>\d{1,7}))"
+
+RULES = (
+    Rule("collective operation timeout", rf"(?:: ?WorkNCCL\({_WORK}(?:{_RAN_FOR})?)?", _timeout),
+    Rule("Work WorkNCCL(", _WORK + r" timed out(?P<elapsed>\d)?", _timeout),
+    Rule("Timeout at NCCL work:", _FAILED_AT, _counters),
+    Rule("by watchdog at work", r"(?: sequence id)?:" + _FAILED_AT, _counters),
+    Rule("ast enqueued NCCL work:", " ?" + _COUNTERS, _counters),
+    Rule("Received a dump signal", _SIGNAL, _dump_signal),
+    Rule("Received a global dump signal", _SIGNAL, _dump_signal),
+    Rule("Received a global timeout", r"(?P<own>\0)?", _dump_signal),
+    Rule("Observed flight recorder dump signal", r"(?P<own>\0)?", _dump_signal),
+    _gave_up("Timeout at collective: "),
+    _gave_up("NCCL timeout in: "),
+    _gave_up("NCCL operation timed out"),
+    _gave_up("] Operation timed out after"),
+    _gave_up("] Caught collective operation timeout"),
+    _gave_up("due to collective timeout or exception"),
+    Rule("] finished collective #", r"\d{1,18}, but didn't join", _desync),
+    Rule("] are the lagging ranks", "", _desync),
+    _stuck("watchdog got stuck for"),
+    _stuck("Heartbeat monitor timed out"),
+    _stuck("due to ProcessGroupNCCL watchdog hang"),
+    fault("Could not acquire GIL within", Cause.WATCHDOG_HANG, Role.VICTIM, "the GIL was held", severity=Severity.HINT),
+    _fatal("taking the entire process down", Cause.UNKNOWN, Role.VICTIM, "the watchdog took the process down"),
+    _fatal("remote error detected from rank", Cause.UNKNOWN, Role.VICTIM, "another rank reported an error"),
+    _fatal("NCCL communicator was aborted", Cause.NCCL_ERROR, Role.VICTIM, "the NCCL communicator was aborted"),
+    Rule(
+        "Detected mismatch between collectives",
+        r" on ranks\. Rank (?P<printer>\d{1,7}) is running(?:.{0,700}?, but Rank (?P<other>\d{1,7}) is)?",
+        _fingerprint,
+    ),
+    _mismatch("Detected mismatch between collectives", summary="ranks called different collectives"),
+    _mismatch("DDP expects same model across all ranks", summary="the ranks built different models"),
+    _mismatch("appears not to match s", summary="a parameter differs in shape between ranks"),
+    _mismatch("Forward order differs across ranks", summary="FSDP ranks ran their modules in different orders"),
+    milestone("ProcessGroupNCCL initializ", Stage.SET_UP, then=r"(?:ation options: size: (?P<world_size>\d{1,7}))?"),
+    milestone("process group has NOT been destroyed", Stage.RANK_DONE),
+    milestone("destroy_process_group() was not called", Stage.RANK_DONE),
+)

@@ -1,0 +1,150 @@
+"""The latest failure in a job's logs, flattened into findings that can be weighed against each other."""
+
+import signal
+from collections import defaultdict
+from functools import cached_property
+
+from msgspec import Struct
+
+from nccl_exporter.events.logs import Cause, Exit, Fault, Role, Severity
+from nccl_exporter.state.episodes import Episode, Sighting
+from nccl_exporter.state.job_log import JobLog
+
+_CRASHES = (signal.SIGKILL, signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE)
+_STOPS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+
+
+class Evidence(Struct, frozen=True):
+    file: str
+    line: int | None
+    text: str
+
+    @classmethod
+    def at(cls, sighting: Sighting, text: str) -> "Evidence":
+        return cls(sighting.file, sighting.event.line or None, text)
+
+
+class Finding(Struct, frozen=True, gc=False):
+    sighting: Sighting
+    cause: Cause
+    role: Role
+    severity: Severity
+    summary: str
+    rank: int | None
+
+    @property
+    def is_exit(self) -> bool:
+        return isinstance(self.sighting.event, Exit)
+
+
+class Failure:
+    """Everything that the latest episodes hold. `whole_job` says that no rank's output is missing."""
+
+    def __init__(self, log: JobLog, *, whole_job: bool) -> None:
+        self.log = log
+        self.whole_job = whole_job
+        self.episodes = log.latest_episodes()
+        current = set(map(id, self.episodes))
+        self.timeouts = [known for known in log.timeouts() if id(known.episode) in current]
+        self.counters = [known for known in log.counters() if id(known.episode) in current]
+        self.timed_out = {known.rank for known in self.timeouts if known.rank is not None}
+        self.findings = [finding for episode in self.episodes for finding in self._findings(episode)]
+        for known in self.timeouts:
+            self._add(known.sighting, Cause.COLLECTIVE_TIMEOUT, Role.WITNESS, "timed out", known.rank)
+        for counters in self.counters:
+            if counters.event.failed_seq is not None:
+                summary = "the watchdog gave up on an operation"
+                self._add(counters.sighting, Cause.COLLECTIVE_TIMEOUT, Role.VICTIM, summary, counters.event.rank)
+        for episode in self.episodes:
+            if episode.before is not None:
+                self.findings += self._not_survived(episode.before)
+        self.findings.sort(key=lambda finding: finding.sighting.order)
+
+    @cached_property
+    def local_size(self) -> int | None:
+        """The workers of the only launcher: those that it stopped and those that had died."""
+        launchers = [episode for episode in self.episodes if episode.stopped_pids]
+        if len(launchers) != 1:
+            return None
+        exits = [seen.event for seen in launchers[0].exits.values() if isinstance(seen.event, Exit)]
+        return len(launchers[0].stopped_pids | {event.pid for event in exits if event.pid is not None})
+
+    @cached_property
+    def victims(self) -> set[int]:
+        """Ranks known to have been waiting for another."""
+        victims = set(self.timed_out)
+        for finding in self.findings:
+            event = finding.sighting.event
+            if isinstance(event, Fault):
+                victims.update(event.clears)
+            if finding.rank is not None and finding.role is Role.VICTIM and finding.cause in _FROM_WAITING:
+                victims.add(finding.rank)
+        for known in self.counters:
+            counters = known.event
+            if counters.rank is not None and (counters.last_enqueued or 0) > (counters.last_completed or 0):
+                victims.add(counters.rank)
+        return victims
+
+    def by_summary(self, findings: list[Finding]) -> dict[str, list[Finding]]:
+        grouped = defaultdict(list)
+        for finding in findings:
+            grouped[finding.summary].append(finding)
+        return grouped
+
+    def _add(self, sighting: Sighting, cause: Cause, role: Role, summary: str, rank: int | None) -> None:
+        self.findings.append(Finding(sighting, cause, role, Severity.FATAL, summary, rank))
+
+    def _findings(self, episode: Episode) -> list[Finding]:
+        findings = []
+        for (_, severity, *_), sighting in episode.faults.items():
+            event = sighting.event
+            assert isinstance(event, Fault)
+            rank = self.log.rank_of(sighting, whole_job=self.whole_job)
+            findings.append(Finding(sighting, event.cause, event.role, severity, event.summary, rank))
+        for sighting in episode.exits.values():
+            event = sighting.event
+            assert isinstance(event, Exit)
+            cause, role = _meaning(event.code)
+            if event.pid in episode.stopped_pids:
+                cause, role = Cause.UNKNOWN, Role.VICTIM
+            rank = self.log.rank_of(sighting, whole_job=self.whole_job)
+            findings.append(Finding(sighting, cause, role, Severity.FATAL, describe_exit(event.code), rank))
+        if episode.stopped_pids and not findings and not self.timeouts:
+            summary = "the launcher stopped its workers"
+            findings.append(Finding(episode.first, Cause.UNKNOWN, Role.VICTIM, Severity.ERROR, summary, None))
+        return findings
+
+    def _not_survived(self, before: Episode) -> list[Finding]:
+        """Steps from other ranks can follow a fatal error. It was fatal if nothing else explains the end."""
+        errors = [finding for finding in self._findings(before) if finding.role is Role.ORIGIN]
+        if self.timeouts:
+            # Only an uncaught exception has PyTorch's prefix, and a rank that lived would have timed out too.
+            uncaught = [error for error in errors if error.sighting.event.rank is not None]
+            return [error for error in uncaught if error.rank not in self.timed_out and len(self.timed_out) > 1]
+        unexplained = all(finding.role is Role.VICTIM for finding in self.findings)
+        return errors if unexplained and any(finding.is_exit for finding in self.findings) else []
+
+
+_FROM_WAITING = (Cause.COLLECTIVE_TIMEOUT, Cause.NETWORK_ERROR, Cause.NCCL_ERROR, Cause.RENDEZVOUS_FAILURE)
+
+
+def _signal_of(code: int) -> int:
+    """Launchers report a signal as a negative code. Shells add 128 to it, and an exit status wraps at 256."""
+    return -code if code < 0 else code - 128 if 128 < code < 160 else 256 - code if 240 < code < 255 else 0
+
+
+def _meaning(code: int) -> tuple[Cause, Role]:
+    number = _signal_of(code)
+    if number in _CRASHES:
+        return Cause.PROCESS_KILLED, Role.ORIGIN
+    if number in _STOPS:
+        return Cause.TERMINATED, Role.VICTIM
+    # The watchdog aborts the ranks that wait, and an exception's exit code says nothing of its reason.
+    return Cause.PROCESS_KILLED if number else Cause.APPLICATION_ERROR, Role.VICTIM
+
+
+def describe_exit(code: int) -> str:
+    try:
+        return f"ended by {signal.Signals(_signal_of(code)).name} (exit code {code})"
+    except ValueError:
+        return f"exited with code {code}"
