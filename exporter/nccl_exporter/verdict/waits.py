@@ -11,7 +11,7 @@ from msgspec import Struct
 class Wait(Struct, frozen=True, kw_only=True):
     """An unfinished operation: a collective (`group` and `seq`), or a send or receive (`peer`)."""
 
-    op: str
+    op: str  # empty where it is not known
     group: str | None = None
     seq: int | None = None
     peer: int | None = None
@@ -65,7 +65,7 @@ def _mismatch(positions: Sequence[Position]) -> Finding | None:
     calls: dict[tuple[str, int], dict[tuple[str, str | None], list[int]]] = defaultdict(lambda: defaultdict(list))
     for position in positions:
         for wait in position.waits:
-            if wait.group is not None and wait.seq is not None:
+            if wait.op and wait.group is not None and wait.seq is not None:
                 calls[wait.group, wait.seq][wait.op, wait.shape].append(position.rank)
     for (group, seq), variants in sorted(calls.items()):
         if len(variants) > 1:

@@ -66,6 +66,11 @@ class Finder:
         return len(self._folders)
 
     @property
+    def top_inode(self) -> int | None:
+        top = self._folders.get(self.top)
+        return top.version[0] if top and top.version else None
+
+    @property
     def found_nothing(self) -> bool:
         return not (self._first or self._folders or self._named_file.logs)
 
@@ -91,7 +96,6 @@ class Finder:
     def _search_named_file(self, present: bool, now: float) -> None:
         folder, name = self._named_file, os.path.basename(self.pattern.text)
         if present or folder.logs:
-            folder.first = self._first
             try:
                 status = os.stat(folder.logs.path)
                 stale = self._is_stale(folder, status, now)
@@ -100,7 +104,7 @@ class Finder:
                 names = {other for other in os.listdir(folder.logs.path) if other.startswith(name)}
             except OSError:
                 names = {name} if present else set()  # A folder can be entered without being readable.
-            folder.logs.update(names, name.__eq__, None, first=folder.first)
+            folder.logs.update(names, name.__eq__, None, first=self._first)
         else:
             folder.logs.close()
 

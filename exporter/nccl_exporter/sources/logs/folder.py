@@ -21,7 +21,7 @@ _ACTIVE_SECONDS = 120.0
 class Copy(NamedTuple):
     """A rotated copy of a log, as one listing saw it."""
 
-    modified_ns: int
+    modified: float
     file_id: FileId
 
 
@@ -35,6 +35,7 @@ class FolderLogs:
         self._held: set[str] = set()
         self._refused: dict[str, str] = {}
         self._copies: set[Copy] = set()
+        self._listed: dict[str, FileId | None] = {}
 
     def __len__(self) -> int:
         return len(self._held)
@@ -48,7 +49,7 @@ class FolderLogs:
             original = rotated_from(name, known)
             if original is not None and wants(original) and name not in self._held:
                 if status := self._stat(name):
-                    copies[original][Copy(status.st_mtime_ns, file_id(status))] = name
+                    copies[original][Copy(status.st_mtime, file_id(status))] = name
             elif wants(name):
                 logs[name] = self._stat(name)
         all_copies = {copy for found in copies.values() for copy in found}
@@ -62,18 +63,23 @@ class FolderLogs:
             if not first and not (status and tail and tail.file_id == file_id(status)):
                 # The log may have been rotated more than once since the last look.
                 for copy in sorted(copies[name].keys() - self._copies):
-                    self._follow(name, copies[name][copy], real_root, whole=True)
-                    self._release(name)
+                    if tail or (copy.modified > self._table.started and _is_active(copy.modified)):
+                        self._follow(name, copies[name][copy], real_root, whole=True)
+                        self._release(name)
             if name in logs:
-                self._follow(name, name, real_root, whole=not first and _is_active(status))
+                # Only a new file is read in full: one that had to wait its turn may have a long past.
+                new = not first and status is not None and self._listed.get(name, ()) not in (file_id(status), None)
+                self._follow(name, name, real_root, whole=new and _is_active(_modified(status)))
             elif not copies[name]:
                 self._forget(name)
         self._copies = all_copies
+        self._listed = {name: file_id(status) if status else None for name, status in logs.items()}
 
     def close(self) -> None:
         for name in list(self._tails):
             self._release(name)
             self._forget(name)
+        self._listed = {}
 
     def _stat(self, name: str) -> os.stat_result | None:
         try:
@@ -104,7 +110,7 @@ class FolderLogs:
         if self._refused.get(name) != reason:
             self._refused[name] = reason
             self._reports.dropped(reason, path)
-        if reason == "too_many_files" and _is_active(self._stat(name)):
+        if reason == "too_many_files" and _is_active(_modified(self._stat(name))):
             self._reports.blind((self, name), reason, path)
             self.unsettled = True
         else:
@@ -125,5 +131,5 @@ def _modified(status: os.stat_result | None) -> float:
     return status.st_mtime if status else 0.0
 
 
-def _is_active(status: os.stat_result | None) -> bool:
-    return _modified(status) > time.time() - _ACTIVE_SECONDS
+def _is_active(modified: float) -> bool:
+    return modified > time.time() - _ACTIVE_SECONDS

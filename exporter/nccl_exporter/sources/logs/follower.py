@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Sequence
 from nccl_exporter.events.base import CollectorHealth, Emit
 from nccl_exporter.events.files import LogTotals, ProcessLog
 from nccl_exporter.sources.logs.finder import Finder
+from nccl_exporter.sources.logs.inotify import Watch, watch_folder
 from nccl_exporter.sources.logs.lane import Lane
 from nccl_exporter.sources.logs.mounts import mount_of, mount_points
 from nccl_exporter.sources.logs.names import Pattern
@@ -28,7 +29,9 @@ class Follower:
         replay_bytes: int,
         capacity: int,
         new_lane: Callable[[], Lane] = Lane,
+        watch: Watch = watch_folder,
     ) -> None:
+        self._watch = watch
         self._new_lane = new_lane
         self._reports = Reports(emit)
         self._table = FileTable(self._reports, new_scanner, self._assign, replay_bytes, capacity)
@@ -89,7 +92,7 @@ class Follower:
 
     def _search(self, *finders: Finder) -> None:
         lane = self._new_lane()
-        searcher = Searcher(finders, lane.wake)
+        searcher = Searcher(finders, lane.wake, self._watch)
         with self._lock:
             lane.start(searcher)
             self._searchers[searcher] = lane

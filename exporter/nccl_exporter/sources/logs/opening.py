@@ -40,9 +40,10 @@ def open_found(path: str, real_root: str | None) -> Opened:
     """Open a file that was found under `real_root`, or that the operator named if that is None."""
 
     def check(pin: int, _: os.stat_result) -> None:
-        if real_root is not None and not is_within(target := real_path(pin), real_root):
-            if not (_RUNTIME_LOG.search(target) and _is_system_link(path, real_root)):
-                raise Refused("unsafe_link")
+        if real_root is None or is_within(target := real_path(pin), real_root):
+            return
+        if not (_RUNTIME_LOG.search(target) and _is_system_link(path, real_root)):
+            raise Refused("unsafe_link")
 
     return _open(path, check)
 

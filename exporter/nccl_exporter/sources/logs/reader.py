@@ -8,14 +8,13 @@ from collections.abc import Collection
 from nccl_exporter.events.files import FileId, ProcessLog
 from nccl_exporter.sources.logs.opening import Refused, open_process_log, real_path
 from nccl_exporter.sources.logs.reports import Reports
-from nccl_exporter.sources.logs.table import FileTable
+from nccl_exporter.sources.logs.table import PROCESS, FileTable
 from nccl_exporter.sources.logs.tail import Tail
 
 POLL_SECONDS = 0.5
 DELETED_LINGER_SECONDS = 10.0  # An open descriptor keeps the disk space.
 PROCESS_LINGER_SECONDS = 60.0  # The launcher writes its failure table after the ranks have died.
 _VERIFY_SECONDS = 30.0  # A rewrite to the very same size is found only by reading.
-_PROCESS = "process"
 
 
 class Reader:
@@ -116,7 +115,7 @@ class Reader:
         for gone in self._of_processes.keys() - {log.file_id for log in logs}:
             self._reports.clear(gone)
             if tail := self._of_processes.pop(gone):
-                self._table.release(_PROCESS, tail, PROCESS_LINGER_SECONDS)
+                self._table.release(PROCESS, tail, PROCESS_LINGER_SECONDS)
         for log in logs:
             tail = self._of_processes.get(log.file_id)
             if tail is None or tail.closed:
@@ -125,7 +124,7 @@ class Reader:
     def _open(self, log: ProcessLog) -> Tail | None:
         self.touching = log.path
         try:
-            tail = self._table.claim(_PROCESS, log.path, open_process_log(log), whole=False)
+            tail = self._table.claim(PROCESS, log.path, open_process_log(log), whole=False)
         except (FileNotFoundError, ProcessLookupError):
             return None
         except OSError as error:
@@ -134,6 +133,7 @@ class Reader:
         except Refused as refusal:
             if log.file_id not in self._of_processes:
                 self._reports.dropped(refusal.args[0], log.path)
+            self._reports.blind(log.file_id, refusal.args[0], log.path)
             return None
         self._reports.clear(log.file_id)
         return tail

@@ -1,8 +1,10 @@
 """Every open log, once each however it was found. No file is touched while the lock is held."""
 
+import math
 import os
 import resource
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable, Hashable
 
@@ -12,6 +14,7 @@ from nccl_exporter.sources.logs.opening import Opened, Refused, file_id
 from nccl_exporter.sources.logs.reports import Reports
 from nccl_exporter.sources.logs.tail import Bookmark, Scanner, Tail
 
+PROCESS = "process"  # The owner of the logs of live ranks, which matter most when they are silent.
 _SPARE_DESCRIPTORS = 512  # for scrapes and the other sources
 _EVICTION_AGE_SECONDS = 60.0  # Without a margin, busy files would push each other out in turn.
 
@@ -35,6 +38,7 @@ class FileTable:
         replay_bytes: int,
         capacity: int,
     ) -> None:
+        self.started = time.time()
         self._reports = reports
         self._new_scanner = new_scanner
         self._assign = assign
@@ -56,8 +60,9 @@ class FileTable:
         tail = None
         try:
             with self._lock:
-                tail = self._tails.get(file_id(opened.status)) or self._add(path, opened, whole, after)
+                tail = self._tails.get(file_id(opened.status)) or self._add(owner, path, opened, whole, after)
                 tail.claims.add(owner)
+                tail.quiet_since = None
             return tail
         finally:
             if tail is None or tail.fd != opened.fd:
@@ -96,8 +101,8 @@ class FileTable:
         with self._lock:
             self._shut = True
 
-    def _add(self, path: str, opened: Opened, whole: bool, after: Tail | None) -> Tail:
-        if self._shut or not self._make_room(opened.status.st_mtime):
+    def _add(self, owner: Hashable, path: str, opened: Opened, whole: bool, after: Tail | None) -> Tail:
+        if self._shut or not self._make_room(math.inf if owner == PROCESS else opened.status.st_mtime):
             raise Refused("too_many_files")
         # One byte early, so that a tail which starts with a whole line keeps it.
         first = 0 if whole else max(0, opened.status.st_size - self._replay_bytes - 1)
@@ -116,12 +121,16 @@ class FileTable:
             return False
         while True:
             if not self._stalest:
-                known = ((tail.modified, tail) for tail in self._tails.values() if not tail.evicted)
+                known = ((tail.modified, tail) for tail in self._tails.values() if _is_evictable(tail))
                 self._stalest = sorted(known, key=lambda pair: -pair[0])
             if not self._stalest or self._stalest[-1][0] > modified - _EVICTION_AGE_SECONDS:
                 return False
             then, tail = self._stalest.pop()
-            if tail.modified == then and not tail.closed:
+            if tail.modified == then and _is_evictable(tail):
                 tail.evicted = True
                 self._evicted += 1
                 return True
+
+
+def _is_evictable(tail: Tail) -> bool:
+    return not (tail.evicted or tail.closed or PROCESS in tail.claims)

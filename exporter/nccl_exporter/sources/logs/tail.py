@@ -39,7 +39,7 @@ class Bookmark(NamedTuple):
 
 
 class Tail:
-    """The table sets `claims`, `linger` and `evicted`. Everything else belongs to the reader's thread."""
+    """The table decides how long it stays open. Reading belongs to the reader's thread."""
 
     def __init__(
         self, path: str, opened: Opened, start: int | Bookmark, new_scanner: Callable[[], Scanner], reports: Reports

@@ -1,0 +1,121 @@
+import contextlib
+import json
+import pickle
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nccl_exporter import limits
+from nccl_exporter.events.recorder import PendingCall
+from nccl_exporter.parsers.plain_pickle import load_plain_pickle
+from nccl_exporter.parsers.recorder import looks_like_dump, parse_dump, rank_in_name
+from nccl_exporter.verdict.dumps import judge_dumps
+from tests.support.dumps import document, entry
+
+DOCUMENT = document(entry(7), entry(8, False), entry(9, False), members={"0": [0, 1]}, status=[(9, 7)])
+PICKLE = pickle.dumps(DOCUMENT, 2)
+ENCODINGS = {
+    "pickle 2": PICKLE,
+    "pickle 5": pickle.dumps(DOCUMENT, 5),
+    "json": json.dumps(DOCUMENT, sort_keys=True).encode(),
+    "indented with a BOM": json.dumps(DOCUMENT, indent=2).replace("\n", "\r\n").encode("utf-8-sig"),
+    "utf-16": json.dumps(DOCUMENT).encode("utf-16"),
+}
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+def test_every_encoding_gives_the_same_summary(encoding):
+    assert looks_like_dump(ENCODINGS[encoding][:512])
+    (group,) = parse_dump(ENCODINGS[encoding], "trace_1").groups
+    assert (group.name, group.members, group.enqueued, group.completed) == ("0", (0, 1), 9, 7)
+    assert group.pending == (PendingCall(op="all_reduce", seq=8, shape="256 Float"),)
+
+
+@pytest.mark.parametrize(
+    "head", [b"", b"pg_status: ok\n", b'{"log":"pg_status"}', b'{"version": 1}', pickle.dumps({"version": 1})]
+)
+def test_other_files_are_not_dumps(head):
+    assert not looks_like_dump(head)
+
+
+@pytest.mark.parametrize("wrap", [lambda entries: entries, lambda entries: {"version": "1.4", "entries": entries}])
+def test_early_schemas(wrap):
+    entries = [{"pg_id": 0, "seq_id": seq, "state": state} for seq, state in ((4, "completed"), (5, "started"))]
+    (group,) = parse_dump(pickle.dumps(wrap(entries), 2), "trace_0").groups
+    assert (group.name, group.enqueued, group.completed) == ("0", 5, 4)
+
+
+def test_the_newer_of_two_worlds_counts():
+    (group,) = parse_dump(pickle.dumps(document(entry(90, False), entry(3, index=1))), "trace_0").groups
+    assert (group.enqueued, group.pending) == (3, ())
+
+
+@pytest.mark.parametrize(
+    ("name", "rank"),
+    [
+        ("/tmp/nccl_trace_rank_12", 12),
+        ("job4411_rank3.last4.json", 3),
+        ("rank-007_20260101.pkl", 7),
+        ("trace_4411_5", 5),
+        ("dumps/5.pickle.gz", 5),
+        ("rank_6/trace.json", 6),
+        ("rank_6/trace_v2.json", 6),
+        ("trace.json", None),
+        ("trace_node3.json", None),
+        ("trace_local_rank_3", None),
+        ("trace_20260101.json", None),
+        ("trace-2026-01-01.json", None),
+    ],
+)
+def test_rank_in_name(name, rank):
+    assert rank_in_name(name) == rank
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (pickle.dumps({"entries": print}, 2), "Python code"),
+        (pickle.dumps({"entries": print}, 4), "Python code"),
+        (b"\x80\x02})" + b"\x85" * 200_000 + b"Ns.", "not a string"),
+        (b"\x80\x02}r\xff\xff\xff\x7f.", "not a Flight Recorder dump"),
+        (b"\x80\x02X\xff\xff\xff\xff.", "cut short"),
+        (PICKLE[:-40], "cut short"),
+        (ENCODINGS["json"][:-40], "cut short"),
+        (b'{"entries":' + b"[" * 100_000, "nested too deeply"),
+        (b'{"entries": [1]}', "damaged"),
+        (b'{"version": "3.0", "entries": []}', "schema 3.0"),
+        (b"", "cut short"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_input_is_refused_with_its_cause(data, cause):
+    with pytest.raises(ValueError, match=cause):
+        parse_dump(data, "trace_0")
+
+
+@pytest.mark.parametrize("encoding", ["pickle 2", "json"])
+@pytest.mark.parametrize("limit", ["DUMP_BYTES", "DUMP_ENTRIES", "DUMP_OBJECTS", "DUMP_VALUES"])
+def test_limits(monkeypatch, limit, encoding):
+    monkeypatch.setattr(limits, limit, 2)
+    with pytest.raises(ValueError, match=r"larger than|more than|too many"):
+        parse_dump(ENCODINGS[encoding], "trace_0")
+
+
+PLAIN = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(),
+    lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner),
+    max_leaves=5,
+)
+
+
+@given(PLAIN, st.integers(2, 5))
+def test_plain_data_loads_as_the_standard_library_wrote_it(value, protocol):
+    assert load_plain_pickle(pickle.dumps([value, value], protocol)) == [value, value]
+
+
+@given(st.sampled_from(list(entry(1))), PLAIN)
+def test_any_value_in_any_field_is_judged_or_refused(key, value):
+    data = pickle.dumps(document({**entry(1, False), key: value}))
+    with contextlib.suppress(ValueError):
+        assert judge_dumps([parse_dump(data, "trace_0")]).suspect_ranks == ()

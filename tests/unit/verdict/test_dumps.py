@@ -1,0 +1,159 @@
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from nccl_exporter.events.logs import Cause
+from nccl_exporter.verdict.dumps import judge_dumps
+from tests.support.dumps import dump, entry
+
+TIMEOUT, MISMATCH = Cause.COLLECTIVE_TIMEOUT, Cause.COLLECTIVE_MISMATCH
+WORLD = {"0": [0, 1, 2, 3]}
+
+
+def verdict(*dumps):
+    findings = judge_dumps(dumps)
+    return findings.cause, findings.suspect_ranks
+
+
+def waiting(*ranks, **options):
+    return [dump(rank, entry(9, **options), entry(10, False, **options), members=WORLD) for rank in ranks]
+
+
+def test_the_rank_that_waits_in_nothing_is_named():
+    findings = judge_dumps([*waiting(0, 1, 3), dump(2, entry(9))])
+    assert (findings.cause, findings.suspect_ranks) == (TIMEOUT, (2,))
+    assert [(s.rank, s.group, s.last_enqueued, s.last_completed) for s in findings.seqnums[1:3]] == [
+        (1, "0", 10, 9),
+        (2, "0", 9, 9),
+    ]
+    assert findings.evidence == (
+        ("trace_rank_2", "rank 2 waits in nothing, and has not joined what others wait in"),
+        ("trace_rank_0", "ranks 0-1,3 wait in all_reduce 10 (256 Float) of group 0"),
+    )
+
+
+def test_healthy_dumps_are_no_failure_even_from_different_moments():
+    assert verdict() == (Cause.NONE, ())
+    assert verdict(dump(0, entry(9)), dump(1, entry(9))) == (Cause.NONE, ())
+    assert verdict(*waiting(0), dump(1, entry(9)), dump(2, entry(40))) == (Cause.NONE, ())
+
+
+def test_a_missing_dump_is_pointed_out_but_not_blamed():
+    findings = judge_dumps(waiting(0, 1, 3))
+    assert (findings.cause, findings.suspect_ranks) == (TIMEOUT, ())
+    assert "no dump from this run for rank 2" in findings.evidence[-1][1]
+
+
+def test_a_stale_or_empty_dump_is_not_blamed():
+    for stale in (
+        dump(2, entry(4)),
+        dump(2, entry(9, time=1.7e9)),
+        dump(2, entry(99, time=1.7e9)),
+        dump(2, members=WORLD),
+    ):
+        assert verdict(*waiting(0, 1, 3), stale) == (TIMEOUT, ())
+
+
+def test_the_newest_dump_of_a_rank_counts():
+    assert verdict(*waiting(0, 1, 3), dump(1, entry(9, time=1.8e9 - 1)), dump(2, entry(9))) == (TIMEOUT, (2,))
+
+
+def test_split_groups_that_share_a_name_are_told_apart():
+    left = [dump(rank, entry(50, False, group="s"), members={"s": [0, 1]}) for rank in (0, 1)]
+    right = [dump(rank, entry(20, group="s"), members={"s": [2, 3]}) for rank in (2, 3)]
+    assert verdict(*left, *right) == (TIMEOUT, ())
+
+
+def test_a_member_that_never_used_the_group_is_named():
+    members = {**WORLD, "1": [0, 1]}
+    assert verdict(
+        dump(0, entry(9), entry(1, False, group="1"), members=members), dump(1, entry(9), members=members)
+    ) == (TIMEOUT, (1,))
+
+
+def test_status_only_dumps():
+    def judge(*statuses):
+        return verdict(*(dump(rank, status=status) for rank, status in enumerate(statuses)))
+
+    assert judge([(10, 9), (10, 10)], [(10, 9), (10, 10)], [(9, 9), (9, 9)], [(9, 9), (10, 9)]) == (TIMEOUT, (2,))
+    assert judge([("12", "11")], [("12", "11")], [("9", "9")], [("10", "9")]) == (TIMEOUT, (2,))
+    assert judge([(12, 11)], [(9, 9)], [(9, 9)], [(10, 9)]) == (TIMEOUT, ())
+    # Index 1 is a different group in each process.
+    assert judge([(9, 9), (50, 49)], [(9, 9), (20, 20)]) == (TIMEOUT, ())
+    assert judge([(9, 9)], [(9, 9), (-1, -1)]) == (Cause.NONE, ())
+
+
+def test_counters_alone_make_no_mismatch():
+    assert verdict(*waiting(0, 1, 2), dump(3, status=[(10, 9)])) == (TIMEOUT, ())
+
+
+def test_a_receive_leads_to_its_peer_by_global_rank():
+    members = {"pp": [1, 3]}
+    receiver = dump(3, entry(9), entry(0, False, group="pp", title="nccl:recv 1<-0", p2p=5), members=members)
+    assert verdict(receiver, dump(1, entry(9), members=members), dump(0, entry(9))) == (TIMEOUT, (1,))
+
+
+def test_parts_of_a_finished_batch_are_not_waits():
+    batch = [entry(9, False, title="nccl:send 2->3", p2p=1), entry(9, False, title="nccl:recv 2<-1", p2p=1)]
+    assert verdict(*waiting(0, 1, 3), dump(2, entry(9), *batch, entry(9, title="nccl:coalesced", p2p=1))) == (
+        TIMEOUT,
+        (2,),
+    )
+    assert verdict(*waiting(0, 1, 3), dump(2, entry(9), *batch, entry(9, False, title="nccl:coalesced", p2p=1))) == (
+        TIMEOUT,
+        (),
+    )
+
+
+def test_a_gloo_rank_that_may_be_receiving_is_not_named():
+    pipeline = [dump(rank, entry(9, title="gloo:all_reduce", op_id=18)) for rank in (2, 3)]
+    assert verdict(*waiting(0, 1, title="gloo:all_reduce"), *pipeline) == (TIMEOUT, ())
+    assert verdict(*waiting(0, 1, 3, title="gloo:all_reduce"), pipeline[0]) == (TIMEOUT, (2,))
+
+
+def test_a_mismatch_names_only_a_clear_minority():
+    assert verdict(*waiting(0, 1, 3), *waiting(2, size=7)) == (MISMATCH, (2,))
+    assert verdict(*waiting(0, 1, 3), *waiting(2, title="nccl:broadcast")) == (MISMATCH, (2,))
+    assert verdict(*waiting(0, 1), *waiting(2, 3, size=7)) == (MISMATCH, ())
+    assert verdict(*waiting(0, 1), *waiting(2, size=7)) == (MISMATCH, ())
+    assert verdict(*waiting(0, 1, 3, title="nccl:all_to_all"), *waiting(2, title="nccl:all_to_all", size=7)) == (
+        TIMEOUT,
+        (),
+    )
+
+
+def test_a_cycle_names_nobody():
+    first = dump(0, entry(4, group="1"), entry(10, False))
+    second = dump(1, entry(9), entry(5, False, group="1"))
+    assert verdict(first, second) == (MISMATCH, ())
+    assert "ranks 0-1 wait for each other" in judge_dumps([first, second]).evidence[0][1]
+
+
+@settings(max_examples=150)
+@given(
+    st.integers(0, 5),
+    st.integers(3, 11),
+    st.sets(st.integers(0, 5)),
+    st.sampled_from(["nccl", "gloo"]),
+    st.integers(0, 4),
+)
+def test_in_a_mesh_only_the_stopped_rank_is_ever_named(culprit, stop, lost, backend, run_ahead):
+    def program(rank):
+        pair, column = [rank // 2 * 2, rank // 2 * 2 + 1], list(range(rank % 2, 6, 2))
+        return [(f"tp{rank // 2}", pair), (f"dp{rank % 2}", column), ("0", list(range(6)))] * 8
+
+    reached = {rank: stop if rank == culprit else 23 for rank in range(6)}  # the index of the first unfinished call
+    for step in range(stop, 23):
+        for rank in range(6):
+            if reached[rank] > step and any(reached[peer] < step or peer == culprit for peer in program(rank)[step][1]):
+                reached[rank] = step
+    dumps = []
+    for rank in set(range(6)) - lost:
+        calls = program(rank)[: reached[rank] + (0 if rank == culprit else 1 + run_ahead)]
+        entries = [
+            entry(step // 3 + 1, step < reached[rank], group=name, index=(step + 1) % 3, title=f"{backend}:all_reduce")
+            for step, (name, _) in enumerate(calls)
+        ]
+        dumps.append(dump(rank, *entries, members=dict(calls) if backend == "nccl" else None))
+    cause, suspects = verdict(*dumps)
+    assert cause != MISMATCH
+    assert suspects == (culprit,) or (lost and not suspects)
