@@ -49,7 +49,11 @@ TIMEOUTS = Metric(
 
 # Jobs
 WORLD_SIZE = Metric("nccl_world_size", "gauge", JOB, "Ranks in the whole job.")
-JOB_RANKS = Metric(
+JOB_RANKS = Metric("nccl_job_ranks", "gauge", (*JOB_ON_NODE, "state"), "Ranks on this node in each state that has any.")
+JOB_LAST_PROGRESS = Metric(
+    "nccl_job_last_progress_timestamp_seconds", "gauge", JOB_ON_NODE, "The latest progress of any rank on this node."
+)
+JOB_LIVE_RANKS = Metric(
     "nccl_job_live_ranks", "gauge", JOB_ON_NODE, "Ranks on this node that have neither exited nor begun terminating."
 )
 JOB_START = Metric(

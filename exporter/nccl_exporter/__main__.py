@@ -1,0 +1,3 @@
+from nccl_exporter.cli import main
+
+raise SystemExit(main())

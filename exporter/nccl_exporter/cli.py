@@ -1,0 +1,110 @@
+"""The command line. Each command imports only what it uses, which keeps the daemon small."""
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+
+from nccl_exporter.config import Parser, UsageError, add_parsing_settings, daemon_parser, settings_from
+from nccl_exporter.text import printable
+
+_OVERVIEW = """\
+Finds the rank that hangs a GPU training job, and tells Prometheus.
+
+commands:
+  serve               the daemon (the default)
+  run -- COMMAND      launch a job with the probe switched on
+  status              the live jobs and ranks
+  analyze PATH...     the post-mortem of one job's logs and recorder dumps
+  doctor              what this node lets the exporter see, and how to fix the rest
+  install-probe DIR   write the probe into a folder, for a job's PYTHONPATH
+
+Each flag is also an environment variable (--stall.after is NCCL_EXPORTER_STALL_AFTER)
+and a key in the config file. A flag beats a variable, and a variable beats the file."""
+
+
+def _serve(argv: list[str]) -> int:
+    settings = settings_from(daemon_parser(description=_OVERVIEW).parse_args(argv))
+    from nccl_exporter.commands import serve
+
+    return serve.run(settings)
+
+
+def _status(argv: list[str]) -> int:
+    parser = daemon_parser("nccl-exporter status", "Show the live jobs and ranks. It takes the daemon's flags.")
+    parser.add_argument("--format", choices=("text", "json"), default="text", help="(default: text)")
+    args = parser.parse_args(argv)
+    from nccl_exporter.commands import status
+
+    return status.run(settings_from(args), args.format)
+
+
+def _doctor(argv: list[str]) -> int:
+    parser = daemon_parser(
+        "nccl-exporter doctor", "Check what a daemon with these flags would see, and say what to fix."
+    )
+    settings = settings_from(parser.parse_args(argv))
+    from nccl_exporter.commands import doctor
+
+    return doctor.run(settings)
+
+
+def _analyze(argv: list[str]) -> int:
+    from nccl_exporter.commands import analyze
+
+    description = (
+        "Say what failed in one job, on which rank, and what to do. Exit 0: no failure; 1: failure; 2: could not run."
+    )
+    parser = Parser("nccl-exporter analyze", description, ignore_unknown_config_file_keys=True)
+    analyze.add_arguments(parser)
+    add_parsing_settings(parser)
+    return analyze.run(parser.parse_args(argv))
+
+
+def _run(argv: list[str]) -> int:
+    from nccl_exporter.commands.probe import run_with_probe
+
+    if argv[:1] != ["--"] and argv[:1] and argv[0].startswith("-"):
+        description = "Launch COMMAND with the probe on its PYTHONPATH. NCCL_EXPORTER_PROBE=0 switches the probe off."
+        Parser("nccl-exporter run", description, usage="%(prog)s -- COMMAND...").parse_args(argv[:1])
+    command = argv[1:] if argv[:1] == ["--"] else argv
+    if not command or not command[0]:
+        raise UsageError("run needs a command, as in: nccl-exporter run -- torchrun train.py")
+    return run_with_probe(command)
+
+
+def _install_probe(argv: list[str]) -> int:
+    from nccl_exporter.commands.probe import install_probe
+
+    parser = Parser("nccl-exporter install-probe", "Write the probe into a folder of its own.")
+    parser.add_argument("folder", metavar="DIR")
+    folder = install_probe(parser.parse_args(argv).folder).parent.absolute()
+    print(f"The probe is in {folder}. Put that folder first on a job's PYTHONPATH to switch it on.")
+    return 0
+
+
+_COMMANDS: dict[str, Callable[[list[str]], int]] = {
+    "serve": _serve,
+    "run": _run,
+    "status": _status,
+    "analyze": _analyze,
+    "doctor": _doctor,
+    "install-probe": _install_probe,
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    name = words.pop(0) if words and not words[0].startswith("-") else "serve"
+    try:
+        if name not in _COMMANDS:
+            raise UsageError(f"unknown command {name!r}; the commands are {', '.join(_COMMANDS)}")
+        return _COMMANDS[name](words)
+    except UsageError as error:
+        print(f"nccl-exporter: {printable(str(error), 600)}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        # The reader, such as `head`, has gone. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141

@@ -1,0 +1,51 @@
+"""`nccl-exporter run` and `install-probe`: two ways to put the probe on a job's PYTHONPATH."""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import nccl_probe
+from nccl_exporter.config import UsageError
+
+PROBE = Path(nccl_probe.__file__).with_name("sitecustomize.py")
+
+
+def run_with_probe(command: Sequence[str]) -> int:
+    """Becomes the command, so its signals, output and exit status are its own. Returns only if it cannot."""
+    folder, path = str(PROBE.parent), os.environ.get("PYTHONPATH")
+    env = dict(os.environ)
+    if folder not in (path or "").split(os.pathsep):
+        env["PYTHONPATH"] = folder + os.pathsep + path if path else folder
+    # Python ignores these at start-up, and a command would inherit that.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], list(command), env)
+    except OSError as error:
+        print(f"nccl-exporter: cannot run {command[0]}: {error.strerror}", file=sys.stderr)
+        return 127 if isinstance(error, FileNotFoundError) else 126
+
+
+def install_probe(folder: str) -> Path:
+    """By rename, so that a job which starts meanwhile never reads half a file."""
+    target = Path(folder, PROBE.name)
+    source = PROBE.read_bytes()
+    mask = os.umask(0o022)
+    try:
+        if target.exists() and not target.read_bytes().startswith(b'"""The nccl-exporter probe'):
+            raise UsageError(f"{target} exists and is not the probe: choose a folder of its own")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        scratch = target.with_name(f".{os.urandom(8).hex()}.tmp")
+        try:
+            with scratch.open("xb") as file:
+                file.write(source)
+            scratch.replace(target)
+        finally:
+            scratch.unlink(missing_ok=True)
+    except OSError as error:
+        raise UsageError(f"cannot write the probe to {folder}: {error.strerror}") from None
+    finally:
+        os.umask(mask)
+    return target

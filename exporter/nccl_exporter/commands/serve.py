@@ -1,0 +1,50 @@
+"""`nccl-exporter serve`: the daemon."""
+
+import gc
+import signal
+import time
+
+from nccl_exporter import __version__
+from nccl_exporter.commands.probe import install_probe
+from nccl_exporter.config import Settings, UsageError
+from nccl_exporter.daemon.journal import log, start_logging
+from nccl_exporter.daemon.loop import StateLoop
+from nccl_exporter.outputs.http import WebServer
+from nccl_exporter.outputs.routes import Routes
+from nccl_exporter.outputs.tls import load_web_config
+
+
+def run(settings: Settings) -> int:
+    received: list[int] = []
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda number, _: received.append(number))
+    loop = StateLoop(settings)
+    server = _listen(settings, Routes(lambda: loop.snapshot, groups=settings.group_metrics))
+    if settings.probe_install_dir:
+        install_probe(settings.probe_install_dir)
+    unwritten = start_logging(settings.log_level)
+    log.info("nccl-exporter %s on %s, listening on %s:%d", __version__, settings.node, settings.address[0], server.port)
+    log.info("following %s", ", ".join([*settings.logs, "the logs of the ranks that it finds"]))
+    gc.freeze()  # Later collections need not walk the imported modules.
+    server.start()
+    try:
+        loop.run(until=lambda: bool(received))
+        log.info("stopped by %s", signal.Signals(received[0]).name)
+    finally:
+        server.close()
+        for _ in range(50):
+            if unwritten.unfinished_tasks:
+                time.sleep(0.02)
+    return 0
+
+
+def _listen(settings: Settings, routes: Routes) -> WebServer:
+    try:
+        tls = load_web_config(settings.web_config or "")
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    try:
+        return WebServer(settings.address, routes, tls)
+    except (OSError, UnicodeError) as error:
+        host, port = settings.address
+        raise UsageError(f"cannot listen on {host}:{port}: {getattr(error, 'strerror', None) or error}") from None

@@ -1,0 +1,237 @@
+"""Settings, from flags, then environment variables, then a YAML file."""
+
+import argparse
+import os
+import re
+import socket
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields
+from typing import IO, Any, NoReturn, TypeVar
+
+import configargparse
+
+from nccl_exporter import __version__, limits
+from nccl_exporter.parsers.durations import parse_duration
+from nccl_exporter.parsers.progress import compile_step_pattern
+
+T = TypeVar("T")
+
+DEFAULT_ADDRESS = ("", 10128)
+POD_LOGS = "/var/log/pods"
+COLLECTORS = {
+    "logs": "follow training logs",
+    "nvml": "read GPU health",
+    "processes": "find ranks in /proc",
+    "probe": "read the probes inside ranks",
+    "stacks": "take py-spy stacks of stalled ranks",
+    "kubernetes": "map pods to workloads",
+    "slurm": "map Slurm jobs to accounts",
+    "infiniband": "count active RDMA ports",
+    "kernel": "read Xids and OOM kills from the kernel log",
+}
+_OFF_BY_DEFAULT = ("kernel",)
+
+
+class UsageError(Exception):
+    """The user's to fix. It is shown as one line, with exit status 2."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    address: tuple[str, int]
+    web_config: str | None
+    logs: list[str]
+    step_patterns: list[re.Pattern[bytes]]
+    node: str
+    stall_after: float
+    stall_max: float
+    retention: float
+    collectors: frozenset[str]
+    group_metrics: bool
+    native_stacks: bool
+    probe_dir: str | None
+    probe_install_dir: str | None
+    nvml_interval: float
+    nvml_library: str | None
+    nvml_release_file: str
+    procfs: str
+    sysfs: str
+    log_level: str
+
+
+class _YamlFile(configargparse.ConfigFileParser):  # type: ignore[misc]
+    """Keys are the flags' names, whole (`stall.after: 30s`) or nested."""
+
+    def get_syntax_description(self) -> str:
+        return ""
+
+    def parse(self, stream: IO[bytes]) -> dict[str, str | list[str]]:
+        import yaml
+
+        data = stream.read(limits.MIB + 1)
+        if len(data) > limits.MIB:
+            raise UsageError(f"{stream.name}: over 1 MiB, so not a config file")
+        try:
+            # The base loader keeps every value as typed: `:10128` and `1:30` are not numbers.
+            document = yaml.load(data, yaml.BaseLoader) or {}
+            if not isinstance(document, dict):
+                raise UsageError(f"{stream.name}: expected lines of `key: value`")
+            settings = dict(self._flatten(document, "", stream.name))
+        except (yaml.YAMLError, RecursionError) as error:
+            raise UsageError(f"{stream.name}: not valid YAML: {' '.join(str(error).split())}") from None
+        known = {option[2:] for action in daemon_parser()._actions for option in action.option_strings}
+        for key in settings.keys() - (known - {"help", "version", "config.file"}):
+            raise UsageError(f"{stream.name}: unknown key {key}{_suggestion(key, known)}")
+        return settings
+
+    def _flatten(self, section: dict[str, Any], prefix: str, file: str) -> Iterator[tuple[str, str | list[str]]]:
+        for key, value in section.items():
+            if isinstance(value, dict) and prefix.count(".") < 2:
+                yield from self._flatten(value, f"{prefix}{key}.", file)
+            elif not all(isinstance(item, str) for item in (value if isinstance(value, list) else [value])):
+                raise UsageError(f"{file}: {prefix}{key} must be a value or a list of values")
+            elif value not in ("", "null", "~", []):
+                yield f"{prefix}{key}", value
+
+
+def _suggestion(word: str, known: set[str]) -> str:
+    import difflib
+
+    return "".join(f"; did you mean {match}?" for match in difflib.get_close_matches(word, known, n=1))
+
+
+class Parser(configargparse.ArgumentParser):  # type: ignore[misc]
+    def __init__(self, prog: str, description: str, **options: Any) -> None:
+        super().__init__(
+            prog=prog,
+            description=description,
+            allow_abbrev=False,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            config_file_parser_class=_YamlFile,
+            config_file_open_func=lambda path: open(path, "rb"),  # noqa: SIM115 - the library closes it
+            add_config_file_help=False,
+            add_env_var_help=False,
+            **options,
+        )
+
+    def error(self, message: str) -> NoReturn:
+        if unknown := re.match(r"unrecognized arguments: (--[^\s=]+)", message):
+            message += _suggestion(unknown[1], set(self._option_string_actions))
+        raise UsageError(message)
+
+    def setting(self, flag: str, summary: str, **options: Any) -> None:
+        variable = "NCCL_EXPORTER_" + re.sub(r"[.-]", "_", flag[2:]).upper()
+        if options.get("action") is argparse.BooleanOptionalAction:
+            summary += f" (default: {'on' if options['default'] else 'off'})"
+        elif isinstance(options.get("default"), str):
+            summary += " (default: %(default)s)"
+        self.add_argument(flag, help=summary, env_var=variable, **options)
+
+
+def _checked(convert: Callable[[str], T]) -> Callable[[str], T]:
+    """Keeps the converter's own message, which argparse would replace."""
+
+    def checked(text: str) -> T:
+        try:
+            return convert(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return checked
+
+
+def _address(text: str) -> tuple[str, int]:
+    host, colon, port = text.strip().rpartition(":")
+    if not (colon and port.isascii() and port.isdigit() and int(port) < 65536) or "/" in host:
+        raise ValueError(f"{text!r} is not HOST:PORT, such as :10128 or 127.0.0.1:10128")
+    return host.strip("[]"), int(port)
+
+
+def _folder(text: str) -> str:
+    if not os.path.isdir(text):
+        raise ValueError(f"{text} is not a folder")
+    return os.path.normpath(text)
+
+
+def add_parsing_settings(parser: Parser) -> None:
+    """The settings that `analyze` shares with the daemon."""
+    parser.setting("--config.file", "a YAML file whose keys are the flags' names", is_config_file=True, metavar="FILE")
+    parser.setting(
+        "--logs.step-pattern",
+        "a regular expression for your own progress lines, with a group named step (repeatable)",
+        dest="step_patterns",
+        action="append",
+        default=[],
+        type=_checked(compile_step_pattern),
+        metavar="REGEX",
+    )
+
+
+def daemon_parser(prog: str = "nccl-exporter", description: str = "") -> Parser:
+    parser = Parser(prog, description, usage="%(prog)s [FLAGS]")
+    add, switch = parser.setting, argparse.BooleanOptionalAction
+    duration = {"type": _checked(parse_duration), "metavar": "DURATION"}
+    folder = {"type": _checked(_folder), "metavar": "DIR"}
+    parser.add_argument("--version", action="version", version=f"nccl-exporter {__version__}")
+    add(
+        "--web.listen-address",
+        "where to serve",
+        dest="address",
+        default=":10128",
+        type=_checked(_address),
+        metavar="HOST:PORT",
+    )
+    add("--web.config.file", "TLS settings, in the format of exporter-toolkit", dest="web_config", metavar="FILE")
+    add(
+        "--logs",
+        f"a log file, glob or folder to follow (repeatable; default: {POD_LOGS} where it exists)",
+        action="append",
+        metavar="GLOB_OR_DIR",
+    )
+    add_parsing_settings(parser)
+    add("--node.name", "this node's name in labels (default: the host name)", dest="node", metavar="NAME")
+    add("--stall.after", "how long a rank may go without progress", dest="stall_after", default="10s", **duration)
+    add("--stall.max", "how far a job's normal pauses may raise that", dest="stall_max", default="60s", **duration)
+    add("--job.retention", "how long a finished job's series stay", dest="retention", default="15m", **duration)
+    for name, summary in COLLECTORS.items():
+        add(f"--collector.{name}", summary, action=switch, default=name not in _OFF_BY_DEFAULT)
+    add("--metrics.groups", "export sequence numbers for each group", dest="group_metrics", action=switch, default=True)
+    add(
+        "--stacks.native",
+        "also take native stacks of a stalled job, which pauses each rank briefly",
+        dest="native_stacks",
+        action=switch,
+        default=False,
+    )
+    add("--probe.dir", "a folder that probes write to, where /proc does not show them", dest="probe_dir", metavar="DIR")
+    add("--probe.install-dir", "write the probe into this folder at start", dest="probe_install_dir", metavar="DIR")
+    add("--nvml.interval", "how often to read the GPUs", dest="nvml_interval", default="5s", **duration)
+    add("--nvml.library", "the path of libnvidia-ml.so.1, if the loader lacks it", dest="nvml_library", metavar="FILE")
+    add(
+        "--nvml.release-file",
+        "let go of the driver while this file exists",
+        dest="nvml_release_file",
+        default="/run/nccl-exporter/release-gpus",
+        metavar="FILE",
+    )
+    add("--path.procfs", "where procfs is mounted", dest="procfs", default="/proc", **folder)
+    add("--path.sysfs", "where sysfs is mounted", dest="sysfs", default="/sys", **folder)
+    add(
+        "--log.level",
+        "the least severe messages to print",
+        dest="log_level",
+        default="info",
+        type=lambda text: {"warning": "warn"}.get(text.lower(), text.lower()),
+        choices=("debug", "info", "warn", "error"),
+    )
+    return parser
+
+
+def settings_from(args: argparse.Namespace) -> Settings:
+    values = {
+        **vars(args),
+        "logs": args.logs or ([POD_LOGS] if os.path.isdir(POD_LOGS) else []),
+        "node": args.node or socket.gethostname(),
+        "collectors": frozenset(name for name in COLLECTORS if getattr(args, f"collector.{name}")),
+    }
+    return Settings(**{field.name: values[field.name] for field in fields(Settings)})

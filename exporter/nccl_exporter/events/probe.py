@@ -1,0 +1,92 @@
+"""The probe's wire format, version 1. Fields may be added; none may be removed or change its meaning.
+
+Times are CLOCK_MONOTONIC, which the probe and the daemon share. The bounds are what the daemon accepts.
+"""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from nccl_exporter import limits
+
+Text = Annotated[str, Meta(max_length=1024)]
+Count = Annotated[int, Meta(ge=0, le=2**62)]
+RankNumber = Annotated[int, Meta(ge=0, lt=2**24)]
+Seconds = Annotated[float, Meta(ge=0, le=1e12)]
+
+
+class Frame(Struct, frozen=True, array_like=True):
+    file: Text
+    function: Text
+    line: Count
+
+
+class Stack(Struct, frozen=True, kw_only=True):
+    """The main thread's Python stack, innermost frame first."""
+
+    frames: Annotated[tuple[Frame, ...], Meta(max_length=128)] = ()
+    # Telling words on the innermost line (wait, sleep, acquire, with), since a C call has no frame.
+    words: Annotated[tuple[Text, ...], Meta(max_length=16)] = ()
+    blocked: bool = False  # some thread is inside a collective, send, receive or store call
+    interpreting: bool = False  # Python code is seen to run, so the thread is not inside one long call
+
+
+class Group(Struct, frozen=True, kw_only=True):
+    """A process group that the rank belongs to. The numbers count collectives only."""
+
+    name: Text  # the same on all members, and different between groups
+    torch_name: Text
+    size: Count
+    enqueued: Count | None = None
+    completed: Count | None = None
+
+
+class Pending(Struct, frozen=True, kw_only=True):
+    """An unfinished operation: the oldest collective of a group, or a send or receive."""
+
+    op: Text
+    group: Text | None = None
+    seq: Count | None = None
+    peer: RankNumber | None = None
+    shape: Text | None = None
+    timeout: Seconds | None = None
+
+
+class Timing(Struct, frozen=True, array_like=True):
+    op: Text
+    size_bytes: Count
+    seconds: Seconds
+    method: Literal["gpu_timing", "watchdog_poll", "host_poll"]
+
+
+class Work(Struct, frozen=True, kw_only=True):
+    """Running totals for a process and its descendants."""
+
+    cpu_seconds: Seconds
+    io_bytes: Count
+
+
+class ProbeRecord(Struct, frozen=True, kw_only=True):
+    pid: Count  # in the rank's own PID namespace
+    start_ticks: Count  # field 22 of /proc/PID/stat
+    written: Seconds
+    rank: RankNumber
+    world_size: RankNumber
+    env: Annotated[dict[Text, Text], Meta(max_length=32)] = {}
+    rendezvous: Text | None = None
+    ray: bool = False
+    backend: Literal["nccl", "gloo", "other"] = "other"
+    gpu_uuid: Text | None = None
+    torch: Text = ""
+    limit: Text | None = None  # why there are no sequence numbers
+    off: Text | None = None  # why the probe has switched itself off
+    progress: Seconds | None = None  # None until a first operation completes
+    pauses: Annotated[tuple[Seconds, ...], Meta(max_length=8)] = ()  # the longest that ended in the last hour
+    communication_seconds: Seconds = 0
+    groups: Annotated[tuple[Group, ...], Meta(max_length=limits.GROUPS_PER_RANK)] = ()
+    timing_batch: Count = 0
+    timings: Annotated[tuple[Timing, ...], Meta(max_length=256)] = ()
+    # The rest is sent only once the rank has gone some seconds without progress.
+    pending: Annotated[tuple[Pending, ...], Meta(max_length=2 * limits.GROUPS_PER_RANK)] = ()
+    stack: Stack | None = None
+    work: Work | None = None

@@ -1,0 +1,22 @@
+"""The pod or Slurm job that a process belongs to, from /proc/PID/cgroup."""
+
+import re
+
+# Not anchored: a private cgroup namespace shows relative paths. The first match is the outermost
+# folder, so a job that may create cgroups below its own cannot pose as another.
+_OWNER = re.compile(
+    r"[/-]pod(?P<pod>[0-9a-f]{8}(?:[-_]?[0-9a-f]{4}){3}[-_]?[0-9a-f]{12})\b"
+    r"|slurmstepd\.scope/(?!system\b)(?:job_)?(?P<v2>\w+)"
+    r"|/slurm[^/\n]{0,64}/uid_\d+/job_(?P<v1>\d+)"
+    r"|\.\./job_(?P<relative>\d+)/step_"
+)
+
+
+def owner(cgroup: str) -> tuple[str | None, str | None]:
+    """The pod's UID and the Slurm job's id; at most one is set."""
+    found = _OWNER.search(cgroup)
+    if found is None:
+        return None, None
+    if found["pod"]:
+        return found["pod"].replace("_", "-"), None
+    return None, found["v2"] or found["v1"] or found["relative"]

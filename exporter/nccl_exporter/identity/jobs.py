@@ -1,0 +1,75 @@
+"""Names a job so that every node arrives at the same name with no coordination."""
+
+import posixpath
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from nccl_exporter import limits
+from nccl_exporter.events.base import JobKey
+from nccl_exporter.events.probe import ProbeRecord
+from nccl_exporter.events.ranks import Process
+from nccl_exporter.events.schedulers import Pod, SlurmJob
+from nccl_exporter.text import printable
+
+_LOOPBACK = re.compile(r"(localhost|127\.[\d.]+|0\.0\.0\.0|\[?::1?\]?):\d*$")
+_POD_LOG = re.compile(r"/([a-z0-9-]+)_([a-z0-9.-]+)_([0-9a-f-]+)/[^/]+/\d+\.log[^/]*$")
+_TORCHRUN_LOG = re.compile(r"/attempt_\d+/(\d{1,6})/(?:stdout\.log|stderr\.log|error\.json)$")
+_INSPECTOR_LOG = re.compile(r"/[^/]+-pid\d+\.log$")
+
+
+class LogOrigin(NamedTuple):
+    """What a log's path alone tells."""
+
+    name: str
+    local_rank: int | None = None
+    pod: Pod | None = None
+
+
+def job_key(namespace: str, name: str) -> JobKey:
+    # Long paths differ at the end.
+    if len(name) > limits.LABEL_CHARS:
+        name = "..." + name[3 - limits.LABEL_CHARS :]
+    return JobKey(printable(namespace), printable(name))
+
+
+def rendezvous(env: Mapping[str, str], record: ProbeRecord | None) -> str | None:
+    if record and record.rendezvous:
+        return record.rendezvous.removeprefix("tcp://")
+    return f"{env['MASTER_ADDR']}:{env.get('MASTER_PORT', '')}" if env.get("MASTER_ADDR") else None
+
+
+def job_of_rank(
+    process: Process, env: Mapping[str, str], address: str | None, pod: Pod | None, slurm: SlurmJob | None, node: str
+) -> JobKey:
+    """The namespace comes from the scheduler alone; the job may choose only its name."""
+    namespace = pod.namespace if pod else slurm.account if slurm else ""
+    if chosen := env.get("NCCL_EXPORTER_JOB"):
+        return job_key(namespace, chosen)
+    host = pod.name if pod else process.pod_uid or node
+    loopback = address is not None and _LOOPBACK.match(address) is not None
+    if address is None or loopback:
+        address = host + (f":{address.rpartition(':')[2]}" if address else "")
+    if pod and pod.workload:
+        if process.ray or pod.hosts_many_jobs:
+            return job_key(namespace, f"{pod.workload}/{address}")
+        # Pods that each meet on their own loopback are separate worlds: a sweep, or replicas of a server.
+        # Older PyTorchJob operators give the master `localhost` although workers do join it.
+        alone = loopback and not pod.workload.startswith("pytorchjob/")
+        return job_key(namespace, f"{pod.workload}/{pod.name}" if alone else pod.workload)
+    if process.slurm_id:
+        name = f"slurm-{slurm.job_id if slurm else process.slurm_id}"
+        return job_key(namespace, f"{name}/{address}" if process.ray else name)
+    run_id = env.get("TORCHELASTIC_RUN_ID", "none")
+    return job_key(namespace, address if run_id in ("none", "") else run_id)
+
+
+def origin_of_log(path: str) -> LogOrigin:
+    if found := _POD_LOG.search(path):
+        namespace, name, uid = found.groups()
+        return LogOrigin(name, pod=Pod(uid, namespace, name))
+    if found := _TORCHRUN_LOG.search(path):
+        return LogOrigin(path[: found.start()], local_rank=int(found[1]))
+    if _INSPECTOR_LOG.search(path):
+        return LogOrigin(posixpath.dirname(path))
+    return LogOrigin(path)

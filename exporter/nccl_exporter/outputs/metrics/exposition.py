@@ -1,0 +1,68 @@
+"""A snapshot as Prometheus metric families, built afresh for each scrape so that what has ended disappears."""
+
+from collections.abc import Callable, Iterator
+
+from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.metrics_core import Metric as Family
+from prometheus_client.registry import Collector
+
+from nccl_exporter import __version__
+from nccl_exporter.outputs.metrics import catalogue as m
+from nccl_exporter.outputs.metrics import gpus, jobs
+from nccl_exporter.outputs.metrics.base import Buckets, Metric, Sample
+from nccl_exporter.verdict.snapshot import Snapshot
+
+
+def declared_metrics() -> list[Metric]:
+    return [value for module in (m, gpus) for value in vars(module).values() if isinstance(value, Metric)]
+
+
+def samples(snapshot: Snapshot, *, groups: bool = True) -> Iterator[Sample]:
+    health = snapshot.health
+    yield m.BUILD_INFO, (__version__, snapshot.node), 1
+    for collector in health.collectors:
+        yield m.COLLECTOR_UP, (collector.name,), collector.up
+        yield m.COLLECTOR_EXPECTED, (collector.name,), collector.expected
+        yield m.COLLECTOR_LAST_SUCCESS, (collector.name,), collector.last_success
+    for labels, count in sorted(health.dropped.items()):
+        yield m.DROPPED, labels, count
+    if health.logs:
+        yield m.LOG_FILES, (), health.logs.files
+        yield m.LOG_READ_BYTES, (), health.logs.read_bytes
+        yield m.LOG_UNREAD_BYTES, (), health.logs.unread_bytes
+    for labels, seconds in snapshot.stalled_gpu_seconds.items():
+        yield m.STALLED_GPU_SECONDS, labels, seconds
+    for job in snapshot.jobs:
+        yield from jobs.samples(job, snapshot.node, groups=groups)
+    yield from gpus.samples(snapshot.gpus)
+
+
+def families(snapshot: Snapshot, *, groups: bool = True) -> list[Family]:
+    # By label values, since two equal series would spoil the scrape for every job on the node.
+    values: dict[Metric, dict[tuple[str, ...], float | Buckets]] = {}
+    for metric, labels, value in samples(snapshot, groups=groups):
+        if value is not None:
+            values.setdefault(metric, {})[labels] = value
+    return [_family(metric, values[metric]) for metric in sorted(values)]
+
+
+def _family(metric: Metric, values: dict[tuple[str, ...], float | Buckets]) -> Family:
+    histograms = HistogramMetricFamily(metric.name, metric.help, labels=metric.labels)
+    plain = (CounterMetricFamily if metric.kind == "counter" else GaugeMetricFamily)(
+        metric.name, metric.help, labels=metric.labels
+    )
+    for labels, value in values.items():
+        if isinstance(value, Buckets):
+            histograms.add_metric(labels, value.cumulative, value.total)
+        else:
+            plain.add_metric(labels, float(value))
+    return histograms if metric.kind == "histogram" else plain
+
+
+class SnapshotCollector(Collector):
+    def __init__(self, latest: Callable[[], Snapshot], *, groups: bool = True) -> None:
+        self._latest = latest
+        self._groups = groups
+
+    def collect(self) -> list[Family]:
+        return families(self._latest(), groups=self._groups)

@@ -1,0 +1,136 @@
+"""The samples of one job and its ranks."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import accumulate
+
+from nccl_exporter.events.collectives import op_label
+from nccl_exporter.events.ranks import RankState
+from nccl_exporter.outputs.metrics import catalogue as m
+from nccl_exporter.outputs.metrics.base import Buckets, Sample
+from nccl_exporter.state.latency import BUCKET_BOUNDS
+from nccl_exporter.text import printable
+from nccl_exporter.verdict.snapshot import JobView, RankView
+
+_BOUND_LABELS = (*map(repr, BUCKET_BOUNDS), "+Inf")
+_GONE = (RankState.EXITED, RankState.TERMINATING)
+
+
+def samples(job: JobView, node: str, *, groups: bool = True) -> Iterator[Sample]:
+    yield from _job(job, node)
+    for rank in job.ranks:
+        yield from _rank(job, rank, node)
+    yield from _logged(job, node)
+    yield from _training(job)
+    yield from _stall(job, node)
+    if groups:
+        yield from _seqnums(job)
+
+
+def _job(job: JobView, node: str) -> Iterator[Sample]:
+    here = (*job.key, node)
+    yield m.WORLD_SIZE, job.key, job.world_size
+    yield m.JOB_PAGING, here, job.paging
+    for transport in job.transports:
+        yield m.TRANSPORT, (*here, transport), 1
+    for labels, histogram in sorted(job.durations.items()):
+        cumulative: list[tuple[str, float]] = list(zip(_BOUND_LABELS, accumulate(histogram.counts), strict=True))
+        yield m.DURATION, (*job.key, *labels), Buckets(cumulative, histogram.total)
+    for op_and_size, bandwidth in sorted(job.bus_bandwidth.items()):
+        yield m.BUS_BANDWIDTH, (*job.key, *op_and_size), bandwidth
+    if job.ranks:
+        for state, count in Counter(rank.state for rank in job.ranks).items():
+            yield m.JOB_RANKS, (*here, state.value), count
+        yield m.JOB_LIVE_RANKS, here, sum(rank.state not in _GONE for rank in job.ranks)
+        yield m.JOB_START, here, max(rank.started for rank in job.ranks)
+        yield m.JOB_LAST_PROGRESS, here, max((r.last_progress for r in job.ranks if r.last_progress), default=None)
+        yield m.JOB_RESTARTS, here, job.restarts
+        yield m.STALL_THRESHOLD, here, job.threshold
+
+
+def _rank(job: JobView, rank: RankView, node: str) -> Iterator[Sample]:
+    labels = (*job.key, str(rank.rank))
+    local_rank = "" if rank.local_rank is None else str(rank.local_rank)
+    yield m.RANK_INFO, (*labels, node, rank.pod, local_rank, rank.gpu_uuid, rank.backend, rank.basis), 1
+    for state in RankState:
+        yield m.RANK_STATE, (*labels, state.value), state is rank.state
+    yield m.RANK_START, labels, rank.started
+    yield m.RANK_LAST_PROGRESS, labels, rank.last_progress
+    yield m.RANK_EXIT, (*labels, node), rank.ended
+    yield m.RANK_COMM_WAIT, labels, rank.communication_seconds
+    if rank.halted:
+        yield m.HALTED, (*labels, node, rank.state.value, rank.basis, rank.fault, rank.frame), 1
+        for group in rank.groups:
+            yield m.HALTED_SEQNUM, (*labels, node, printable(group.name), rank.state.value), group.completed or 0
+
+
+def _logged(job: JobView, node: str) -> Iterator[Sample]:
+    log = job.log
+    in_sight = {rank.rank for rank in job.ranks}
+    # Beside ranks in sight, the others in a log are on other nodes, whose daemons say where.
+    for rank in () if in_sight else sorted(log.ranks):
+        yield m.RANK_INFO, (*job.key, str(rank), node, job.log_pod, "", "", "", "passive"), 1
+    for rank in sorted(in_sight | log.ranks | {rank for rank in log.timeouts if rank is not None}):
+        yield m.TIMEOUTS, (*job.key, str(rank)), log.timeouts.get(rank, 0)
+    yield m.TIMEOUTS, (*job.key, ""), log.timeouts.get(None)
+    for rank, code in sorted(log.exit_codes.items()):
+        yield m.RANK_EXIT_CODE, (*job.key, str(rank)), code
+    yield m.LAST_TIMEOUT, job.key, log.last_timeout_at
+    if log.cause:
+        yield m.LAST_FAILURE, (*job.key, log.cause), log.failed_at
+        for rank in log.suspects:
+            yield m.FAILURE_SUSPECT, (*job.key, str(rank), log.cause), 1
+
+
+def _training(job: JobView) -> Iterator[Sample]:
+    training = job.training
+    yield m.STEP, job.key, training.step
+    yield m.STEP_TARGET, job.key, training.total
+    yield m.STEP_DURATION, job.key, training.step_seconds
+    yield m.LOSS, job.key, training.loss
+    yield m.THROUGHPUT, (*job.key, training.throughput_unit), training.throughput
+    yield m.NONFINITE_LOSSES, job.key, training.nonfinite_losses
+    yield m.LAST_NONFINITE_LOSS, job.key, training.last_nonfinite_at
+
+
+def _seqnums(job: JobView) -> Iterator[Sample]:
+    numbers = {
+        (rank.rank, group.name): (group.enqueued, group.completed) for rank in job.ranks for group in rank.groups
+    }
+    probed = {rank.rank for rank in job.ranks if rank.groups}
+    for logged in job.log.seqnums:
+        if logged.rank not in probed:
+            numbers[logged.rank, logged.group] = (logged.enqueued, logged.completed)
+    for (rank, group), (enqueued, completed) in sorted(numbers.items()):
+        labels = (*job.key, str(rank), printable(group))
+        yield m.LAST_ENQUEUED, labels, enqueued
+        yield m.LAST_COMPLETED, labels, completed
+
+
+def _stall(job: JobView, node: str) -> Iterator[Sample]:
+    stall, here = job.stall, (*job.key, node)
+    if stall is None:
+        return
+    yield m.STALL_START, here, stall.since
+    yield m.STALL_TIMEOUT, here, stall.timeout
+    yield m.STALL_CAUSE, (*here, stall.cause), 1
+    awaited: dict[str, int] = {}
+    peers = set()
+    waiting: Counter[tuple[str, str]] = Counter()
+    for rank in job.ranks:
+        if rank.rank in stall.suspects:
+            yield m.STALL_SUSPECT, (*job.key, str(rank.rank), node, rank.state.value if rank.halted else "mismatch"), 1
+        if rank.state is RankState.WAITING:
+            known = [op.op for op in rank.pending if op.op != "unknown"]
+            waiting[op_label(known[0]) if known else "unknown", rank.basis] += 1
+        for op in rank.pending:
+            if op.group is not None and op.seq is not None:
+                awaited[op.group] = max(op.seq, awaited.get(op.group, 0))
+            if op.peer is not None:
+                peers.add(op.peer)
+    for group, seq in sorted(awaited.items()):
+        yield m.AWAITED_SEQNUM, (*here, printable(group)), seq
+    for peer in sorted(peers):
+        yield m.AWAITED_PEER, (*job.key, str(peer), node), 1
+    for op_and_basis, count in sorted(waiting.items()):
+        yield m.WAITING_RANKS, (*here, *op_and_basis), count

@@ -1,0 +1,150 @@
+"""A snapshot in words: what `/status` serves, and what the landing page and `status` both show."""
+
+from msgspec import Struct
+
+from nccl_exporter import __version__
+from nccl_exporter.events.collectives import op_label
+from nccl_exporter.events.ranks import RankState
+from nccl_exporter.text import printable, rank_ranges
+from nccl_exporter.verdict.snapshot import JobView, RankView, Snapshot
+
+RANK_COLUMNS = ("rank", "state", "basis", "pid", "completed (group: number)", "last progress", "where")
+
+
+class RankSummary(Struct):
+    rank: int
+    state: str
+    basis: str
+    pid: int | None
+    last_completed: dict[str, int]
+    seconds_since_progress: float | None
+    waiting_in: str | None
+    frame: str | None
+    suspect: bool
+
+    def cells(self) -> tuple[str, ...]:
+        return (
+            str(self.rank),
+            self.state + (" (suspect)" if self.suspect else ""),
+            self.basis,
+            "" if self.pid is None else str(self.pid),
+            ", ".join(f"{group}: {number}" for group, number in self.last_completed.items()),
+            "" if self.seconds_since_progress is None else f"{self.seconds_since_progress:.0f} s ago",
+            self.waiting_in or self.frame or "",
+        )
+
+
+class JobSummary(Struct):
+    training_namespace: str
+    training_job: str
+    world_size: int | None
+    step: int | None
+    verdict: str
+    stalled: bool
+    suspect_ranks: tuple[int, ...]
+    ranks: list[RankSummary]
+    partial: list[str]
+
+    @property
+    def title(self) -> str:
+        return "/".join(filter(None, (self.training_namespace, self.training_job)))
+
+
+class CollectorSummary(Struct):
+    name: str
+    up: bool
+    expected: bool
+    detail: str
+
+
+class NodeSummary(Struct):
+    schema_version: int
+    version: str
+    node: str
+    jobs: list[JobSummary]
+    collectors: list[CollectorSummary]
+
+    def blind_spots(self) -> list[str]:
+        return [f"the {c.name} collector is down: {c.detail}" for c in self.collectors if c.expected and not c.up]
+
+
+def summarise(snapshot: Snapshot) -> NodeSummary:
+    collectors = [
+        CollectorSummary(c.name, c.up, c.expected, printable(c.detail, 400)) for c in snapshot.health.collectors
+    ]
+    return NodeSummary(
+        1, __version__, snapshot.node, [_job(job, snapshot.at.wall) for job in snapshot.jobs], collectors
+    )
+
+
+def describe_wait(rank: RankView) -> str:
+    if not rank.pending:
+        return "an operation that cannot be seen"
+    op = rank.pending[0]
+    name = "a collective" if op.op == "unknown" else op_label(op.op)
+    if op.seq is not None:
+        return printable(f"{name} {op.seq} of group {op.group}")
+    return name if op.peer is None else f"{name} {'to' if name == 'send' else 'from'} rank {op.peer}"
+
+
+def _job(job: JobView, now: float) -> JobSummary:
+    suspects = job.stall.suspects if job.stall else ()
+    ranks = [
+        RankSummary(
+            rank=rank.rank,
+            state=rank.state.value,
+            basis=rank.basis,
+            pid=rank.pid,
+            last_completed={printable(g.name): g.completed for g in rank.groups if g.completed is not None},
+            seconds_since_progress=None if rank.last_progress is None else round(max(now - rank.last_progress, 0), 1),
+            waiting_in=describe_wait(rank) if rank.state is RankState.WAITING else None,
+            frame=rank.frame or None,
+            suspect=rank.rank in suspects,
+        )
+        for rank in job.ranks
+    ]
+    return JobSummary(
+        training_namespace=job.key.namespace,
+        training_job=job.key.name,
+        world_size=job.world_size,
+        step=job.training.step,
+        verdict=_verdict(job, now),
+        stalled=job.stall is not None,
+        suspect_ranks=suspects,
+        ranks=ranks,
+        partial=_partial(job),
+    )
+
+
+def _verdict(job: JobView, now: float) -> str:
+    if stall := job.stall:
+        suspects = [
+            f"rank {rank.rank} is {rank.state}" + (f" at {rank.frame}" if rank.frame else "")
+            if rank.halted
+            else f"rank {rank.rank} made a different call"
+            for rank in job.ranks
+            if rank.rank in stall.suspects
+        ]
+        unnamed = "no suspect on this node" + (f" ({stall.cause})" if stall.cause != "unknown" else "")
+        return f"stalled for {now - stall.since:.0f} s: {'; '.join(suspects) or unnamed}"
+    states = sorted({rank.state.value for rank in job.ranks})
+    if job.log.cause and not {"running", "starting"}.intersection(states):
+        timeouts = sum(job.log.timeouts.values())
+        return (
+            f"failed: {job.log.cause}"
+            + (f" on rank {rank_ranges(job.log.suspects)}" if job.log.suspects else "")
+            + (f", {timeouts} timeout{'s' * (timeouts > 1)} logged" if timeouts else "")
+        )
+    return ", ".join(states) or "no failure in its log"
+
+
+def _partial(job: JobView) -> list[str]:
+    if not job.ranks:
+        return ["known from its log alone, so a stall would not be seen"]
+    reasons = sorted({f"probe: {rank.note}" for rank in job.ranks if rank.note})
+    if len(job.ranks) < (job.world_size or 0):
+        reasons.append(f"this node holds {len(job.ranks)} of {job.world_size} ranks; Prometheus joins the rest")
+    unprobed = [r.rank for r in job.ranks if r.basis == "passive" and not r.note and r.state is not RankState.STARTING]
+    if unprobed:
+        reasons.append(f"no probe in rank {rank_ranges(unprobed)}; launch with `nccl-exporter run --` for one")
+    return reasons

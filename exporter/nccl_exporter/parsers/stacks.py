@@ -1,0 +1,61 @@
+"""py-spy's JSON as a stack. Its first thread need not be the main one."""
+
+import re
+from collections.abc import Callable
+
+import msgspec
+
+from nccl_exporter.events.probe import Frame, Stack
+
+# The probe has the same list, since it can import nothing from here.
+COMMUNICATION_FILES = (
+    "torch/distributed/distributed_c10d.py",
+    "torch/distributed/_functional_collectives.py",
+    "torch/distributed/rendezvous.py",
+    "torch/distributed/utils.py",
+    "torch/futures/__init__.py",
+    "torch/nn/parallel/distributed.py",
+)
+_STANDARD_WAITS = ("/threading.py", "/synchronize.py", "/connection.py")
+_TELLING_WORDS = re.compile(r"\b(wait|wait_tensor|sleep|acquire)\(|^\s*(with) [\w.]+:")
+_MAX_FRAMES = 64
+_MAX_THREADS = 32
+
+
+class _SpyFrame(msgspec.Struct):
+    name: str
+    filename: str
+    line: int
+
+
+class _SpyThread(msgspec.Struct):
+    frames: list[_SpyFrame]
+    thread_name: str | None = None
+    os_thread_id: int | None = None
+
+
+def parse_dump(data: bytes, pid: int, source_line: Callable[[Frame], str]) -> Stack:
+    """Raises ValueError. `source_line` gives a frame's line of code, or nothing."""
+    try:
+        threads = msgspec.json.decode(data, type=list[_SpyThread])
+    except msgspec.DecodeError as error:
+        raise ValueError(f"py-spy printed no stacks: {error}") from None
+    if not threads:
+        raise ValueError("py-spy found no Python thread")
+    # The interpreter lists its oldest thread last.
+    main = next((t for t in threads if t.thread_name == "MainThread" or t.os_thread_id == pid), threads[-1])
+    blocked = False
+    words: tuple[str, ...] = ()
+    for thread in [main, *(thread for thread in threads[:_MAX_THREADS] if thread is not main)]:
+        for top in _frames(thread)[:1]:
+            if top.file.endswith(COMMUNICATION_FILES):
+                blocked = True
+            elif not top.file.endswith(_STANDARD_WAITS):
+                found = tuple(match[1] or match[2] for match in _TELLING_WORDS.finditer(source_line(top)[:500]))
+                blocked = blocked or any(word.startswith("wait") for word in found)
+                words = found if thread is main else words
+    return Stack(frames=_frames(main), words=words, blocked=blocked)
+
+
+def _frames(thread: _SpyThread) -> tuple[Frame, ...]:
+    return tuple(Frame(f.filename[-500:], f.name[:200], max(f.line, 0)) for f in thread.frames[:_MAX_FRAMES])

@@ -1,0 +1,128 @@
+"""Reads /proc. Any call may raise OSError, since a process can end at any moment."""
+
+import os
+import stat
+import time
+from typing import Literal, NamedTuple
+
+from nccl_exporter import limits
+from nccl_exporter.events.probe import Work
+
+_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+_KERNEL_THREAD = 0x00200000
+_MAX_DESCENDANTS = 256
+
+Call = Literal["running", "sleep", "futex", "socket", "other", "unknown"]
+# System call numbers. `socket` is whatever a wait on a store can sit in: poll, epoll and receive.
+_CALL_NUMBERS: dict[str, dict[Call, tuple[int, ...]]] = {
+    "x86_64": {"sleep": (35, 230), "futex": (202,), "socket": (7, 23, 42, 45, 47, 232, 270, 271, 281)},
+    "aarch64": {"sleep": (101, 115), "futex": (98,), "socket": (22, 72, 73, 203, 207, 212)},
+}
+_RESTARTED_CALL = {"x86_64": 219, "aarch64": 128}
+
+
+class Stat(NamedTuple):
+    comm: str
+    state: str
+    parent: int
+    kernel_thread: bool
+    cpu_ticks: int
+    start_ticks: int
+
+
+def started_at(start_ticks: int) -> float:
+    return round(time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + start_ticks / _TICKS_PER_SECOND, 2)
+
+
+def open_regular(path: str, *, dir_fd: int | None = None, follow: bool = True) -> int:
+    """Open for reading only what proves to be a regular file: opening a device can have effects of its own."""
+    handle = os.open(path, os.O_PATH | (0 if follow else os.O_NOFOLLOW), dir_fd=dir_fd)
+    try:
+        if not stat.S_ISREG(os.fstat(handle).st_mode):
+            raise OSError(f"{path} is not a regular file")
+        return os.open(f"/proc/self/fd/{handle}", os.O_RDONLY | os.O_NONBLOCK)
+    finally:
+        os.close(handle)
+
+
+class Procfs:
+    def __init__(self, root: str = "/proc") -> None:
+        self.root = root
+
+    def read(self, pid: int, name: str, limit: int = 8192) -> bytes:
+        descriptor = os.open(f"{self.root}/{pid}/{name}", os.O_RDONLY)
+        try:
+            return os.read(descriptor, limit)
+        finally:
+            os.close(descriptor)
+
+    def stat(self, pid: int) -> Stat:
+        head, _, tail = self.read(pid, "stat").rpartition(b")")
+        fields = tail.split()
+        if len(fields) < 20:
+            raise ProcessLookupError(pid)
+        return Stat(
+            comm=head.partition(b"(")[2].decode(errors="replace"),
+            state=fields[0].decode(),
+            parent=int(fields[1]),
+            kernel_thread=bool(int(fields[6]) & _KERNEL_THREAD),
+            cpu_ticks=sum(map(int, fields[11:15])),
+            start_ticks=int(fields[19]),
+        )
+
+    def status(self, pid: int, field: bytes) -> list[int]:
+        _, _, rest = self.read(pid, "status", 64 * limits.KIB).partition(b"\n" + field + b":")
+        return [int(number) for number in rest.partition(b"\n")[0].split()]
+
+    def threads(self, pid: int) -> list[str]:
+        return os.listdir(f"{self.root}/{pid}/task")
+
+    def thread_name(self, pid: int, thread: str) -> str:
+        try:
+            return self.read(pid, f"task/{thread}/comm").decode(errors="replace").rstrip("\n")
+        except OSError:
+            return ""
+
+    def work(self, pid: int) -> Work:
+        """A parent's totals include the children that it has reaped, so the sum does not fall when one ends."""
+        ticks = io_bytes = 0
+        pids = [pid]
+        for member in pids:
+            try:
+                ticks += self.stat(member).cpu_ticks
+                io_bytes += sum(map(int, self.read(member, "io").split()[1:4:2]))
+                if len(pids) < _MAX_DESCENDANTS:
+                    for thread in self.threads(member):
+                        pids += map(int, self.read(member, f"task/{thread}/children").split())
+            except OSError:
+                continue
+        return Work(cpu_seconds=ticks / _TICKS_PER_SECOND, io_bytes=io_bytes)
+
+    def main_call(self, pid: int) -> Call:
+        try:
+            number = self.read(pid, "syscall").split(maxsplit=1)[0]
+        except (OSError, IndexError):
+            return "unknown"
+        machine = os.uname().machine
+        if number == b"running":
+            return "running"
+        if machine not in _CALL_NUMBERS or int(number) in (-1, _RESTARTED_CALL[machine]):
+            return "unknown"
+        return next((call for call, numbers in _CALL_NUMBERS[machine].items() if int(number) in numbers), "other")
+
+    def source_line(self, pid: int, path: str, line: int) -> str:
+        """One line of a file in the process's own root. No link is followed, so the path cannot leave that root."""
+        *folders, name = [part for part in path.split("/") if part not in ("", ".")] or [""]
+        if ".." in folders:
+            raise OSError(f"{path} climbs out of its folder")
+        folder = os.open(f"{self.root}/{pid}/{'root' if path.startswith('/') else 'cwd'}", os.O_PATH)
+        try:
+            for part in folders:
+                inner = os.open(part, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
+                os.close(folder)
+                folder = inner
+            with open(open_regular(name, dir_fd=folder, follow=False), "rb") as file:
+                lines = file.read(limits.MIB).split(b"\n")
+        finally:
+            os.close(folder)
+        return lines[line - 1].decode(errors="replace") if 0 < line <= len(lines) else ""

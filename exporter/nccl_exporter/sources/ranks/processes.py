@@ -1,0 +1,137 @@
+"""Follows the ranks that /proc shows, with or without a probe."""
+
+import os
+import select
+import threading
+import time
+from collections.abc import Callable, Collection
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from nccl_exporter import limits
+from nccl_exporter.events.base import CollectorHealth, Dropped, Emit, Instant
+from nccl_exporter.events.files import ProcessLog
+from nccl_exporter.events.ranks import Proof, RankGone, process_key
+from nccl_exporter.identity import cgroups
+from nccl_exporter.sources.procfs import Procfs
+from nccl_exporter.sources.ranks.scan import Candidate, Scanner
+from nccl_exporter.sources.ranks.tracked import TrackedProcess, output_files
+
+LOOK_EVERY = 1.0
+SCAN_EVERY = 3.0
+_DENIED = "may not look into training processes: run as root with SYS_PTRACE and DAC_READ_SEARCH, or as the job's user"
+
+
+class ProcessSource:
+    name = "processes"
+
+    def __init__(
+        self,
+        procfs: str,
+        *,
+        use_probe: bool = True,
+        follow_logs: Callable[[Collection[ProcessLog]], None] | None = None,
+    ) -> None:
+        self._procfs = Procfs(procfs)
+        self._scanner = Scanner(self._procfs)
+        self._use_probe = use_probe
+        self._follow_logs = follow_logs
+        self._tracked: dict[str, TrackedProcess] = {}
+        self._logs: set[ProcessLog] = set()
+        self._batch_logs: dict[str, tuple[ProcessLog, ...]] = {}
+        self._denied = False
+        # A pidfd tells the moment of an exit, and so which rank went first.
+        self._exits = select.poll()
+        self._key_of_pidfd: dict[int, str] = {}
+        # Set by the daemon.
+        self.gpu_pids: Collection[int] = ()
+        self.quiet_ranks: Collection[str] = ()
+
+    def run(self, emit: Emit, stop: threading.Event) -> None:
+        next_scan = 0.0
+        while not stop.is_set():
+            if time.monotonic() >= next_scan:
+                next_scan = time.monotonic() + SCAN_EVERY - LOOK_EVERY / 2
+                self.discover(emit)
+            self.look(emit)
+            self._wait_for_exits(time.monotonic() + LOOK_EVERY, emit)
+
+    def discover(self, emit: Emit) -> None:
+        self._denied = False
+        for candidate in self._scanner.scan(self.gpu_pids):
+            try:
+                self._track(candidate, emit)
+            except PermissionError:
+                self._denied = True
+            except OSError:
+                continue
+        self._find_batch_logs()
+        logs = {log for tracked in self._tracked.values() if tracked.is_rank for log in tracked.logs}
+        logs.update(*self._batch_logs.values())
+        if self._follow_logs and logs != self._logs:
+            self._logs = logs
+            self._follow_logs(logs)
+        emit(CollectorHealth(self.name, not self._denied, _DENIED if self._denied else ""))
+
+    def _track(self, candidate: Candidate, emit: Emit) -> None:
+        key = process_key(candidate.pid, candidate.stat.start_ticks)
+        tracked = self._tracked.get(key)
+        if tracked is None:
+            if len(self._tracked) >= limits.PROCESSES:
+                emit(Dropped(self.name, "too_many_processes", detail=f"over {limits.PROCESSES} ranks on this node"))
+                return
+            self._tracked[key] = tracked = TrackedProcess(self._procfs, candidate)
+            self._watch_exit(key, candidate.pid)
+        proof = tracked.process.proof
+        tracked.update(candidate, self._use_probe, emit)
+        if proof < tracked.process.proof == Proof.BACKEND_THREADS and not (tracked.is_rank or candidate.probe_thread):
+            detail = f"pid {candidate.pid} is a rank, but its environment does not say which; the probe would"
+            emit(Dropped(self.name, "rank_unknown", detail=detail))
+
+    def _find_batch_logs(self) -> None:
+        """Under srun a rank writes to a pipe. The log is the batch script's output."""
+        jobs = {tracked.process.slurm_id for tracked in self._tracked.values() if tracked.is_rank} - {None}
+        self._batch_logs = {job: logs for job, logs in self._batch_logs.items() if job in jobs}
+        for pid in self._scanner.batch_scripts() if jobs - self._batch_logs.keys() else ():
+            with suppress(OSError):
+                _, job = cgroups.owner(self._procfs.read(pid, "cgroup").decode(errors="replace"))
+                if job is not None and job in jobs:
+                    self._batch_logs[job] = tuple(output_files(self._procfs, pid))
+
+    def look(self, emit: Emit) -> None:
+        for key, tracked in list(self._tracked.items()):
+            try:
+                seen = tracked.look(key in self.quiet_ranks, emit)
+            except (ProcessLookupError, FileNotFoundError):
+                self._ended(key, Instant(time.monotonic(), time.time()), emit)
+                continue
+            if batch := self._batch_logs.get(seen.process.slurm_id or ""):
+                logs = (*seen.process.logs, *(log.file_id for log in batch))
+                seen = replace(seen, process=replace(seen.process, logs=logs))
+            if tracked.is_rank:
+                emit(seen)
+
+    def _watch_exit(self, key: str, pid: int) -> None:
+        # Under another root the pids may be another namespace's. There, and on old kernels, a look finds the exit.
+        if self._procfs.root == "/proc":
+            with suppress(OSError, AttributeError):
+                pidfd = os.pidfd_open(pid)
+                self._key_of_pidfd[pidfd] = key
+                self._exits.register(pidfd, select.POLLIN)
+
+    def _wait_for_exits(self, until: float, emit: Emit) -> None:
+        while (left := until - time.monotonic()) > 0:
+            ready = self._exits.poll(left * 1000)
+            at = Instant(time.monotonic(), time.time())
+            for pidfd, _ in ready:
+                self._ended(self._key_of_pidfd[pidfd], at, emit)
+
+    def _ended(self, key: str, at: Instant, emit: Emit) -> None:
+        tracked = self._tracked.pop(key)
+        for pidfd in [pidfd for pidfd, owner in self._key_of_pidfd.items() if owner == key]:
+            del self._key_of_pidfd[pidfd]
+            self._exits.unregister(pidfd)
+            os.close(pidfd)
+        emit(RankGone(key=key, at=at, record=tracked.reader.read(emit) if tracked.reader else None))
+        tracked.close()

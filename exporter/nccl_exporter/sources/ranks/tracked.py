@@ -1,0 +1,137 @@
+"""One process that is known to be a rank: its identity, probe, logs and signs of life."""
+
+import os
+import re
+import stat
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from nccl_exporter import limits
+from nccl_exporter.events.base import Dropped, Emit
+from nccl_exporter.events.files import ProcessLog
+from nccl_exporter.events.ranks import Activity, Process, Proof, RankSeen, process_key
+from nccl_exporter.identity import cgroups, environment
+from nccl_exporter.sources.procfs import Procfs, open_regular, started_at
+from nccl_exporter.sources.ranks.records import RecordReader
+from nccl_exporter.sources.ranks.scan import LAUNCHER, Candidate
+
+_MEMORY_FILE = re.compile(r"(/memfd:nccl-probe|/dev/shm/#\d+) \(deleted\)")
+
+
+def output_files(procfs: Procfs, pid: int) -> Iterator[ProcessLog]:
+    """The regular files behind a process's standard output and error."""
+    for descriptor in (1, 2):
+        link = f"{procfs.root}/{pid}/fd/{descriptor}"
+        with suppress(OSError):
+            # The link's own mode tells how the file was opened. What a job cannot write is not its log.
+            if os.lstat(link).st_mode & stat.S_IWUSR and stat.S_ISREG((found := os.stat(link)).st_mode):
+                yield ProcessLog((found.st_dev, found.st_ino), os.readlink(link), link)
+
+
+class TrackedProcess:
+    def __init__(self, procfs: Procfs, candidate: Candidate) -> None:
+        """Raises PermissionError where the daemon may not look into the process."""
+        self._procfs = procfs
+        self.pid = pid = candidate.pid
+        self._start_ticks = candidate.stat.start_ticks
+        self._parent = candidate.stat.parent
+        self.reader: RecordReader | None = None
+        self._probe_tried = False
+        self.logs: tuple[ProcessLog, ...] = ()
+        self._own_logs: tuple[ProcessLog, ...] = ()
+        env = environment.kept_variables(procfs.read(pid, "environ", limits.MIB))
+        if b"--multiprocessing-fork" in procfs.read(pid, "cmdline") and "LOCAL_RANK" not in env:
+            # What `mp.spawn` starts inherits the node's rank, and sets its own where /proc does not show it.
+            env = {name: value for name, value in env.items() if not name.endswith(("RANK", "PROCID"))}
+        pod_uid, slurm_id = cgroups.owner(procfs.read(pid, "cgroup").decode(errors="replace"))
+        self.process = Process(
+            key=process_key(pid, self._start_ticks),
+            started=started_at(self._start_ticks),
+            proof=Proof.LAUNCHED,
+            pid=pid,
+            env=env,
+            pod_uid=pod_uid,
+            slurm_id=slurm_id,
+            ray=candidate.stat.comm.startswith("ray::"),
+        )
+
+    @property
+    def is_rank(self) -> bool:
+        if self.process.proof is Proof.LAUNCHED and "RANK" not in self.process.env:
+            return False  # Any GPU program under srun or mpirun has those launchers' numbers.
+        return self.reader is not None or environment.rank_and_world(self.process.env) is not None
+
+    def update(self, candidate: Candidate, use_probe: bool, emit: Emit) -> None:
+        if use_probe and candidate.probe_descriptor is not None and not self._probe_tried:
+            self._probe_tried = True
+            self._open_probe(candidate.probe_descriptor, emit)
+        proof = Proof.PROBE if self.reader else Proof.BACKEND_THREADS if candidate.backend else Proof.LAUNCHED
+        if (proof, candidate.backend) != (self.process.proof, self.process.backend) or not self.logs:
+            self._find_logs()
+            logs = tuple(log.file_id for log in self.logs)
+            self.process = replace(self.process, proof=proof, backend=candidate.backend, logs=logs)
+
+    def _open_probe(self, number: int, emit: Emit) -> None:
+        link = f"{self._procfs.root}/{self.pid}/fd/{number}"
+        try:
+            # Only a file in memory: a read from any other could block on its mount.
+            if not _MEMORY_FILE.fullmatch(os.readlink(link)):
+                raise OSError("its descriptor is not the probe's memory file")
+            inner_pid = (self._procfs.status(self.pid, b"NSpid") or [self.pid])[-1]
+            self.reader = RecordReader(open_regular(link), f"pid {self.pid}", (inner_pid, self._start_ticks))
+        except (PermissionError, FileNotFoundError):
+            self._probe_tried = False
+            raise
+        except OSError as error:
+            emit(Dropped("probe", "not_a_record_file", detail=f"pid {self.pid}: {error}"))
+
+    def _find_logs(self) -> None:
+        own = {log.file_id: log for log in output_files(self._procfs, self.pid)}
+        parents = {log.file_id: log for log in output_files(self._procfs, self._parent)} if self._launched() else {}
+        self._own_logs = tuple(
+            log for file_id, log in own.items() if file_id not in parents and "/attempt_" in log.path
+        )
+        # The launcher's descriptors outlive the rank's.
+        self.logs = tuple({**own, **parents}.values())
+
+    def _launched(self) -> bool:
+        try:
+            return self._procfs.stat(self._parent).comm == LAUNCHER
+        except OSError:
+            return False
+
+    def look(self, closely: bool, emit: Emit) -> RankSeen:
+        """Raises ProcessLookupError or FileNotFoundError once the process has ended."""
+        now = self._procfs.stat(self.pid)
+        if now.start_ticks != self._start_ticks or now.state in "ZX":
+            raise ProcessLookupError(self.pid)
+        return RankSeen(
+            process=self.process,
+            record=self.reader.read(emit) if self.reader else None,
+            run_state=now.state,
+            activity=self._activity(now.state) if closely else None,
+            at=time.monotonic(),
+        )
+
+    def _activity(self, run_state: str) -> Activity | None:
+        try:
+            return Activity(
+                work=self._procfs.work(self.pid),
+                main_switches=sum(self._procfs.status(self.pid, b"voluntary_ctxt_switches")),
+                main_call=self._procfs.main_call(self.pid),
+                log_bytes=sum(self._written(log) for log in self._own_logs),
+                launcher_stopped=run_state == "T" and self._procfs.stat(self._parent).state == "T",
+            )
+        except OSError:
+            return None
+
+    def _written(self, log: ProcessLog) -> int:
+        """By the descriptor's offset, since a `stat` of the file would block on a hung mount."""
+        return int(self._procfs.read(self.pid, f"fdinfo/{log.open_path.rpartition('/')[2]}").split()[1])
+
+    def close(self) -> None:
+        if self.reader:
+            self.reader.close()

@@ -1,0 +1,67 @@
+"""One job as this node sees it: its ranks here, and what its logs have said."""
+
+from nccl_exporter.events.base import Instant, JobKey
+from nccl_exporter.events.logs import CollectiveTimed, LogEvent, NonFiniteLoss, Progress, Transport
+from nccl_exporter.events.schedulers import Pod
+from nccl_exporter.state.job_log import JobLog
+from nccl_exporter.state.latency import Latency
+from nccl_exporter.state.rank import Rank
+from nccl_exporter.state.training import Training
+
+
+class Job:
+    def __init__(self, key: JobKey, now: float) -> None:
+        self.key = key
+        self.members: dict[str, Rank] = {}  # by process key; several may claim one rank
+        self.restarts = 0
+        self.active_at = now
+        self.log = JobLog()
+        self.log_changes = 0
+        self.log_pod: Pod | None = None
+        # Every pod's output is watched, and most pods do not train.
+        self.needs_proof = False
+        self.training = Training()
+        self.latency = Latency()
+        self.transports: set[str] = set()
+
+    def admit(self, rank: Rank) -> list[Rank]:
+        """Add a rank. Returns the ranks that it shows to be of an earlier run."""
+        earlier = [old for old in self.members.values() if old.ended and old.ended.wall < rank.process.started + 0.02]
+        for old in earlier:
+            del self.members[old.process.key]
+        self.restarts += bool(earlier)
+        self.members[rank.process.key] = rank
+        self.needs_proof = False
+        return earlier
+
+    def ranks(self) -> list[Rank]:
+        """One process for each rank: the best proven, and of equals the newest."""
+        ordered = sorted(self.members.values(), key=lambda rank: (rank.process.proof, rank.process.started))
+        return [rank for _, rank in sorted({rank.number: rank for rank in ordered}.items())]
+
+    def add_log_event(self, event: LogEvent, file: str, at: float | None, now: Instant, live: bool) -> bool:
+        """`at` is the event's Unix time, where it has one. Returns False if a limit turned it away."""
+        match event:
+            case CollectiveTimed():
+                self.needs_proof = False
+                return self.latency.observe(
+                    event.op, event.size_bytes, event.seconds, "inspector", event.bus_bytes_per_second
+                )
+            case Progress():
+                moment = now.mono if live or at is None else now.mono - (now.wall - at)
+                if self.training.add_progress(event, moment, live):
+                    for rank in self.members.values():
+                        if rank.record is None:
+                            rank.progressed()
+            case NonFiniteLoss():
+                self.training.add_nonfinite(event, file, at)
+            case Transport():
+                self.transports.add(event.name)
+        dropped = self.log.dropped
+        self.log.add(event, file, at)
+        self.log_changes += 1
+        return self.log.dropped == dropped
+
+    @property
+    def is_training(self) -> bool:
+        return not self.needs_proof or self.log.is_training

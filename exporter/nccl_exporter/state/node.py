@@ -1,0 +1,256 @@
+"""All that is known on this node. Events go in; each rank and log is filed under its job."""
+
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from nccl_exporter import limits
+from nccl_exporter.events.base import CollectorHealth, Dropped, Event, Instant, JobKey
+from nccl_exporter.events.collectives import op_label
+from nccl_exporter.events.files import FileId, LogClosed, LogRead, LogTotals
+from nccl_exporter.events.gpus import GpuEvent
+from nccl_exporter.events.logs import CollectiveTimed, LogEvent, Progress
+from nccl_exporter.events.ranks import RankGone, RankSeen, StackTaken
+from nccl_exporter.events.schedulers import Pod, PodsSeen, SlurmJob, SlurmJobsSeen
+from nccl_exporter.identity.jobs import LogOrigin, job_key, job_of_rank, origin_of_log, rendezvous
+from nccl_exporter.state.gpus import GpuState
+from nccl_exporter.state.health import Health
+from nccl_exporter.state.job import Job
+from nccl_exporter.state.rank import Rank
+
+# A log's job may be learnt some seconds after its first lines. This much is kept to be filed again.
+_HELD_EVENTS = 512
+_HELD_SECONDS = 300.0
+
+
+@dataclass(slots=True)
+class _Log:
+    origin: LogOrigin
+    file_id: FileId
+    job: JobKey
+    guessed: bool  # no process has vouched for `job` yet
+    held: deque[tuple[LogEvent, float | None]] = field(default_factory=lambda: deque(maxlen=_HELD_EVENTS))
+    held_at: float = 0.0
+
+
+class NodeState:
+    def __init__(self, node: str, now: Instant, *, collectors: Iterable[str] = (), retention: float = 900) -> None:
+        self.node = node
+        self.jobs: dict[JobKey, Job] = {}
+        self.gpus = GpuState()
+        self.health = Health(collectors, now.mono)
+        self.pods: dict[str, Pod] = {}
+        self.slurm_jobs: dict[str, SlurmJob] = {}
+        self._retention = retention
+        self._ranks: dict[str, Rank] = {}
+        self._logs: dict[str, _Log] = {}
+        self._writers: dict[FileId | str, Rank] | None = None  # by file and by pod
+        self._refusals: list[Dropped] = []
+
+    def apply(self, event: Event, now: Instant) -> None:
+        match event:
+            case RankSeen():
+                self._see_rank(event, now)
+            case RankGone() if rank := self._ranks.get(event.key):
+                rank.take_record(event.record)
+                rank.ended = event.at
+                if rank.job is None:
+                    del self._ranks[event.key]
+            case StackTaken() if rank := self._ranks.get(event.key):
+                rank.spied = event
+            case LogRead():
+                self._read_log(event, now)
+            case LogClosed():
+                self._logs.pop(event.path, None)
+            case LogTotals():
+                self.health.logs = event
+            case GpuEvent():
+                self.gpus.apply(event, now)
+            case PodsSeen():
+                self.pods = {pod.uid: pod for pod in event.pods}
+                self._place_all(now)
+            case SlurmJobsSeen():
+                self.slurm_jobs = {job.cgroup_id: job for job in event.jobs}
+                self._place_all(now)
+            case CollectorHealth():
+                self.health.report(event, now)
+            case Dropped():
+                self.health.dropped[event.collector, event.reason] += event.count
+
+    def take_refusals(self) -> list[Dropped]:
+        """What the state's own limits turned away since the last call."""
+        refusals, self._refusals = self._refusals, []
+        return refusals
+
+    def expire(self, now: Instant) -> None:
+        for job in list(self.jobs.values()):
+            if any(rank.ended is None for rank in job.members.values()):
+                job.active_at = now.mono
+            elif now.mono - job.active_at > self._retention:
+                self._forget(job)
+        for log in self._logs.values():
+            if log.held and now.mono - log.held_at > _HELD_SECONDS:
+                log.held.clear()
+
+    def _forget(self, job: Job) -> None:
+        del self.jobs[job.key]
+        for key in job.members:
+            del self._ranks[key]
+        self._writers = None
+
+    def _job(self, key: JobKey, now: Instant, needs_proof: bool = False) -> Job | None:
+        if key not in self.jobs:
+            if len(self.jobs) >= limits.JOBS:
+                self._refusals.append(Dropped("state", "too_many_jobs", detail=f"over {limits.JOBS} jobs"))
+                # Finished jobs and pods that do not train give way, so that they cannot hide a live job.
+                idle = [job for job in self.jobs.values() if all(rank.ended for rank in job.members.values())]
+                if not idle:
+                    return None
+                self._forget(min(idle, key=lambda job: (job.is_training, job.active_at)))
+            self.jobs[key] = Job(key, now.mono)
+            self.jobs[key].needs_proof = needs_proof
+        return self.jobs[key]
+
+    def _see_rank(self, seen: RankSeen, now: Instant) -> None:
+        rank = self._ranks.get(seen.process.key)
+        if rank is None:
+            rank = self._ranks[seen.process.key] = Rank(seen.process)
+        batch = rank.last_record.timing_batch if rank.last_record else 0
+        if rank.see(seen):
+            self._place(rank, now)
+            self._refile_logs(now)
+        if rank.job and rank.record and rank.record.timing_batch != batch:
+            job = self.jobs[rank.job]
+            # A rank that is seen both ways brings each batch twice.
+            for timing in rank.record.timings if rank in job.ranks() else ():
+                if not job.latency.observe(op_label(timing.op), timing.size_bytes, timing.seconds, timing.method):
+                    self._refusals.append(Dropped("state", "job_too_large", detail="too many latency series"))
+
+    def _place_all(self, now: Instant) -> None:
+        for rank in list(self._ranks.values()):
+            if rank.ended is None:
+                self._place(rank, now)
+        self._refile_logs(now)
+
+    def _place(self, rank: Rank, now: Instant) -> None:
+        if not rank.identify():
+            return
+        self._writers = None
+        key = self._name_job(rank)
+        if key == rank.job:
+            return
+        job = self._job(key, now)
+        if job is None:
+            return
+        if rank.job:
+            self._leave(rank, self.jobs[rank.job], job)
+        rank.job = key
+        for earlier in job.admit(rank):
+            del self._ranks[earlier.process.key]
+
+    def _name_job(self, rank: Rank) -> JobKey:
+        process, record = rank.process, rank.last_record
+        if record and record.ray:
+            process = replace(process, ray=True)
+        address = rendezvous(rank.env, record)
+        pod, slurm = self.pods.get(process.pod_uid or ""), self.slurm_jobs.get(process.slurm_id or "")
+        key = job_of_rank(process, rank.env, address, pod, slurm, self.node)
+        if key != rank.job and key in self.jobs and self._is_another_world(rank, self.jobs[key]):
+            rank.world_suffix = f"/{address}"
+        return job_key(key.namespace, key.name + rank.world_suffix)
+
+    @staticmethod
+    def _is_another_world(rank: Rank, job: Job) -> bool:
+        """Two launches side by side in one pod or allocation. An elastic restart keeps its run id."""
+        port, run_id = rank.env.get("MASTER_PORT"), rank.env.get("TORCHELASTIC_RUN_ID", "none")
+        return port is not None and any(
+            other.ended is None
+            and other.env.get("MASTER_PORT", port) != port
+            and (run_id == "none" or run_id != other.env.get("TORCHELASTIC_RUN_ID"))
+            for other in job.members.values()
+        )
+
+    def _leave(self, rank: Rank, old: Job, new: Job) -> None:
+        """The rank's job has turned out to have another name. What its logs said goes with it."""
+        del old.members[rank.process.key]
+        if not old.members:
+            del self.jobs[old.key]
+            if not new.log_changes:
+                new.log, new.log_changes, new.training = old.log, old.log_changes, old.training
+                new.transports = old.transports
+            for log in self._logs.values():
+                if log.job == old.key:
+                    log.job = new.key
+
+    def _writer(self, origin: LogOrigin, file_id: FileId) -> Rank | None:
+        """The newest rank that writes to a log. A pod's log belongs to that pod's ranks, whoever else has it open."""
+        if self._writers is None:
+            self._writers = {
+                claim: rank
+                for rank in sorted(self._ranks.values(), key=lambda rank: rank.process.started)
+                if rank.job
+                for claim in (*rank.process.logs, rank.process.pod_uid)
+                if claim
+            }
+        return self._writers.get(origin.pod.uid if origin.pod else file_id)
+
+    def _job_by_path(self, origin: LogOrigin) -> JobKey:
+        if origin.pod is None:
+            return job_key("", origin.name)
+        pod = self.pods.get(origin.pod.uid, origin.pod)
+        return job_key(pod.namespace, pod.workload or pod.name)
+
+    def _refile_logs(self, now: Instant) -> None:
+        for path, log in self._logs.items():
+            if log.guessed and log.held:
+                self._refile(path, log, now)
+
+    def _refile(self, path: str, log: _Log, now: Instant) -> None:
+        writer = self._writer(log.origin, log.file_id)
+        key = writer.job if writer and writer.job else self._job_by_path(log.origin) if log.guessed else log.job
+        old, log.job = log.job, key
+        if key != old and log.guessed:
+            for event, at in log.held:
+                self._file_event(path, log, event, at, now, live=False)
+            abandoned = self.jobs.get(old)
+            if abandoned and not abandoned.members and all(other.job != old for other in self._logs.values()):
+                del self.jobs[old]
+        if writer:
+            log.guessed = False
+            log.held.clear()
+
+    def _read_log(self, read: LogRead, now: Instant) -> None:
+        log = self._logs.get(read.path)
+        if log is None:
+            origin = origin_of_log(read.path)
+            log = self._logs[read.path] = _Log(origin, read.file_id, self._job_by_path(origin), guessed=True)
+        log.file_id = read.file_id
+        self._refile(read.path, log, now)
+        if log.job in self.jobs and read.replayed_until is None:
+            self.jobs[log.job].active_at = now.mono
+        last_step = max((i for i, event in enumerate(read.events) if isinstance(event, Progress)), default=-1)
+        for index, event in enumerate(read.events):
+            at: float | None = now.wall
+            if read.replayed_until is not None:
+                # An undated line with training after it is from some unknown earlier time, and must not look new.
+                undated = None if index < last_step else read.replayed_until
+                at = undated if event.time is None else min(event.time, read.replayed_until)
+            if event.local_rank is None and log.origin.local_rank is not None:
+                event = replace(event, local_rank=log.origin.local_rank)
+            if log.guessed and not isinstance(event, CollectiveTimed):
+                if log.held and isinstance(event, Progress) and isinstance(log.held[-1][0], Progress):
+                    log.held.pop()
+                log.held.append((event, at))
+                log.held_at = now.mono
+            self._file_event(read.path, log, event, at, now, live=read.replayed_until is None)
+
+    def _file_event(self, path: str, log: _Log, event: LogEvent, at: float | None, now: Instant, live: bool) -> None:
+        job = self._job(log.job, now, needs_proof=log.origin.pod is not None)
+        if job is None:
+            return
+        job.active_at = now.mono
+        job.log_pod = log.origin.pod or job.log_pod
+        if not job.add_log_event(event, path, at, now, live):
+            self._refusals.append(Dropped("state", "job_too_large", detail=f"{path} names too many ranks or groups"))

@@ -1,0 +1,86 @@
+"""One incarnation of a rank: a process, and all that has been seen of it."""
+
+from collections.abc import Mapping
+
+from nccl_exporter.events.base import Instant, JobKey
+from nccl_exporter.events.probe import ProbeRecord
+from nccl_exporter.events.ranks import Process, RankSeen, StackTaken
+from nccl_exporter.identity import environment
+from nccl_exporter.state.signs import Signs
+
+# A probe writes every second. Silence for this long means that the GIL is held or the process is stopped.
+PROBE_SILENCE = 4.0
+
+
+class Rank:
+    def __init__(self, process: Process) -> None:
+        self.process = process
+        self.record: ProbeRecord | None = None  # None while there is no working probe
+        self.last_record: ProbeRecord | None = None  # for identity, which outlives the probe
+        self.env: Mapping[str, str] = process.env
+        self.job: JobKey | None = None
+        self.world_suffix = ""
+        self.number = self.world_size = 0
+        self.seen_at = 0.0
+        self.run_state = ""
+        self.run_state_since = 0.0
+        self.ended: Instant | None = None
+        self.signs = Signs()
+        self.spied: StackTaken | None = None
+        self.gpu_uuid = ""  # kept, since a lost GPU lists no processes
+        self.stack_is_due = False
+
+    def see(self, seen: RankSeen) -> bool:
+        """Returns whether its identity may have changed."""
+        before = self._identity()
+        self.process, self.seen_at = seen.process, seen.at
+        if seen.run_state != self.run_state:
+            self.run_state, self.run_state_since = seen.run_state, seen.at
+        self.take_record(seen.record)
+        if seen.activity:
+            self.signs.add_activity(seen.at, seen.activity)
+        if self.record and self.record.work and self.probe_is_fresh(seen.at):
+            self.signs.add_work(self.record.written, self.record.work, by_probe=True)
+        elif seen.activity:
+            self.signs.add_work(seen.at, seen.activity.work, by_probe=False)
+        return self.job is None or before != self._identity()
+
+    def take_record(self, record: ProbeRecord | None) -> None:
+        if record and self.record and record.progress != self.record.progress:
+            self.progressed()
+        self.record = record if record and not record.off else None
+        self.last_record = record or self.last_record
+
+    def progressed(self) -> None:
+        self.signs = Signs()
+        self.spied = None
+
+    def _identity(self) -> tuple[object, ...]:
+        record = self.last_record
+        return (self.process, record and (record.rank, record.world_size, record.env, record.rendezvous))
+
+    def identify(self) -> bool:
+        """Work out its rank, if anything tells it. The probe sees variables that were set after the start."""
+        record = self.last_record
+        self.env = {**self.process.env, **record.env} if record else self.process.env
+        place = (record.rank, record.world_size) if record else environment.rank_and_world(self.env)
+        if place:
+            self.number, self.world_size = place
+        return place is not None
+
+    def probe_is_fresh(self, now: float) -> bool:
+        return self.record is not None and now - self.record.written < PROBE_SILENCE
+
+    @property
+    def has_seqnums(self) -> bool:
+        return self.record is not None and self.record.limit is None
+
+    @property
+    def blocked(self) -> bool:
+        """Whether the probe's last word is that the rank had been in communication for some seconds."""
+        record = self.record
+        return record is not None and bool(record.pending or (record.stack and record.stack.blocked))
+
+    @property
+    def backend(self) -> str:
+        return self.last_record.backend if self.last_record else self.process.backend

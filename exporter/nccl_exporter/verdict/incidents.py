@@ -1,0 +1,92 @@
+"""Turns stalls into incidents that open once and close once, and counts what they cost."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from nccl_exporter import limits
+from nccl_exporter.events.base import Instant, JobKey
+from nccl_exporter.events.ranks import RankState
+from nccl_exporter.verdict.snapshot import JobView, Stall
+from nccl_exporter.verdict.stall import CAUSES
+
+# Ranks cross the threshold moments apart, and stacks take a moment more.
+_SETTLE = 4.0
+_UNSETTLED = (RankState.RUNNING, RankState.UNKNOWN)
+_GONE = (RankState.EXITED, RankState.TERMINATING)
+
+
+class Incident(NamedTuple):
+    event: Literal["stall_opened", "stall_closed"]
+    at: float
+    job: JobView  # as it stood when the evidence was best
+    stall: Stall
+    seconds: float
+    gpu_seconds: float
+    outcome: Literal["recovered", "ended", "lost_sight"] | None = None
+
+
+@dataclass(slots=True)
+class _Watch:
+    job: JobView
+    stall: Stall
+    noticed: float
+    began: float
+    counted_until: float
+    stalled_at: float = 0.0
+    gpu_seconds: float = 0.0
+    is_open: bool = False
+
+
+class Incidents:
+    def __init__(self) -> None:
+        self.gpu_seconds: dict[tuple[str, str], float] = {}
+        self._watches: dict[JobKey, _Watch] = {}
+
+    def update(self, jobs: Sequence[JobView], now: Instant) -> list[Incident]:
+        incidents = []
+        for job in jobs:
+            if job.ranks and len(self.gpu_seconds) < limits.JOBS * len(CAUSES):
+                for cause in CAUSES:
+                    self.gpu_seconds.setdefault((job.key.namespace, cause), 0.0)
+            if job.stall and (opened := self._follow(job, job.stall, now)):
+                incidents.append(opened)
+        by_key = {job.key: job for job in jobs}
+        for key, watch in list(self._watches.items()):
+            outcome = _outcome(by_key.get(key))
+            if outcome and (outcome != "lost_sight" or now.mono - watch.stalled_at > 60 or not watch.is_open):
+                del self._watches[key]
+                if watch.is_open:
+                    seconds = watch.stalled_at - watch.began
+                    incidents.append(
+                        Incident("stall_closed", now.wall, watch.job, watch.stall, seconds, watch.gpu_seconds, outcome)
+                    )
+        return incidents
+
+    def _follow(self, job: JobView, stall: Stall, now: Instant) -> Incident | None:
+        began = now.mono - (now.wall - stall.since)
+        watch = self._watches.setdefault(job.key, _Watch(job, stall, now.mono, began, began))
+        watch.stalled_at = now.mono
+        if stall.suspects or not watch.stall.suspects:
+            watch.job, watch.stall = job, stall
+        was_open = watch.is_open
+        if not was_open and any(rank.state in _UNSETTLED for rank in job.ranks) and now.mono - watch.noticed < _SETTLE:
+            return None
+        watch.is_open = True
+        lost = len(job.ranks) * (now.mono - watch.counted_until)
+        watch.counted_until = now.mono
+        watch.gpu_seconds += lost
+        if (job.key.namespace, stall.cause) in self.gpu_seconds:
+            self.gpu_seconds[job.key.namespace, stall.cause] += lost
+        if was_open:
+            return None
+        return Incident("stall_opened", now.wall, job, stall, now.mono - watch.began, watch.gpu_seconds)
+
+
+def _outcome(job: JobView | None) -> Literal["recovered", "ended", "lost_sight"] | None:
+    if job and job.stall:
+        return None
+    states = {rank.state for rank in job.ranks} if job else set()
+    if RankState.UNKNOWN in states and RankState.RUNNING not in states:
+        return "lost_sight"
+    return "recovered" if RankState.RUNNING in states and states.isdisjoint(_GONE) else "ended"

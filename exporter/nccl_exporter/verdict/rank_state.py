@@ -1,0 +1,112 @@
+"""Decides one rank's state, and remembers whether it may be blamed."""
+
+from typing import NamedTuple
+
+from nccl_exporter.events.gpus import GpuReading
+from nccl_exporter.events.probe import Stack
+from nccl_exporter.events.ranks import RankState
+from nccl_exporter.state.rank import Rank
+from nccl_exporter.verdict.host import blocked_on
+
+HALTED = (RankState.BUSY, RankState.STUCK, RankState.UNRESPONSIVE, RankState.EXITED)
+
+_BLIND_AFTER = 8.0
+_UNINTERRUPTIBLE_FOR = 5.0
+# On most nodes of a job no rank logs steps, and that is no sign of a slow start.
+_PASSIVE_START_UP = 300.0
+# A rank that gives up waiting moves its counters once more, and then takes a while to die.
+_DYING_TAKES = 10.0
+
+
+class Situation(NamedTuple):
+    """What a rank's state depends on, apart from the rank itself. Times are monotonic."""
+
+    now: float
+    age: float
+    progress: float | None
+    threshold: float
+    gpu: GpuReading | None
+    terminating: bool
+    logs_work: bool
+
+
+def current_stack(rank: Rank, now: float) -> Stack | None:
+    """The probe's own, or else py-spy's, unless the main thread has since settled somewhere else."""
+    if rank.record and rank.record.stack and rank.probe_is_fresh(now):
+        return rank.record.stack
+    if rank.spied and rank.spied.at >= (rank.signs.parked_since or 0) - 1:
+        return rank.spied.stack
+    return None
+
+
+def decide(rank: Rank, at: Situation) -> RankState:
+    if at.terminating:
+        return RankState.TERMINATING
+    if rank.ended:
+        return RankState.EXITED
+    if at.now - rank.seen_at > _BLIND_AFTER or (rank.record is None and rank.process.pid is None):
+        return RankState.UNKNOWN
+    if at.progress is None:
+        return RankState.STARTING if rank.record or at.age < _PASSIVE_START_UP else RankState.UNKNOWN
+    if at.now - at.progress <= at.threshold:
+        return RankState.RUNNING
+    if rank.run_state == "T":
+        suspended = rank.process.slurm_id and rank.signs.activity and rank.signs.activity.launcher_stopped
+        return RankState.TERMINATING if suspended else RankState.UNRESPONSIVE
+    if at.gpu and at.gpu.lost:
+        return RankState.UNRESPONSIVE
+    if rank.record is None and not at.logs_work:
+        return RankState.UNKNOWN
+    return RankState.WAITING if rank.blocked else _by_host(rank, at)
+
+
+def _by_host(rank: Rank, at: Situation) -> RankState:
+    stack = current_stack(rank, at.now)
+    working = rank.signs.working(at.now)
+    activity = rank.signs.activity
+    blocked = stack and blocked_on(
+        stack,
+        backend=rank.backend,
+        main_call=activity.main_call if activity else "unknown",
+        gpu_utilization=at.gpu.utilization if at.gpu else None,
+        nothing_pending=rank.has_seqnums and rank.record is not None and rank.record.stack is not None,
+    )
+    if blocked == "communication":
+        # One look at a rank that is going through collectives may well find it in one.
+        return RankState.WAITING if rank.signs.parked_since is not None else RankState.UNKNOWN
+    if rank.run_state == "D" and at.now - rank.run_state_since >= _UNINTERRUPTIBLE_FOR and not working:
+        return RankState.UNRESPONSIVE
+    # Gloo's waits use no CPU, so there work speaks for itself.
+    if working and (blocked == "elsewhere" or (rank.backend == "gloo" and rank.probe_is_fresh(at.now))):
+        return RankState.BUSY
+    return RankState.STUCK if blocked == "elsewhere" and working is False else RankState.UNKNOWN
+
+
+class Alibi:
+    """A rank that was already waiting when it stopped, timed out or died is a victim, however it looks now."""
+
+    def __init__(self) -> None:
+        self._in_the_clear: bool | None = None
+        self._waited_at = self._gave_up_at = float("-inf")
+
+    def holds(self, rank: Rank, state: RankState, at: Situation) -> bool:
+        if at.gpu and at.gpu.lost:
+            return False
+        if rank.ended or rank.run_state == "T":
+            if self._in_the_clear is None:  # It was like this when the daemon first saw it.
+                self._in_the_clear = at.progress is None
+            if rank.blocked or (rank.ended and rank.ended.mono - self._waited_at < _DYING_TAKES):
+                self._in_the_clear = True
+        elif state is RankState.UNRESPONSIVE:
+            self._in_the_clear = False
+        else:
+            self._in_the_clear = rank.blocked or state not in (RankState.RUNNING, *HALTED)
+            self._note_waiting(rank, state, at)
+        return self._in_the_clear or (at.progress or 0) < self._gave_up_at + _DYING_TAKES
+
+    def _note_waiting(self, rank: Rank, state: RankState, at: Situation) -> None:
+        if state is RankState.WAITING:
+            self._waited_at = at.now
+        waited = at.now - (at.progress or at.now)
+        if rank.record and any(op.timeout and waited >= op.timeout - 3 for op in rank.record.pending):
+            self._gave_up_at = at.now
