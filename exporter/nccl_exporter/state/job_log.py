@@ -126,12 +126,12 @@ class JobLog:
     def ranks(self) -> Set[int]:
         return self._ranks
 
-    def exit_codes(self) -> Mapping[int, int]:
+    def exit_codes(self, *, whole_job: bool = False) -> Mapping[int, int]:
         """By global rank, for the latest episode."""
         codes = {}
         for episode in self.latest_episodes():
             for (_, _, code), sighting in episode.exits.items():
-                if (rank := self.rank_of(sighting)) is not None:
+                if (rank := self.rank_of(sighting, whole_job=whole_job)) is not None:
                     codes[rank] = code
         return codes
 

@@ -1,0 +1,116 @@
+"""Writes the result of `analyze`, for a person or as JSON."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from nccl_exporter.outputs.report_advice import ADVICE
+from nccl_exporter.text import printable, rank_ranges
+from nccl_exporter.verdict.analysis import Analysis
+from nccl_exporter.verdict.findings import Evidence, describe_exit
+from nccl_exporter.verdict.stragglers import name_ranks
+
+SCHEMA_VERSION = 1
+_TABLE_ROWS = 20
+_PATH_CHARS = 4096
+
+
+def as_json(analysis: Analysis, notes: Sequence[str]) -> str:
+    verdict = analysis.verdict
+    report = {
+        "schema_version": SCHEMA_VERSION,
+        "failed": verdict.failed,
+        "cause": verdict.cause,
+        "suspect_ranks": verdict.suspect_ranks,
+        "assumption": verdict.assumption,
+        "resumed": verdict.resumed,
+        "last_step": analysis.last_step,
+        "non_finite_losses": analysis.non_finite_losses,
+        "timeouts": analysis.timeouts,
+        "seqnums": analysis.seqnums,
+        "exits": [{"rank": rank, "code": code} for rank, code in analysis.exit_codes.items()],
+        "evidence": [_printable(evidence) for evidence in verdict.evidence],
+        "next_steps": ADVICE[verdict.cause].steps,
+        "notes": [printable(note, _PATH_CHARS) for note in notes],
+    }
+    return msgspec.json.encode(report).decode() + "\n"
+
+
+def as_text(analysis: Analysis, notes: Sequence[str]) -> str:
+    verdict = analysis.verdict
+    sections = {
+        "Ranks": list(_table(analysis)),
+        "Evidence": [_cite(_printable(evidence)) for evidence in verdict.evidence],
+        "Next steps": [f"{number}. {step}" for number, step in enumerate(ADVICE[verdict.cause].steps, 1)],
+        "Notes": [printable(note, _PATH_CHARS) for note in notes],
+    }
+    lines = list(_summary(analysis))
+    for title, rows in sections.items():
+        if rows:
+            lines += ["", title, *(f"  {row}" for row in rows)]
+    return "\n".join(lines) + "\n"
+
+
+def _summary(analysis: Analysis) -> Iterator[str]:
+    verdict = analysis.verdict
+    advice = ADVICE[verdict.cause]
+    if verdict.failed:
+        yield f"FAILED: {advice.headline} ({verdict.cause})"
+        suspects = printable(name_ranks(verdict.suspect_ranks)) if verdict.suspect_ranks else "none can be named"
+        yield f"Suspect: {suspects}" + (f", assuming that {verdict.assumption}" if verdict.assumption else "")
+        if verdict.evidence:
+            yield f"Why: {_printable(verdict.evidence[0]).text}"
+    else:
+        yield f"OK: {advice.headline}"
+    if verdict.resumed:
+        yield "The job was started again after this failure, and has not failed since."
+    if analysis.last_step is not None:
+        yield f"Last step: {analysis.last_step}"
+    if analysis.non_finite_losses:
+        yield f"Losses that were NaN or infinite: {analysis.non_finite_losses}"
+
+
+def _table(analysis: Analysis) -> Iterator[str]:
+    """One row for all ranks that have the same to show."""
+    suspects = set(analysis.verdict.suspect_ranks)
+    counters = defaultdict(list)
+    for row in analysis.seqnums:
+        if row.rank is not None:
+            counters[row.rank].append(f"{_or_dash(row.last_completed)}/{_or_dash(row.last_enqueued)}")
+    alike = defaultdict(list)
+    for rank in sorted({*suspects, *analysis.seen_of_rank, *counters, *analysis.exit_codes}):
+        code = analysis.exit_codes.get(rank)
+        cells = (
+            "suspect" if rank in suspects else "",
+            analysis.seen_of_rank.get(rank, "-"),
+            " ".join(counters.get(rank, "-")),
+            "-" if code is None else describe_exit(code),
+        )
+        alike[cells].append(rank)
+    if not alike:
+        return
+    # Suspects and small groups are what the reader is looking for, so they are the last to be left out.
+    shown = sorted(alike.items(), key=lambda item: (not item[0][0], len(item[1])))[:_TABLE_ROWS]
+    shown.sort(key=lambda item: item[1][0])
+    rows = [("RANKS", "", "REPORTED", "COMPLETED/ENQUEUED", "END")]
+    rows += [(rank_ranges(ranks), *cells) for cells, ranks in shown]
+    columns = [[printable(cell, 60) for cell in column] for column in zip(*rows, strict=True)]
+    columns = [column for column in columns if set(column[1:]) - {"", "-"}]
+    widths = [max(map(len, column)) for column in columns]
+    for line in zip(*columns, strict=True):
+        yield "  ".join(map(str.ljust, line, widths)).rstrip()
+    if len(alike) > len(shown):
+        yield f"... and {len(alike) - len(shown)} more rows; --format json has every rank"
+
+
+def _or_dash(number: int | None) -> str:
+    return "-" if number is None else str(number)
+
+
+def _printable(evidence: Evidence) -> Evidence:
+    return Evidence(printable(evidence.file, _PATH_CHARS), evidence.line, printable(evidence.text, 400))
+
+
+def _cite(evidence: Evidence) -> str:
+    return f"{evidence.file}{f':{evidence.line}' if evidence.line else ''}: {evidence.text}"
