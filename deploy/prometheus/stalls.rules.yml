@@ -11,7 +11,7 @@ groups:
       - record: nccl_job:last_progress_timestamp_seconds:max
         expr: max by (cluster, training_namespace, training_job) (nccl_job_last_progress_timestamp_seconds)
 
-      # A node whose ranks ran, but not since the job last started elsewhere, holds an earlier attempt.
+      # A node holds an earlier attempt if its ranks last ran, or had all ended, before the job started elsewhere.
       - record: nccl_node:superseded:info
         expr: |
           group by (cluster, training_namespace, training_job, node) (
@@ -21,6 +21,11 @@ groups:
             )
             >= on (cluster, training_namespace, training_job, node) group_left ()
             max by (cluster, training_namespace, training_job, node) (nccl_job_start_timestamp_seconds)
+            or (
+              max by (cluster, training_namespace, training_job, node) (nccl_rank_exit_timestamp_seconds)
+              < on (cluster, training_namespace, training_job) group_left () nccl_job:start_timestamp_seconds:max
+              and on (cluster, training_namespace, training_job, node) nccl_job_live_ranks == 0
+            )
           )
 
       # The inner max counts a node once when two scrape jobs cover it.
@@ -74,21 +79,33 @@ groups:
 
       # --- Who they wait for
 
-      # Later exits are consequences. An unseen rank may have gone before any that is seen, so then only an
-      # exit that no peer's death causes counts: a clean one, or SIGKILL.
+      - record: nccl_node:exit_timestamp_seconds:min
+        expr: |
+          min by (cluster, training_namespace, training_job, node) (
+            nccl_rank_exit_timestamp_seconds
+            > on (cluster, training_namespace, training_job) group_left () nccl_job:start_timestamp_seconds:max
+          )
+      - record: nccl_job:exit_timestamp_seconds:min
+        expr: min without (node) (nccl_node:exit_timestamp_seconds:min)
+
+      # Later exits are consequences. The order is in doubt while a rank is unseen, or when two nodes had exits
+      # within 2 s. Then only an exit that no peer's death causes counts: a clean one, or SIGKILL.
       - record: nccl_rank:first_exit:info
         expr: |
           group by (cluster, training_namespace, training_job, rank, node) (
             nccl_rank_exit_timestamp_seconds
-            == on (cluster, training_namespace, training_job) group_left ()
-            min by (cluster, training_namespace, training_job) (
-              nccl_rank_exit_timestamp_seconds
-              > on (cluster, training_namespace, training_job) group_left () nccl_job:start_timestamp_seconds:max
-            )
+            == on (cluster, training_namespace, training_job) group_left () nccl_job:exit_timestamp_seconds:min
           )
           unless on (cluster, training_namespace, training_job, rank) (
             nccl_rank_exit_timestamp_seconds
-            and on (cluster, training_namespace, training_job) (nccl_job:unseen_ranks:sum > 0 or nccl_node:unreachable_ranks:max)
+            and on (cluster, training_namespace, training_job) (
+              nccl_job:unseen_ranks:sum > 0
+              or nccl_node:unreachable_ranks:max
+              or count without (node) (
+                nccl_node:exit_timestamp_seconds:min - 2
+                < ignoring (node) group_left () nccl_job:exit_timestamp_seconds:min
+              ) > 1
+            )
             unless on (cluster, training_namespace, training_job, rank) (nccl_rank_exit_code == 0 or nccl_rank_exit_code == -9)
           )
 

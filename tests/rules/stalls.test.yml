@@ -219,6 +219,14 @@ tests:
       - {expr: 'count by (rank) (nccl_rank:suspect:info)', eval_time: 100s, exp_samples: []}
       - {expr: 'count by (fault) (ALERTS{alertname="NcclJobStalled"})', eval_time: 100s, exp_samples: [{labels: '{fault="unknown"}', value: 1}]}
 
+  - name: nor when another node had one at almost the same time
+    interval: 10s
+    input_series:
+      [*b_start, *waiting, *since, *awaited, *behind, *exit, *exited,
+       {series: 'nccl_rank_exit_timestamp_seconds{training_namespace="ml",training_job="llama",instance="a",node="a",rank="3"}', values: -8.5x99}]
+    promql_expr_test:
+      - {expr: 'count by (rank) (nccl_rank:suspect:info)', eval_time: 100s, exp_samples: []}
+
   - name: unless it was a SIGKILL, which no peer's death causes
     interval: 10s
     input_series:
@@ -246,6 +254,16 @@ tests:
        {series: 'nccl_stall_start_timestamp_seconds{training_namespace="ml",training_job="llama",instance="b",node="b"}', values: -500x99}]
     promql_expr_test:
       - {expr: 'count by (fault) (ALERTS{alertname="NcclJobStalled"})', eval_time: 5m, exp_samples: []}
+
+  - name: an earlier attempt that was preempted does not silence this one
+    interval: 10s
+    input_series:
+      [*a_restarted, *waiting, *since,
+       {series: 'nccl_job_ranks{training_namespace="ml",training_job="llama",instance="b",node="b",state="terminating"}', values: 8x99},
+       {series: 'nccl_job_live_ranks{training_namespace="ml",training_job="llama",instance="b",node="b"}', values: '0x99'},
+       {series: 'nccl_rank_exit_timestamp_seconds{training_namespace="ml",training_job="llama",instance="b",node="b",rank="10"}', values: -500x99}]
+    promql_expr_test:
+      - {expr: 'count by (fault) (ALERTS{alertname="NcclJobStalled"})', eval_time: 100s, exp_samples: [{labels: '{fault="unknown"}', value: 1}]}
 
   - name: a mismatch found on a node is taken over
     interval: 10s

@@ -1,0 +1,94 @@
+"""Cost of the shipped rules in a real Prometheus that scrapes one very large simulated job, healthy and stalled."""
+
+import argparse
+import contextlib
+import re
+import time
+from pathlib import Path
+from statistics import median
+
+from rich.console import Console
+from rich.progress import track
+from rich.table import Table
+
+from tests.support.prometheus import Prometheus
+from tests.support.servers import wait_until
+from tests.support.simulation.fleet import Fleet
+from tests.support.simulation.job import Job
+from tests.support.simulation.schedule import Layout
+
+STATUS = Console(stderr=True)
+
+
+@contextlib.contextmanager
+def large_job(ranks=16_384, *, seed=0, groups=True, program="prometheus"):
+    """A healthy job on 8-GPU nodes, once a Prometheus has scraped them all. Gives (fleet, prometheus)."""
+    with STATUS.status(f"Simulating {ranks} ranks"):
+        job = Job(Layout(tp=8, pp=8, dp=ranks // 64), start=time.time() - 60, seed=seed, gpus=True)
+        fleet = Fleet(job, groups=groups)
+        fleet.publish()
+    with fleet, Prometheus(fleet.targets, scrape="15s", evaluation="10s", program=program) as prometheus:
+        with STATUS.status("Waiting for every node to be scraped"):
+            wait_until(lambda: _value(prometheus, "sum(up)") == len(job.nodes), "all nodes", 300, interval=5)
+        yield fleet, prometheus
+
+
+def stall(fleet, prometheus):
+    """Hang one rank and wait for the page that names it. Returns the rank."""
+    culprit = fleet.job.random.randrange(len(fleet.job.workers))
+    with STATUS.status(f"Hanging rank {culprit}"):
+        fleet.catch_up()
+        fleet.job.halt(culprit)
+        fleet.publish()
+        [page] = wait_until(lambda: prometheus.alerts("NcclJobStalled"), "the page", 300, interval=5)
+    assert page["annotations"]["suspect_ranks"] == str(culprit), page
+    return culprit
+
+
+def _value(prometheus, expression):
+    return next((value for _, value in prometheus.query(expression)), None)
+
+
+def measure(prometheus, phase, seconds):
+    """Each group's median evaluation time as Prometheus reports it, which is wall time."""
+    times = {}
+    for _ in track(range(0, seconds, 5), f"Measuring, {phase}", console=STATUS):
+        time.sleep(5)
+        for group in prometheus.api("rules")["groups"]:
+            times.setdefault(group["name"], {})[group["lastEvaluation"]] = group["evaluationTime"]
+    assert not prometheus.rule_errors()
+    # The first evaluation seen happened before this phase.
+    medians = {name: median(list(seen.values())[1:] or seen.values()) for name, seen in times.items()}
+    resident_kib = int(re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{prometheus.process.pid}/status").read_text())[1])
+    return {
+        **{f"{name}, s": f"{seconds:.3f}" for name, seconds in sorted(medians.items())},
+        "All groups, s": f"{sum(medians.values()):.3f}",
+        "Nodes up": f"{_value(prometheus, 'sum(up)'):.0f}",
+        "Series scraped": f"{_value(prometheus, 'sum(scrape_samples_scraped)'):,.0f}",
+        "Series of the largest node": f"{_value(prometheus, 'max(scrape_samples_scraped)'):.0f}",
+        "Prometheus RSS, MiB": f"{resident_kib / 1024:,.0f}",
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--ranks", type=int, default=16_384, help="a multiple of 64")
+    parser.add_argument("--seconds", type=int, default=120, help="length of each phase")
+    parser.add_argument("--groups", action=argparse.BooleanOptionalAction, default=True, help="per-group series")
+    parser.add_argument("--program", choices=("prometheus", "prometheus-2.42"), default="prometheus")
+    arguments = parser.parse_args()
+    with large_job(arguments.ranks, seed=arguments.seed, groups=arguments.groups, program=arguments.program) as parts:
+        fleet, prometheus = parts
+        healthy = measure(prometheus, "healthy", arguments.seconds)
+        assert not prometheus.alerts(), prometheus.alerts()[:3]
+        culprit = stall(fleet, prometheus)
+        stalled = measure(prometheus, "stalled", arguments.seconds)
+    table = Table("", "Healthy", "Stalled", caption=f"{arguments.ranks} ranks; the page named rank {culprit}")
+    for name, value in healthy.items():
+        table.add_row(name, value, stalled[name])
+    Console().print(table)
+
+
+if __name__ == "__main__":
+    main()

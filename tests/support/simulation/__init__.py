@@ -1,0 +1,9 @@
+"""Simulated TP x PP x DP jobs, seen through the exporter's real state, verdict and exposition code.
+
+schedule   the order of a step's operations, and where every rank ends up when some stop
+node       one exporter, without its sources
+job        a job on several such nodes, and the faults that can befall it
+fleet      serves a job's nodes to a real Prometheus, in real time
+incidents  seeded incidents
+replay     runs their scrapes through the shipped rules, in simulated time
+"""

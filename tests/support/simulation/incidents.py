@@ -1,0 +1,159 @@
+"""Seeded incidents: a job, a fault, what else goes wrong around it, and every scrape of its nodes."""
+
+import random
+from dataclasses import dataclass, field
+
+from nccl_exporter.outputs.metrics.exposition import samples
+from tests.support.simulation.job import Job
+from tests.support.simulation.node import Node
+from tests.support.simulation.schedule import Layout
+
+SCRAPE_INTERVAL = 15
+DURATION = 260
+LAYOUTS = [Layout(*sizes) for sizes in ((1, 1, 8), (2, 1, 4), (4, 1, 4), (2, 2, 2), (2, 4, 2), (4, 2, 2), (1, 4, 3))]
+SINGLE_FAULTS = ("hang", "stop", "kill", "kill_and_siblings")
+OTHER_FAULTS = ("two_hangs", "gpu_hang", "mismatch", "kill_and_peer_crashes", "node_lost", "node_lost_and_peer_crashes")
+HARMLESS = ("pause", "checkpoint")
+FAULTS = (*SINGLE_FAULTS * 2, *OTHER_FAULTS, *HARMLESS)
+# Each befalls an incident with this probability.
+DISTURBANCES = {"job_restart": 0.3, "earlier_pause": 0.3, "exporter_restart": 0.15, "failed_scrape": 0.15, "missing_node": 0.15}  # fmt: skip
+
+
+@dataclass
+class Incident:
+    name: str
+    fault: str
+    disturbances: set
+    at: int = 0
+    culprits: set = field(default_factory=set)
+    lost_node: str | None = None
+    python_suspects: set = field(default_factory=set)
+    # For each node and time of scrape, its series and their values. A failed scrape has none.
+    scrapes: dict = field(default_factory=dict)
+
+
+def simulate(seed, wanted_metrics):
+    """The faults come in turn, so any run of `len(FAULTS)` seeds has them all."""
+    chance = random.Random(seed)
+    disturbances = {name for name, probability in DISTURBANCES.items() if chance.random() < probability}
+    incident = Incident(f"job{seed}", FAULTS[seed % len(FAULTS)], disturbances)
+    layout = chance.choice(LAYOUTS)
+    per_node = chance.choice([size for size in (2, 4, 8) if size < layout.world_size and layout.world_size % size == 0])
+    job = Job(layout, name=incident.name, per_node=per_node, seed=seed, observer=Node("observer"))
+    _Story(incident, job, chance, wanted_metrics).tell()
+    return incident
+
+
+class _Story:
+    def __init__(self, incident, job, chance, wanted_metrics):
+        self.incident, self.job, self.chance, self.wanted = incident, job, chance, wanted_metrics
+        self.phases = {}
+
+    def tell(self):
+        incident, job, chance = self.incident, self.job, self.chance
+        culprit = chance.choice(range(len(job.workers)))
+        self.wait(15)
+        if "job_restart" in incident.disturbances:
+            self.restart_job()
+        if "missing_node" in incident.disturbances:
+            chance.choice(self.other_workers(culprit)).node.reachable = False
+        self.wait(chance.randrange(15, 30))
+        if "earlier_pause" in incident.disturbances and incident.fault != "pause":
+            # Old scrapes of this pause then lie beside new ones of the fault.
+            job.halt(chance.choice(range(len(job.workers))))
+            self.wait(chance.randrange(12, 20))
+            job.resume()
+            self.wait(chance.randrange(1, 4))
+        incident.at = int(job.now)
+        self.strike(culprit)
+        self.wait(20)
+        [view] = job.observer.snapshot.jobs
+        incident.python_suspects = set(view.stall.suspects if view.stall else ())
+        job.observer = None
+        if incident.fault == "pause":
+            job.resume()
+        self.wait(chance.randrange(40))
+        self.disturb_scrapes()
+        if incident.fault == "checkpoint":
+            self.wait(incident.at + 100 - int(job.now))
+            job.resume()
+        self.wait(DURATION - int(job.now))
+
+    def strike(self, culprit):
+        job, chance, culprits = self.job, self.chance, {culprit}
+        siblings = [worker.rank for worker in job.workers if worker.node is job.workers[culprit].node]
+        match self.incident.fault:
+            case "hang" | "pause":
+                job.halt(culprit)
+            case "stop":
+                job.halt(culprit, doing="stopped")
+            case "checkpoint":
+                job.halt(culprit, doing="busy")
+            case "kill":
+                job.kill(culprit)
+            case "kill_and_siblings":
+                job.kill(culprit, exit_code=-9)
+                for rank in set(siblings) - culprits:
+                    job.kill(rank, after=chance.uniform(0.1, 5), exit_code=-15)
+            case "kill_and_peer_crashes":
+                # An exporter may notice an exit up to a second late, so the victim's can look the earlier.
+                job.kill(culprit, after=chance.uniform(0, 1))
+                job.kill(chance.choice(self.other_workers(culprit)).rank, after=chance.uniform(0.1, 1.5), exit_code=1)
+            case "two_hangs":
+                culprits.add(chance.choice(self.other_workers(culprit)).rank)
+                job.halt(*sorted(culprits))
+            case "gpu_hang":
+                job.hang_gpu(culprit)
+            case "mismatch":
+                job.mismatch(culprit)
+            case "node_lost" | "node_lost_and_peer_crashes":
+                culprits = set()
+                job.halt(*siblings)
+                for rank in siblings:
+                    job.kill(rank)
+                job.workers[culprit].node.reachable = False
+                self.incident.lost_node = job.workers[culprit].node.name
+                if self.incident.fault == "node_lost_and_peer_crashes":
+                    job.kill(chance.choice(self.other_workers(culprit)).rank, after=chance.uniform(0.1, 2), exit_code=1)
+        self.incident.culprits = set() if self.incident.fault in HARMLESS else culprits
+
+    def restart_job(self):
+        """A rank dies, and the job starts again in another order, with one node replaced."""
+        job = self.job
+        first = self.chance.choice(range(len(job.workers)))
+        job.kill(first)
+        for rank in set(range(len(job.workers))) - {first}:
+            job.kill(rank, after=self.chance.uniform(0.5, 4))
+        self.wait(6)
+        nodes = self.chance.sample(job.nodes, len(job.nodes) - 1)
+        job.launch([*nodes, job.add_node()])
+
+    def disturb_scrapes(self):
+        for name in sorted(self.incident.disturbances & {"exporter_restart", "failed_scrape"}):
+            node = self.chance.choice(self.job.nodes)
+            reachable, node.reachable = node.reachable, False
+            self.wait(SCRAPE_INTERVAL)
+            node.reachable = reachable
+            if name == "exporter_restart":
+                node.restart_exporter()
+
+    def other_workers(self, rank):
+        return [worker for worker in self.job.workers if worker.node is not self.job.workers[rank].node]
+
+    def wait(self, seconds):
+        for _ in range(seconds):
+            self.job.run(1)
+            now = int(self.job.now)
+            for node in self.job.nodes:
+                if node not in self.phases:
+                    self.phases[node] = self.chance.randrange(SCRAPE_INTERVAL)
+                if now % SCRAPE_INTERVAL == self.phases[node]:
+                    self.incident.scrapes.setdefault(node.name, {})[now] = self.scrape(node) if node.reachable else {}
+
+    def scrape(self, node):
+        """With the per-group series off, which paging must not need."""
+        return {
+            (metric.name, tuple(zip(metric.labels, labels, strict=True))): float(value)
+            for metric, labels, value in samples(node.snapshot, groups=False)
+            if metric.name in self.wanted and value is not None
+        }

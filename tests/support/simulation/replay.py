@@ -1,0 +1,103 @@
+"""Runs simulated incidents through the shipped rules in promtool, and reports what they concluded."""
+
+import json
+import re
+import subprocess
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tests.support.prometheus import DEPLOY
+from tests.support.simulation.incidents import DURATION, HARMLESS, Incident, simulate
+from tests.support.toolchain import require
+
+RULES = [DEPLOY / "prometheus" / name for name in ("settings.rules.yml", "stalls.rules.yml")]
+PAGE = 'ALERTS{alertname="NcclJobStalled",alertstate="firing"}'
+QUESTIONS = {
+    "named": "min by (training_job, rank) (min_over_time(timestamp(nccl_rank:suspect:info)[1h:10s]))",
+    "paged": f"min by (training_job) (min_over_time(timestamp({PAGE})[1h:10s]))",
+    "pages": 'count by (training_job) (max_over_time(count_values without () ("began", ALERTS_FOR_STATE{alertname="NcclJobStalled"})[1h:10s]))',
+    "unreachable": 'group by (training_job, node) (ALERTS{alertname="NcclRanksUnreachable",alertstate="firing"})',
+}
+
+
+@dataclass
+class Outcome:
+    incident: Incident
+    named_at: dict = field(default_factory=dict)  # by rank
+    paged_at: float | None = None
+    pages: int = 0
+    unreachable: set = field(default_factory=set)
+
+    @property
+    def on_page(self):
+        """The ranks in the notification, which is sent as the page opens."""
+        return {rank for rank, at in self.named_at.items() if self.paged_at and at <= self.paged_at}
+
+    @property
+    def innocents(self):
+        """Named at any time. A checkpointing rank does hold the others up, but must not be paged about."""
+        return self.on_page if self.incident.fault in HARMLESS else self.named_at.keys() - self.incident.culprits
+
+    @property
+    def exact(self):
+        return bool(self.on_page) and self.on_page == self.incident.culprits
+
+    @property
+    def agrees_with_python(self):
+        """PromQL names Python's suspects or nobody. With a node out of sight it may name some of them."""
+        named, python = set(self.named_at), self.incident.python_suspects
+        return named <= python if "missing_node" in self.incident.disturbances else named in (python, set())
+
+
+def replay(seeds, program="promtool"):
+    wanted = set(re.findall(r"\bnccl_\w+", "".join(path.read_text() for path in RULES)))
+    outcomes = {outcome.incident.name: outcome for outcome in (Outcome(simulate(seed, wanted)) for seed in seeds)}
+    series = [entry for outcome in outcomes.values() for entry in _input_series(outcome.incident)]
+    for labels, value in _ask(series, program):
+        outcome = outcomes[labels["training_job"]]
+        match labels["question"]:
+            case "named":
+                outcome.named_at[int(labels["rank"])] = value
+            case "paged":
+                outcome.paged_at = value
+            case "pages":
+                outcome.pages = int(value)
+            case "unreachable":
+                outcome.unreachable.add(labels["node"])
+    return list(outcomes.values())
+
+
+def _input_series(incident):
+    """As Prometheus stores them: a sample at each scrape, and a stale marker at the first scrape without one."""
+    for node, scrapes in incident.scrapes.items():
+        for name, labels in dict.fromkeys(key for scrape in scrapes.values() for key in scrape):
+            values, position, present = [], 0, False
+            for at, scrape in scrapes.items():
+                value = scrape.get((name, labels))
+                if value is not None or present:
+                    values += [f"_x{at - position}", "stale" if value is None else repr(value)]
+                    position = at + 1
+                present = value is not None
+            selector = ",".join(f"{label}={json.dumps(text)}" for label, text in (*labels, ("instance", node)) if text)
+            yield {"series": f"{name}{{{selector}}}", "values": " ".join(values)}
+
+
+def _ask(series, program):
+    """promtool has no way to print a result but to expect none, and fail."""
+    query = " or ".join(f'label_replace({text}, "question", "{name}", "", "")' for name, text in QUESTIONS.items())
+    check = {"expr": query, "eval_time": f"{DURATION}s", "exp_samples": []}
+    suite = {
+        "rule_files": [str(path) for path in RULES],
+        "evaluation_interval": "10s",
+        "group_eval_order": ["nccl-settings", "nccl-stalls"],
+        "tests": [{"interval": "1s", "input_series": series, "promql_expr_test": [check]}],
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "suite.yml"
+        path.write_text(json.dumps(suite))
+        done = subprocess.run([require(program), "test", "rules", path], capture_output=True, text=True, check=False)
+    _, got, answers = (done.stdout + done.stderr).partition("got: ")
+    assert got or done.returncode == 0, done.stdout + done.stderr
+    for labels, value in re.findall(r"\{(.*?)\} ([\dE.+-]+)", answers):
+        yield dict(re.findall(r'(\w+)="(.*?)"', labels)), float(value)
