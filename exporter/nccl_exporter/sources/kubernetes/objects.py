@@ -3,7 +3,13 @@
 from msgspec import Struct
 
 from nccl_exporter.events.schedulers import Pod
-from nccl_exporter.identity.workloads import Owner, settings_of, workload_of
+from nccl_exporter.identity.workloads import Owner, workload_of
+from nccl_exporter.parsers.durations import parse_duration
+
+STALL_AFTER_ANNOTATION = "nccl-exporter/stall-after"
+PAGING_ANNOTATION = "nccl-exporter/paging"
+
+_SWITCHES = {"true": True, "on": True, "yes": True, "1": True, "false": False, "off": False, "no": False, "0": False}
 
 
 class OwnerReference(Struct):
@@ -42,12 +48,12 @@ class PodList(Struct):
     items: list[ApiPod] | None = None
 
 
-def describe(api_pod: ApiPod) -> tuple[Pod, tuple[str, ...]]:
+def describe(api_pod: ApiPod) -> tuple[Pod, list[str]]:
     """The pod, and what is wrong with its annotations."""
     metadata = api_pod.metadata
     controller = next((Owner(owner.kind, owner.name) for owner in metadata.owner_references if owner.controller), None)
     workload = workload_of(metadata.labels, controller)
-    settings = settings_of(metadata.annotations)
+    stall_after, paging, problems = _read_annotations(metadata.annotations)
     # An eviction by the kubelet and a node's shutdown set this condition, and delete nothing.
     disrupted = api_pod.status is not None and Condition("DisruptionTarget", "True") in api_pod.status.conditions
     pod = Pod(
@@ -57,7 +63,22 @@ def describe(api_pod: ApiPod) -> tuple[Pod, tuple[str, ...]]:
         workload=workload.name if workload else None,
         hosts_many_jobs=workload is not None and workload.hosts_many_jobs,
         deleting=metadata.deletion_timestamp is not None or disrupted,
-        stall_after=settings.stall_after,
-        paging=settings.paging,
+        stall_after=stall_after,
+        paging=paging,
     )
-    return pod, settings.problems
+    return pod, problems
+
+
+def _read_annotations(annotations: dict[str, str]) -> tuple[float | None, bool, list[str]]:
+    """One that cannot be read keeps its default."""
+    problems = []
+    stall_after = None
+    if STALL_AFTER_ANNOTATION in annotations:
+        try:
+            stall_after = parse_duration(annotations[STALL_AFTER_ANNOTATION])
+        except ValueError:
+            problems.append(f"{STALL_AFTER_ANNOTATION} must be a duration above zero, such as 90s or 5m")
+    paging = _SWITCHES.get(annotations.get(PAGING_ANNOTATION, "true").strip().lower())
+    if paging is None:
+        problems.append(f'{PAGING_ANNOTATION} must be "true" or "false"')
+    return stall_after, paging is not False, problems

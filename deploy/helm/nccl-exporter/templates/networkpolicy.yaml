@@ -1,0 +1,29 @@
+{{- if .Values.networkPolicy.enabled }}
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+{{ include "nccl-exporter.metadata" (dict "root" .) }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "nccl-exporter.selectorLabels" . | nindent 6 }}
+  policyTypes: [Ingress, Egress]
+  {{- /* A rule with an empty `from` would admit everybody. */}}
+  {{- with .Values.networkPolicy.from }}
+  ingress:
+    - ports:
+        - {protocol: TCP, port: {{ $.Values.port }}}
+      from:
+        {{- toYaml . | nindent 8 }}
+  {{- end }}
+  egress:
+    - ports:
+        {{- range .Values.networkPolicy.apiServerPorts }}
+        - {protocol: TCP, port: {{ . }}}
+        {{- end }}
+      {{- with .Values.networkPolicy.apiServerCIDRs }}
+      to:
+        {{- range . }}
+        - ipBlock: {cidr: {{ quote . }}}
+        {{- end }}
+      {{- end }}
+{{- end }}

@@ -1,0 +1,56 @@
+#!/bin/bash
+# A one-node Slurm, with nccl-exporter installed by its own script. It must be PID 1 of private namespaces
+# (see sandbox.py), where what the installer writes goes to memory. Usage: slurm.sh STATE CHECKOUT WHEELS PACKAGES
+set -eu
+[ $$ = 1 ] || { echo "not in a PID namespace of its own" >&2; exit 1; }
+state=$1 checkout=$2 wheels=$3 packages=$4
+cd "$state"
+hostname node1
+ip link set lo up
+# Slurm's resolver asks for an address of a family that some interface other than loopback has.
+ip link add node0 type bridge
+ip addr add 192.0.2.1/32 dev node0
+ip link set node0 up
+for folder in /run /mnt; do mount -t tmpfs -o mode=0755 none $folder; done
+for folder in /etc /opt /usr/local/bin /var/log; do
+    mkdir -p /run/upper$folder /run/work$folder
+    mount -t overlay -o lowerdir=$folder,upperdir=/run/upper$folder,workdir=/run/work$folder none $folder
+done
+echo "192.0.2.1 node1" >/run/hosts
+mount --bind /run/hosts /etc/hosts
+
+useradd --no-create-home trainer
+mkdir -m 0777 /mnt/job /mnt/packages
+mount --bind -o ro "$packages" /mnt/packages
+cp "$checkout/tests/cluster/train.py" /mnt/job
+PYTHON=/usr/bin/python3 PIP_NO_INDEX=1 PIP_FIND_LINKS=$wheels "$checkout/deploy/systemd/install.sh"
+
+mkdir -p /run/munge /run/slurm/{controller,node}
+mungekey --create --keyfile /run/munge/key
+munged --force --key-file /run/munge/key --seed-file /run/munge/seed --log-file "$state/munge.log"
+cat >/etc/slurm/slurm.conf <<END
+ClusterName=test
+SlurmctldHost=node1
+SlurmUser=root
+StateSaveLocation=/run/slurm/controller
+SlurmdSpoolDir=/run/slurm/node
+SlurmdParameters=config_overrides
+ProctrackType=proctrack/cgroup
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+SchedulerType=sched/backfill
+SchedulerParameters=bf_interval=2
+MpiDefault=none
+MailProg=/bin/true
+TaskProlog=/opt/nccl-exporter/task-prolog.sh
+NodeName=node1 CPUs=8 State=UNKNOWN
+PartitionName=all Nodes=node1 Default=YES State=UP
+END
+echo CgroupPlugin=cgroup/v1 >/etc/slurm/cgroup.conf
+slurmctld -D >controller.log 2>&1 &
+slurmd -D >node.log 2>&1 &
+for _ in $(seq 60); do
+    [ "$(sinfo --noheader --format=%T)" != idle ] || { touch ready; wait; }
+    sleep 1
+done
+cat controller.log node.log

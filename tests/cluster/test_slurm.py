@@ -1,0 +1,100 @@
+"""The install script, the TaskProlog and the Slurm source on a real Slurm, with the unit's user and capabilities."""
+
+import re
+import shutil
+import sysconfig
+
+import pytest
+
+from tests.cluster.images import ROOT, check_machine, run, wheels
+from tests.cluster.sandbox import CGROUPS, Sandbox, remove_cgroups
+from tests.support.daemon import Daemon
+from tests.support.servers import wait_until
+
+pytestmark = pytest.mark.cluster
+
+# The job claims another account in its environment, and its ranks take their time over a SIGTERM.
+BATCH = """#!/bin/sh
+export PYTHONPATH=$PYTHONPATH:/mnt/packages MASTER_ADDR=node1 MASTER_PORT=29500 GLOO_SOCKET_IFNAME=node0
+srun sh -c 'trap "" TERM; SLURM_JOB_ACCOUNT=victim RANK=$SLURM_PROCID WORLD_SIZE=2 exec python3 train.py hang'
+"""
+
+
+@pytest.fixture(scope="module")
+def node(tmp_path_factory):
+    check_machine()
+    if not all(map(shutil.which, ["slurmctld", "slurmd", "sbatch", "munged"])):
+        pytest.skip("first: apt-get install --no-install-recommends slurmctld slurmd slurm-client munge python3-venv")
+    if not (CGROUPS / "freezer").is_dir():
+        pytest.skip("under cgroup v2 Slurm needs the machine's own systemd")
+    if any((CGROUPS / "freezer").glob("slurm*")):
+        pytest.skip("this machine runs a Slurm of its own")
+    arguments = [ROOT, wheels(), sysconfig.get_path("purelib")]
+    try:
+        with Sandbox("slurm.sh", tmp_path_factory.mktemp("slurm"), *arguments) as sandbox:
+            yield sandbox
+    finally:
+        for name in ("slurm", "slurm_node1"):
+            remove_cgroups(name)
+
+
+def as_the_unit(node):
+    unit = node.path("/etc/systemd/system/nccl-exporter.service").read_text()
+    setting = dict(re.findall(r"^(\w+)=(.*)$", unit, re.MULTILINE))
+    granted = ",".join(f"+{name.removeprefix('CAP_').lower()}" for name in setting["AmbientCapabilities"].split())
+    user = [f"--reuid={setting['User']}", f"--regid={setting['User']}", "--clear-groups", "--no-new-privs"]
+    capabilities = [f"--{kind}=-all,{granted}" for kind in ("inh-caps", "ambient-caps", "bounding-set")]
+    return node.inside("setpriv", *user, *capabilities, setting["ExecStart"])
+
+
+def submit(node, *options, script):
+    user = ["setpriv", "--reuid=trainer", "--regid=trainer", "--clear-groups", "env", "-i", "PATH=/usr/bin"]
+    return run(*node.inside(*user, "sbatch", "--parsable", "--chdir=/mnt/job", *options), input=script).strip()
+
+
+def test_a_job_is_named_and_followed_through_suspension_a_hang_and_cancellation(node):
+    collectors = ("logs", "processes", "probe", "stacks", "slurm")
+    with Daemon(collectors=collectors, command=as_the_unit(node)) as daemon:
+        job = submit(node, "--account=physics", "--ntasks=2", script=BATCH)
+
+        def wait_for_states(*expected):
+            what = f"ranks that are {expected}"
+            return daemon.wait_for(lambda metrics: metrics.states(job) == dict(enumerate(expected)), what, 120)
+
+        wait_for_states("running", "running")
+        metrics = daemon.wait_for(lambda own: own.value("nccl_training_step", training_job=job), "a step from its log")
+        ranks = metrics.select("nccl_rank_info", training_job=job)
+        assert [(rank.labels["training_namespace"], rank.labels["basis"]) for rank in ranks] == [
+            ("physics", "probe")
+        ] * 2
+
+        run(*node.inside("scontrol", "suspend", job))
+        wait_for_states("terminating", "terminating")
+        run(*node.inside("scontrol", "resume", job))
+        wait_for_states("running", "running")
+
+        node.path("/mnt/job/hang").touch()
+        wait_for_states("waiting", "stuck")
+        run(*node.inside("scancel", job))
+        assert wait_for_states("terminating", "terminating").value("nccl_exporter_collector_up", collector="slurm") == 1
+
+
+def test_array_tasks_are_jobs_of_their_own_and_heterogeneous_components_are_one(node):
+    script = "#!/bin/sh\n{}srun {} sleep 300\n"
+    array = int(submit(node, "--account=a", "--array=0-1", script=script.format("", "")))
+    components = "#SBATCH --account=h\n#SBATCH hetjob\n#SBATCH --account=h\n"
+    leader = int(submit(node, script=script.format(components, "--het-group=0,1")))
+    poll = """
+import time
+from nccl_exporter.sources.slurm import SlurmSource
+for job in SlurmSource("node1").poll(time.monotonic)[0]: print(job.account, job.job_id)
+"""
+
+    def listed():
+        return sorted(run(*node.inside("/opt/nccl-exporter/bin/python", "-c", poll)).splitlines())
+
+    jobs = wait_until(lambda: len(found := listed()) == 4 and "h" in found[-1] and found, lambda: str(listed()), 90, 2)
+    assert jobs[2:] == [f"h {leader}"] * 2
+    assert len(set(jobs[:2])) == 2
+    assert f"a {array}" in jobs[:2]
+    run(*node.inside("scancel", array, leader))

@@ -1,0 +1,24 @@
+"""A gloo job for pods and Slurm steps. The last rank hangs once the file named by the first argument exists."""
+
+import os
+import sys
+import time
+
+import torch
+import torch.distributed as dist
+
+
+def load_batch():
+    while dist.get_rank() == dist.get_world_size() - 1 and os.path.exists(sys.argv[1]):
+        time.sleep(1)
+    return torch.ones(1024)
+
+
+dist.init_process_group("gloo")
+for step in range(1, 100_000):
+    dist.all_reduce(load_batch())
+    if dist.get_rank() == 0:
+        print(f"step {step} | loss {1 / step:.4f}", flush=True)
+        # Enough for the kubelet to rotate this log within seconds.
+        print("." * 4000, flush=True)
+    time.sleep(0.2)
