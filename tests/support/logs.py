@@ -70,7 +70,7 @@ class Tailer:
             watch=lambda *_: lambda: None,
         )
 
-    def tick(self, seconds=10.0):
+    def tick(self, seconds=15.0):
         """Let time pass, search, read all there is, and return the new lines."""
         self.now += seconds
         start = len(self.events)

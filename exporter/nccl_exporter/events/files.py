@@ -24,8 +24,8 @@ class LogRead(Event, frozen=True):
     path: str  # the name under which it was found; the same across rotations
     file_id: FileId
     events: tuple[LogEvent, ...]
-    # Set when the bytes were there before the file was first seen: its modification time, the latest
-    # moment at which an undated event can have happened.
+    # Set when the bytes were there before an existing file was first seen: its modification time, the latest
+    # moment at which an undated event can have happened. A file that has just been created has no such bytes.
     replayed_until: float | None = None
 
 

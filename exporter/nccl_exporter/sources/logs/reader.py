@@ -11,10 +11,10 @@ from nccl_exporter.sources.logs.reports import Reports
 from nccl_exporter.sources.logs.table import PROCESS, FileTable
 from nccl_exporter.sources.logs.tail import Tail
 
-POLL_SECONDS = 0.5
+POLL_SECONDS = 0.7
 DELETED_LINGER_SECONDS = 10.0  # An open descriptor keeps the disk space.
 PROCESS_LINGER_SECONDS = 60.0  # The launcher writes its failure table after the ranks have died.
-_VERIFY_SECONDS = 30.0  # A rewrite to the very same size is found only by reading.
+_VERIFY_SECONDS = 30.0  # A rewrite to the very same size shows only in the time.
 
 
 class Reader:
@@ -26,7 +26,7 @@ class Reader:
         self.process_logs: Collection[ProcessLog] = ()
         self._table = table
         self._reports = reports
-        self._tails: list[Tail] = []
+        self._tails: dict[Tail, None] = {}
         self._behind: dict[Tail, None] = {}  # in the order of their turns
         self._of_processes: dict[FileId, Tail | None] = {}
         self._next_poll = self._next_verify = float("-inf")
@@ -48,7 +48,7 @@ class Reader:
         elif self._behind:
             self._read(next(iter(self._behind)), now)
         while self.arrivals:
-            self._tails.append(self.arrivals[0])  # Before it leaves the queue, or the reader could seem idle.
+            self._tails[self.arrivals[0]] = None  # Before it leaves the queue, or the reader could seem idle.
             self._behind[self.arrivals.popleft()] = None
         return 0.0 if self._behind else self._next_poll - now
 
@@ -59,26 +59,24 @@ class Reader:
     def _poll(self, now: float) -> None:
         if verify := now >= self._next_verify:
             self._next_verify = now + _VERIFY_SECONDS
-        closed = False
-        for tail in self._tails:
+        for tail in list(self._tails):
             self.touching = tail.path
             try:
                 # A third of the cost of fstat, and this loop is all that an idle daemon does here.
-                changed = verify or os.lseek(tail.fd, 0, os.SEEK_END) != tail.offset
+                changed = os.lseek(tail.fd, 0, os.SEEK_END) != tail.offset
+                if verify and not changed:
+                    changed = os.fstat(tail.fd).st_mtime != tail.modified
             except OSError:
                 changed = True
             if changed and tail not in self._behind and not tail.closed:
                 self._read(tail, now)
             if tail.evicted or not tail.claims:
                 self._close_if_done(tail, now)
-            closed = closed or tail.closed
-        if closed:
-            self._tails = [tail for tail in self._tails if not tail.closed]
 
     def _read(self, tail: Tail, now: float) -> None:
         self._behind.pop(tail, None)
         self.touching = tail.path
-        if (before := tail.predecessor) and before.file_id[0] == tail.file_id[0] and not before.closed:
+        if (before := tail.predecessor) and before in self._tails:
             # The rotated file may have grown since it was last polled.
             if before not in self._behind:
                 self._read(before, now)
@@ -90,7 +88,7 @@ class Reader:
             self.read_bytes += tail.read(now)
         except OSError as error:
             if error.errno == errno.ESTALE:  # Deleted by another host.
-                self._table.close(tail, gone=True, force=True)
+                self._close(tail, gone=True, force=True)
             else:
                 self._reports.unreadable(tail, tail.path, error)
             return
@@ -107,8 +105,12 @@ class Reader:
         if tail.evicted or quiet >= DELETED_LINGER_SECONDS:
             gone = _is_deleted(tail)
             if tail.evicted or gone or quiet >= tail.linger:
-                self._behind.pop(tail, None)
-                self._table.close(tail, gone=gone, force=tail.evicted)
+                self._close(tail, gone=gone, force=tail.evicted)
+
+    def _close(self, tail: Tail, *, gone: bool, force: bool) -> None:
+        if self._table.close(tail, gone=gone, force=force):
+            self._behind.pop(tail, None)
+            self._tails.pop(tail, None)
 
     def _follow_processes(self) -> None:
         logs = self.process_logs

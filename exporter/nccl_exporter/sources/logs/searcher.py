@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from nccl_exporter.sources.logs.finder import Finder
 from nccl_exporter.sources.logs.inotify import Watch
 
-SEARCH_SECONDS = 0.5
-_SLOWEST_SEARCH_SECONDS = 10.0
-_TIMER_SHARE = 0.0003  # of a core, for searches that nothing prompted
+_FASTEST_SEARCH_SECONDS = 0.5
+_SLOWEST_SEARCH_SECONDS = 15.0
+_TIMER_SHARE = 0.00015  # of a core, for searches that nothing prompted
 _LARGEST_SHARE = 0.02
 _WATCHED_FOLDERS = 8192  # Watches count against a limit that is shared with every process of the same user.
 
@@ -53,8 +53,8 @@ class Searcher:
             stop()
 
     def _interval(self) -> float:
-        wanted = 0.1 if self._prompted else min(max(self._cost / _TIMER_SHARE, SEARCH_SECONDS), _SLOWEST_SEARCH_SECONDS)
-        return max(wanted, self._cost / _LARGEST_SHARE)
+        timer = min(max(self._cost / _TIMER_SHARE, _FASTEST_SEARCH_SECONDS), _SLOWEST_SEARCH_SECONDS)
+        return max(0.1 if self._prompted else timer, self._cost / _LARGEST_SHARE)
 
     def _prompt(self) -> None:
         if not self._prompted:

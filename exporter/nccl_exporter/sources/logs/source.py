@@ -15,7 +15,8 @@ from nccl_exporter.sources.logs.reports import COLLECTOR
 from nccl_exporter.sources.logs.table import file_capacity
 from nccl_exporter.sources.logs.tail import Scanner
 
-_REVIEW_SECONDS = 1.0
+_BUSY_REVIEW_SECONDS = 0.5
+_IDLE_REVIEW_SECONDS = 2.5
 _HEALTH_SECONDS = 10.0
 
 
@@ -61,9 +62,9 @@ def _report(follower: Follower, emit: Emit, stop: threading.Event) -> None:
     last_health, last_totals, health_due = None, None, 0.0
     pause = 0.1  # The first search has usually ended by then.
     while not stop.wait(pause):
-        pause = _REVIEW_SECONDS
         now = time.monotonic()
         health, totals = follower.review(now)
+        pause = _BUSY_REVIEW_SECONDS if totals.unread_bytes or last_totals is None else _IDLE_REVIEW_SECONDS
         if totals != last_totals:
             emit(last_totals := totals)
         if health != last_health or now >= health_due:

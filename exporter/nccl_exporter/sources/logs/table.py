@@ -105,7 +105,7 @@ class FileTable:
         if self._shut or not self._make_room(math.inf if owner == PROCESS else opened.status.st_mtime):
             raise Refused("too_many_files")
         # One byte early, so that a tail which starts with a whole line keeps it.
-        first = 0 if whole else max(0, opened.status.st_size - self._replay_bytes - 1)
+        first = None if whole else max(0, opened.status.st_size - self._replay_bytes - 1)
         start = self._bookmarks.pop(file_id(opened.status), first)
         tail = self._tails[file_id(opened.status)] = Tail(path, opened, start, self._new_scanner, self._reports)
         tail.predecessor = after

@@ -42,14 +42,20 @@ class Tail:
     """The table decides how long it stays open. Reading belongs to the reader's thread."""
 
     def __init__(
-        self, path: str, opened: Opened, start: int | Bookmark, new_scanner: Callable[[], Scanner], reports: Reports
+        self,
+        path: str,
+        opened: Opened,
+        start: int | Bookmark | None,
+        new_scanner: Callable[[], Scanner],
+        reports: Reports,
     ) -> None:
+        """What lies after `start` is replayed as old. With no start, the file is new and all of it is news."""
         self.path = path
         self.fd = opened.fd
         self.file_id = file_id(opened.status)
         self.size = opened.status.st_size
         self.modified = opened.status.st_mtime
-        self.bookmark = start if isinstance(start, Bookmark) else Bookmark(start, 0, hash(b""))
+        self.bookmark = start if isinstance(start, Bookmark) else Bookmark(start or 0, 0, hash(b""))
         self.offset = self.bookmark.offset
         self.claims: set[Hashable] = set()
         self.linger = 0.0  # how long it may be quiet, with no claim left, before it is closed
@@ -57,7 +63,7 @@ class Tail:
         self.predecessor: Tail | None = None
         self.evicted = False
         self.closed = False
-        self._old_bytes, self._old_modified = self.size, self.modified
+        self._old_bytes, self._old_modified = 0 if start is None else self.size, self.modified
         self._mid_line = isinstance(start, int) and start > 0
         self._new_scanner = new_scanner
         self._scanner: Scanner | None = None

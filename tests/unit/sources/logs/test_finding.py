@@ -50,6 +50,7 @@ def test_a_path_that_appears_later_is_read_from_its_start(tail, tmp_path, patter
     assert "waiting for" in tailer.health.detail
     append(tmp_path / "later/deep/a.log", "one\ntwo\nthree\n")
     assert tailer.tick() == ["one", "two", "three"]
+    assert tailer.reads()[0].replayed_until is None
     assert tailer.health.detail == ""
 
 

@@ -95,7 +95,7 @@ class LogHistory(RuleBasedStateMachine):
         self.poll()
 
     @rule()
-    def poll(self, seconds=10):
+    def poll(self, seconds=15):
         lines = self.tailer.tick(seconds)
         assert Counter(lines) == Counter(self.owed)
         assert self.tailer.health.up

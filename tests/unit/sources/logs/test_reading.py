@@ -68,6 +68,7 @@ def test_a_deleted_file_is_finished_and_closed(tail, tmp_path):
 @pytest.mark.parametrize("second", ["2", "second", "second and longer"])
 def test_a_rewritten_file_with_the_same_banner_is_read_again(tail, tmp_path, second):
     log = append(tmp_path / "a.log", "banner\nfirst.\n")
+    os.utime(log, (1000, 1000))
     tailer = tail(log)
     log.write_text(f"banner\n{second}\n")
     assert tailer.tick(30) == ["banner", second]
@@ -101,7 +102,7 @@ def test_growth_without_events_is_announced_once_a_second(tail, tmp_path):
     tailer = tail(log)
     for _ in range(6):
         append(log, ".")
-        tailer.tick(0.5)
+        tailer.tick(0.75)
     assert len(tailer.reads()) == 3
 
 

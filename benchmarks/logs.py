@@ -1,0 +1,116 @@
+"""The running daemon against mtail and `grep -F`, in bytes of log per CPU-second.
+
+All three must count the same watchdog timeouts. grep only finds those lines, so it shows the limit.
+"""
+
+import argparse
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import track
+from rich.table import Table
+
+from benchmarks.log_corpus import KINDS, write_log
+from tests.support.daemon import Daemon, Metrics
+from tests.support.servers import wait_until
+from tests.support.toolchain import find_program
+
+TARGETS = {"mixed": 8, "cri": 8, "collectives": 3, "errors": 3}  # times mtail
+
+
+def run_daemon(log: Path) -> tuple[float, int]:
+    """CPU seconds and timeouts. Start-up is left out; the scrapes that wait for the end are not."""
+    with tempfile.TemporaryDirectory(dir=log.parent) as folder, Daemon("--logs", folder) as daemon:
+        daemon.wait_for(lambda metrics: metrics.value("nccl_exporter_collector_up", collector="logs"), "the source")
+        time.sleep(1)
+        started = cpu_seconds(daemon.process.pid)
+        log.touch()  # A new file is read in full, an old one only from its tail.
+        Path(folder, log.name).hardlink_to(log)
+
+        def finished() -> bool:
+            return daemon.scrape().value("nccl_exporter_log_read_bytes_total") == log.stat().st_size
+
+        wait_until(finished, "the whole log to be read", timeout=600, interval=1)
+        seconds = cpu_seconds(daemon.process.pid) - started
+        return seconds, total(daemon.scrape(), "nccl_watchdog_timeouts_total")
+
+
+def run_mtail(log: Path) -> tuple[float, int]:
+    program = Path(__file__).with_suffix(".mtail")
+    flags = ["--one_shot", "--one_shot_format=prometheus", "--logtostderr", "--progs", program, "--logs", log]
+    seconds, output = run_to_end(find_program("mtail"), *flags)
+    return seconds, total(Metrics(output), "timeouts_total")
+
+
+def run_grep(log: Path) -> tuple[float, int]:
+    seconds, output = run_to_end("grep", "-F", "-c", "Watchdog caught collective operation timeout", log)
+    return seconds, int(output)
+
+
+def run_to_end(*command: object) -> tuple[float, str]:
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    output = subprocess.run(list(map(str, command)), check=True, capture_output=True, text=True).stdout
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime, output
+
+
+def cpu_seconds(pid: int) -> float:
+    return time.clock_gettime((~pid << 3) | 2)  # Linux's id of a process's CPU clock, as in clock_getcpuclockid(3)
+
+
+def total(metrics: Metrics, name: str) -> int:
+    return int(sum(sample.value for sample in metrics.select(name)))
+
+
+def measure(log: Path, rounds: int) -> tuple[dict[str, list[float]], int]:
+    """Each contender's MB per CPU-second in each round, and the number of timeouts."""
+    contenders = [("daemon", run_daemon), ("mtail", run_mtail), ("grep", run_grep)]
+    speeds: dict[str, list[float]] = {name: [] for name, _ in contenders}
+    counts = set()
+    turns = [turn for number in range(rounds) for turn in contenders[:: -1 if number % 2 else 1]]
+    for name, run in track(turns, log.stem, console=Console(stderr=True), transient=True):
+        seconds, timeouts = run(log)
+        speeds[name].append(log.stat().st_size / 1e6 / seconds)
+        counts.add((name, timeouts))
+    if len({timeouts for _, timeouts in counts}) > 1:
+        sys.exit(f"the contenders count different timeouts in the {log.stem} log: {sorted(counts)}")
+    return speeds, timeouts
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--megabytes", type=int, default=100, help="the size of each log")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--kind", choices=KINDS, action="append", help="default: all")
+    options = parser.parse_args()
+    if not find_program("mtail"):
+        sys.exit("mtail is not installed; `python -m tests.support.toolchain` fetches it")
+    table = Table("log", "timeouts", "daemon", "mtail", "grep -F", "daemon / mtail", "target")
+    table.title = f"MB per CPU-second, median of {options.rounds} rounds"
+    with tempfile.TemporaryDirectory() as folder:
+        for kind in options.kind or KINDS:
+            log = Path(folder, f"{kind}.log")
+            write_log(log, kind, options.megabytes * 1_000_000, options.seed)
+            speeds, timeouts = measure(log, options.rounds)
+            log.unlink()
+            ratios = [ours / theirs for ours, theirs in zip(speeds["daemon"], speeds["mtail"], strict=True)]
+            ratio = statistics.median(ratios)
+            table.add_row(
+                kind,
+                str(timeouts),
+                *(f"{statistics.median(speed):.1f}" for speed in speeds.values()),
+                f"{ratio:.1f} ({min(ratios):.1f}-{max(ratios):.1f})",
+                f"{TARGETS[kind]}: {'met' if ratio >= TARGETS[kind] else 'missed'}",
+            )
+    Console().print(table)
+
+
+if __name__ == "__main__":
+    main()
