@@ -55,7 +55,8 @@ def submit(node, *options, script):
 def test_a_job_is_named_and_followed_through_suspension_a_hang_and_cancellation(node):
     collectors = ("logs", "processes", "probe", "stacks", "slurm")
     with Daemon(collectors=collectors, command=as_the_unit(node)) as daemon:
-        job = submit(node, "--account=physics", "--ntasks=2", script=BATCH)
+        number = submit(node, "--account=physics", "--ntasks=2", script=BATCH)
+        job = f"slurm-{number}"
 
         def wait_for_states(*expected):
             what = f"ranks that are {expected}"
@@ -68,14 +69,14 @@ def test_a_job_is_named_and_followed_through_suspension_a_hang_and_cancellation(
             ("physics", "probe")
         ] * 2
 
-        run(*node.inside("scontrol", "suspend", job))
+        run(*node.inside("scontrol", "suspend", number))
         wait_for_states("terminating", "terminating")
-        run(*node.inside("scontrol", "resume", job))
+        run(*node.inside("scontrol", "resume", number))
         wait_for_states("running", "running")
 
         node.path("/mnt/job/hang").touch()
         wait_for_states("waiting", "stuck")
-        run(*node.inside("scancel", job))
+        run(*node.inside("scancel", number))
         assert wait_for_states("terminating", "terminating").value("nccl_exporter_collector_up", collector="slurm") == 1
 
 
