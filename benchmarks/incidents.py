@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.progress import track
 from rich.table import Table
 
-from tests.support.simulation.incidents import FAULTS, HARMLESS, SINGLE_FAULTS
+from tests.support.simulation.incidents import FAULTS, SINGLE_FAULTS
 from tests.support.simulation.replay import replay
 
 BATCH = 32
@@ -55,7 +55,7 @@ def main():
     faults = {
         "An innocent rank was named": [o for o in outcomes if o.innocents],
         "PromQL named other ranks than Python": [o for o in outcomes if not o.agrees_with_python],
-        "The number of pages was wrong": [o for o in outcomes if o.pages != (o.incident.fault not in HARMLESS)],
+        "The number of pages was wrong": [o for o in outcomes if o.pages != o.pages_due],
     }
     for what, found in faults.items():
         print(f"{what}: {' '.join(outcome.incident.name for outcome in found) or 'never'}")

@@ -27,6 +27,7 @@ class Incident:
     at: int = 0
     culprits: set = field(default_factory=set)
     lost_node: str | None = None
+    waiters_in_sight: bool = False
     python_suspects: set = field(default_factory=set)
     # For each node and time of scrape, its series and their values. A failed scrape has none.
     scrapes: dict = field(default_factory=dict)
@@ -69,6 +70,7 @@ class _Story:
         self.wait(20)
         [view] = job.observer.snapshot.jobs
         incident.python_suspects = set(view.stall.suspects if view.stall else ())
+        incident.waiters_in_sight = any(node.reachable and node.snapshot.jobs[0].stall for node in job.nodes)
         job.observer = None
         if incident.fault == "pause":
             job.resume()

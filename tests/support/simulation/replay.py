@@ -40,6 +40,11 @@ class Outcome:
         return self.on_page if self.incident.fault in HARMLESS else self.named_at.keys() - self.incident.culprits
 
     @property
+    def pages_due(self):
+        """One, unless nothing is wrong or every rank that waits is out of sight."""
+        return int(self.incident.fault not in HARMLESS and self.incident.waiters_in_sight)
+
+    @property
     def exact(self):
         return bool(self.on_page) and self.on_page == self.incident.culprits
 

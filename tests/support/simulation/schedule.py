@@ -73,7 +73,8 @@ class Schedule:
                         if room[rank] >= 0:
                             _enqueue(position, op, rank)
             if len(blocked_in) == len(positions):
-                return positions
+                break
+        return positions
 
 
 def _enqueue(position, op, rank):
