@@ -27,6 +27,7 @@ class RecorderDump(Struct, frozen=True, kw_only=True):
     rank: int | None  # from the file's name, as a dump does not hold it
     groups: tuple[GroupRecord, ...]
     last_call_time: float | None = None
+    least_world_size: int = 0  # where `groups` do not tell it
     has_unrecorded_calls: bool = False  # Gloo leaves out sends and receives, so the rank may be waiting in one.
 
 

@@ -44,10 +44,12 @@ def summarise(document: object, file: str, rank: int | None) -> RecorderDump:
     by_index = _entries_by_group(entries)
     if max(len(status), len(config), len(by_index)) > _MAX_GROUPS:
         raise ValueError(f"the dump has more than {_MAX_GROUPS} process groups")
-    # Gloo files every group under the empty name, where one overwrites the other.
-    config = {name: _field(group, "ranks", object, "") for name, group in config.items() if name}
+    config = {name: _field(group, "ranks", object, "") for name, group in config.items()}
     if sum(len(ranks) for ranks in config.values() if isinstance(ranks, str)) > 8 * limits.MIB:
         raise ValueError("the dump's process groups have too many members")
+    # Gloo files every group under the empty name, where one overwrites the other: that list only shows who exists.
+    gloo, some_ranks = "" in config, _members(config, "")
+    config.pop("", None)
     groups: dict[str, GroupRecord] = {}
     # In order of creation: after a second init_process_group, the newer group of a name replaces the older.
     for index in sorted(by_index.keys() | {_number(key) for key in status}):
@@ -65,7 +67,8 @@ def summarise(document: object, file: str, rank: int | None) -> RecorderDump:
         rank=rank,
         groups=tuple(groups.values()),
         last_call_time=max((_number(last.fields.get("time_created_ns") or 0) / 1e9 for last in lasts), default=None),
-        has_unrecorded_calls=any(_is_gloo(last) and last.fields.get("op_id", last.seq) != last.seq for last in lasts),
+        least_world_size=some_ranks[-1] + 1 if some_ranks else 0,
+        has_unrecorded_calls=any(map(_follows_transfers, lasts)) if lasts else gloo,
     )
 
 
@@ -172,6 +175,11 @@ def _shape(entry: _Entry) -> str | None:
 
 def _is_gloo(entry: _Entry) -> bool:
     return entry.title.startswith("gloo:")
+
+
+def _follows_transfers(entry: _Entry) -> bool:
+    """Gloo's `op_id` counts the sends and receives for which it has no entries."""
+    return _is_gloo(entry) and entry.fields.get("op_id", entry.seq) != entry.seq
 
 
 def _field(fields: object, key: str, kind: type[_T], default: _T) -> _T:

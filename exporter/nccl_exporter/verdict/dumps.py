@@ -63,7 +63,8 @@ class _Job:
             self.all_joined[_key(group)] = max(self.all_joined[_key(group)], group.all_joined)
             self.members[_key(group)] = group.members or self.members.get(_key(group), ())
         known = (*self.ranked, *(max(members) for members in self.members.values() if members))
-        self.members[_WORLD] = range(max(known, default=-1) + 1)
+        sizes = (*(rank + 1 for rank in known), *(dump.least_world_size for dump in self.dumps))
+        self.members[_WORLD] = range(max(sizes, default=0))
         self.waiting = [(dump, group, call) for dump in self.dumps for group, call in self._calls(dump)]
         self._blocked = {_key(group) for _, group, call in self.waiting if call.op in SYNCHRONISING_OPS}
         self.idle = {rank for rank, dump in self.ranked.items() if self._is_idle(dump)}

@@ -77,6 +77,8 @@ def test_status_only_dumps():
     assert judge([(10, 9), (10, 10)], [(10, 9), (10, 10)], [(9, 9), (9, 9)], [(9, 9), (10, 9)]) == (TIMEOUT, (2,))
     assert judge([("12", "11")], [("12", "11")], [("9", "9")], [("10", "9")]) == (TIMEOUT, (2,))
     assert judge([(12, 11)], [(9, 9)], [(9, 9)], [(10, 9)]) == (TIMEOUT, ())
+    # On gloo, rank 3 may be receiving from rank 2.
+    assert judge([(12, 11)], [(12, 11)], [(11, 11)], [(11, 11)]) == (TIMEOUT, ())
     # Index 1 is a different group in each process.
     assert judge([(9, 9), (50, 49)], [(9, 9), (20, 20)]) == (TIMEOUT, ())
     assert judge([(9, 9)], [(9, 9), (-1, -1)]) == (Cause.NONE, ())
@@ -108,6 +110,12 @@ def test_a_gloo_rank_that_may_be_receiving_is_not_named():
     pipeline = [dump(rank, entry(9, title="gloo:all_reduce", op_id=18)) for rank in (2, 3)]
     assert verdict(*waiting(0, 1, title="gloo:all_reduce"), *pipeline) == (TIMEOUT, ())
     assert verdict(*waiting(0, 1, 3, title="gloo:all_reduce"), pipeline[0]) == (TIMEOUT, (2,))
+
+
+def test_gloos_nameless_group_shows_that_the_last_ranks_dump_is_missing():
+    gloo = {"": [0, 1, 2]}
+    dumps = [dump(0, status=[(10, 9)], members=gloo), dump(1, status=[(9, 9)], members=gloo)]
+    assert verdict(*dumps) == (TIMEOUT, ())
 
 
 def test_a_mismatch_names_only_a_clear_minority():

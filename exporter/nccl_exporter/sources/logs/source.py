@@ -13,7 +13,7 @@ from nccl_exporter.parsers.scanner import LogScanner
 from nccl_exporter.sources.logs.follower import Follower
 from nccl_exporter.sources.logs.reports import COLLECTOR
 from nccl_exporter.sources.logs.table import file_capacity
-from nccl_exporter.sources.logs.tail import Scanner
+from nccl_exporter.sources.logs.tail import CHUNK_BYTES, Scanner
 
 _BUSY_REVIEW_SECONDS = 0.5
 _IDLE_REVIEW_SECONDS = 2.5
@@ -46,6 +46,9 @@ class LogSource:
                 self._follower.follow(self._process_logs)
 
     def run(self, emit: Emit, stop: threading.Event) -> None:
+        # Freeing one large block raises glibc's thresholds. Below them it returns each chunk's pages to the kernel
+        # and faults them in again, which adds a fifth to the cost of reading.
+        bytes(4 * CHUNK_BYTES)
         follower = Follower(self._patterns, emit, self._new_scanner, self._replay_bytes, file_capacity())
         try:
             with self._lock:
