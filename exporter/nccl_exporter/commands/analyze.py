@@ -26,7 +26,7 @@ from nccl_exporter.verdict.analysis import analyse
 
 _HEALTHY, _FAILED, _COULD_NOT_RUN = 0, 1, 2
 _PASTE_BYTES = 2 * MIB
-_EVERY_STEP_BYTES = 8 * MIB
+_EXACT_BYTES = 8 * MIB
 _QUIET_BYTES = 32 * MIB
 _NOTES_KEPT = 20
 _WORKER_FOLDER = re.compile(r"(?:^|/)attempt_\d+/(\d{1,4})/[^/]+$")  # of torchrun's --log-dir
@@ -115,7 +115,7 @@ class _Reader:
 
     def _scan(self, source: Input, chunks: Iterable[bytes]) -> None:
         self._has_text = True
-        scanner = LogScanner(now=time.time, step_patterns=self._step_patterns, count_lines=True, every_step=True)
+        scanner = LogScanner(now=time.time, step_patterns=self._step_patterns, count_lines=True, exact=True)
         worker = _WORKER_FOLDER.search(os.path.abspath(source.name))
         local_rank = int(worker[1]) if worker else None
         scanned = 0
@@ -123,7 +123,7 @@ class _Reader:
             for chunk in chunks:
                 self._add(scanner.feed(chunk), source, local_rank)
                 scanned += len(chunk)
-                scanner.every_step = scanned < _EVERY_STEP_BYTES
+                scanner.exact = scanned < _EXACT_BYTES
         finally:
             self._add(scanner.finish(), source, local_rank)
             self._overlong_lines += scanner.overlong_lines

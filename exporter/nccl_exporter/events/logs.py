@@ -54,6 +54,7 @@ class Stage(StrEnum):
     STOPPING = "stopping"  # a launcher stops a worker that is still alive
     RANK_DONE = "rank_done"  # a rank reached the end of its program
     FINISHED = "finished"
+    ABRIDGED = "abridged"  # a collector left out lines that other ranks repeated
 
 
 class LogEvent(Struct, frozen=True, kw_only=True):
@@ -116,6 +117,7 @@ class Fault(LogEvent, frozen=True, kw_only=True):
     role: Role
     severity: Severity
     summary: str
+    group_rank: int | None = None  # of the printer, where the line has no global rank
     blames: tuple[int, ...] = ()  # other ranks that the message accuses
     clears: tuple[int, ...] = ()  # other ranks that it shows to be waiting
     message: str = ""  # an exception's own text, for `analyze` alone: never for a label or a page

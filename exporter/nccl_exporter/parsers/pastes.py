@@ -5,7 +5,7 @@ The result has each line at its old number, so evidence still points into the fi
 
 import re
 
-from nccl_exporter.parsers.scanner import message_finder
+from nccl_exporter.parsers.literals import find_messages
 
 _NARROWEST, _WIDEST = 40, 400
 _MOST_PIECES = 64
@@ -14,12 +14,14 @@ _TYPOGRAPHY = str.maketrans("\u00a0\u202f\u2018\u2019\u201c\u201d", "  ''\"\"", 
 _ENTITIES = {"&lt;": "<", "&gt;": ">", "&quot;": '"', "&#39;": "'", "&#x27;": "'"}
 _RECORD = (
     r"\[(?:rank|default)\d{1,7}\]:|\[[EWIF](?:\d{3,4} \d| \w{1,40}\.c)|[EWI]\d{4} \d\d:|\[?20\d\d-\d\d-\d\d[ T]\d"
-    r"|Traceback \(|File \"|terminate called|what\(\):|frame #|(?:WARNING|ERROR|INFO):|(?:srun|slurmstepd): "
+    r"|Traceback \(|File \"|terminate called|what\(\):|frame #|(?:WARNING|ERROR|INFO)(?::| \d\d-)|(?:srun|slurmstepd): "
     r"|[\w.-]{1,64}:\d{1,9}:\d{1,9} \[|(?:[a-z_0-9]{1,30}\.){0,6}[A-Z]\w{1,50}(?:Error|Exception): "
 )
 _STARTS_RECORD = re.compile(rf"\s{{0,16}}(?:{_RECORD}|\d{{1,6}}: |\[\d{{1,5}},|\(\w{{1,60}} pid=|\d{{1,3}}%\|)|\s*$")
 _LOST_NEWLINE = re.compile(rf"(?<=[^\s:\])|]) {{1,8}}(?={_RECORD})|(?<=\)) (?=\[rank|[\w.]{{1,90}}Error: )")
-_CPP_RECORD = re.compile(r"\.cpp:\d{1,5}\]|what\(\):|Watchdog caught")
+_PREFIXED = re.compile(r"\[rank\d|\[[EF][ \d]|[EW]\d{4} \d|ERROR|what\(\):|\d%\||NCCL WARN")
+_WATCHDOG = re.compile(r"\] Watchdog|operation timeout|by watchdog at|Timeout at NCCL|Received a dump")
+_TELLING_BYTES = 9  # a shorter literal spans two lines by chance
 _DIGITS = str.maketrans("123456789", "000000000")
 
 
@@ -30,7 +32,7 @@ def mend_paste(data: bytes) -> bytes:
     lines = _unwrap(text.split("\n"))
     only_line = sum(map(bool, lines)) == 1
     lines = [_LOST_NEWLINE.sub("\r", line) if only_line or len(line) > _FLATTENED_BYTES else line for line in lines]
-    return "\n".join(lines).encode(errors="surrogateescape")
+    return _bytes("\n".join(line.rstrip(" \t") for line in lines))
 
 
 def _unwrap(lines: list[str]) -> list[str]:
@@ -56,24 +58,29 @@ def _continues(joined: str, line: str, following: str, width: int) -> bool:
     # Lines that start alike are two records under one prefix, or two steps.
     if joined[:6].translate(_DIGITS) == following[:6].translate(_DIGITS):
         return False
-    next_word = following.split(" ", 1)[0]
-    if _NARROWEST <= width <= _WIDEST and len(line) + len(next_word) >= width:
-        return _has_message(joined + following) or _has_message(f"{joined} {following}") or "[rank" in joined
-    # Where the width varies, PyTorch's own messages still show by their missing full stop that they go on.
-    return not line.rstrip().endswith((".", ")", ":")) and "Watchdog" in joined and bool(_CPP_RECORD.search(joined))
+    if _cuts_message(line, "", following) or _cuts_message(line, " ", following):
+        return True
+    if _NARROWEST <= width <= _WIDEST and len(line) + len(following.split(" ", 1)[0]) >= width:
+        return bool(_PREFIXED.search(joined) or find_messages(_bytes(joined + following)))
+    # Where the width varies, a timeout still shows by its missing full stop that it goes on.
+    return not line.rstrip().endswith(".") and bool(_WATCHDOG.search(joined))
 
 
 def _glue(before: str, after: str, cuts_words: bool) -> str:
     if before.endswith(" ") or after.startswith(" "):
         return ""
-    left = before[-60:].encode(errors="replace")
-    for glue in ("", " ") if cuts_words else (" ", ""):
-        hits = message_finder()[0].find_matches_as_indexes(left + (glue + after[:60]).encode(errors="replace"))
-        if any(start < len(left) < end - len(glue) for _, start, end in hits):
+    for glue in ("", " "):
+        if _cuts_message(before, glue, after):
             return glue
-    in_fields = before.rfind("WorkNCCL(") > before.rfind("ran for")
-    return "" if cuts_words or (in_fields and not before.endswith((",", ")", "ran", "for"))) else " "
+    in_fields = before.rfind("WorkNCCL(") > before.rfind(") ran") and not before.endswith((",", ")"))
+    return "" if cuts_words or in_fields or (before[-1].isdigit() and after[0].isdigit()) else " "
 
 
-def _has_message(text: str) -> bool:
-    return "[E" in text or bool(message_finder()[0].find_matches_as_indexes(text.encode(errors="replace")))
+def _cuts_message(before: str, glue: str, after: str) -> bool:
+    left = _bytes(before[-60:])
+    hits = find_messages(left + _bytes(glue + after[:60]))
+    return any(start < len(left) < end and end - start > _TELLING_BYTES for _, start, end in hits)
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")

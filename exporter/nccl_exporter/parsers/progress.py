@@ -7,14 +7,27 @@ from collections.abc import Sequence
 from nccl_exporter.events.logs import Progress
 
 # A line with none of these is not offered to `parse_progress`.
-PROGRESS_LITERALS = (b"%|", b"it [", b"step", b"Step", b"STEP", b"iter", b"Iter", b"ITER", b"loss", b"Loss", b"Epoch")
+PROGRESS_LITERALS = (
+    b"%|",
+    b"it/s",
+    b"s/it",
+    b"step",
+    b"Step",
+    b"STEP",
+    b"iter",
+    b"Iter",
+    b"ITER",
+    b"loss",
+    b"Loss",
+    b"Epoch",
+    b"LOSS",
+)
 # Megatron prints `number of nan iterations` at every step, so a bare `nan` would be too common.
 NON_FINITE_LITERALS = tuple(
     lead + word
     for lead in (b": ", b":", b"=", b"= ", b"  ", b"s ", b"'", b"(")
     for word in (b"nan", b"NaN", b"NAN", b"inf", b"Inf", b"INF", b"-inf", b"-nan")
 )
-PROGRESS_LINE_BYTES = 2048
 
 _NUMBER = rb"\d{1,15}(?:\.\d{1,20})?(?:e[-+]?\d{1,3})?"
 _COUNT = rb"\d{1,3}(?:,\d{3}){1,3}(?!\d)|\d{1,12}"
@@ -24,7 +37,7 @@ _LOSS = re.compile(
     rb"(?: {0,2}[:=]| is| ) {0,8}(?:['\"]|tensor\()?([-+]?(?:nan\b|inf(?:inity)?\b|" + _NUMBER + rb"))"
 )
 _BAR = re.compile(
-    rb"(?:%\|[^|]{0,800}\| {0,8}(?P<step>\d{1,12})/(?P<total>\d{1,12})|(?<![\d.])(?P<count>\d{1,12})it) "
+    rb"(?:\| {0,8}(?P<step>\d{1,12})/(?P<total>\d{1,12})|(?<![\d.])(?P<count>\d{1,12})it) "
     rb"\[[\d:]{4,12}(?:<[\d:?]{1,12})?, {0,8}(?:(?P<rate>[\d.]{1,12})|\?) ?(?P<unit>[a-z]{1,10}/[a-z]{1,10})"
 )
 _BAR_UNITS = {b"it", b"step", b"steps", b"batch", b"batches", b"iter", b"update", b"updates"}
@@ -54,8 +67,6 @@ _TRAINERS = tuple(
         (b"mfu", rb"step: {1,12}(?P<step>\d{1,12}) {1,8}loss"),
         # fairseq
         (b"num_updates", rb"num_updates(?:=|\": \")(?P<step>\d{1,12})"),
-        # The loop of PyTorch's ImageNet example and its many descendants
-        (b"epoch", rb"epoch:? {0,2}\[\d{1,6}(?:/\d{1,6})?\] {0,2}\[ {0,12}(?P<step>\d{1,12})/(?P<total>\d{1,12})\]"),
     )
 )
 _PLAIN = re.compile(
@@ -65,11 +76,16 @@ _PLAIN = re.compile(
     rb"(?: {0,2}(?:/|of) {0,8}(?P<total>" + _COUNT + rb"))?(?![\w%]|[.:-]\d)"
 )
 _STEP_QUALIFIER = re.compile(rb"(?:^|[^a-z_-]|\b(?:global|train|training|cur|current|acc|optimizer|update)[_-]?)$")
+_FIELD_START = re.compile(rb"\] | - | \| ")
 # What stands before a number of steps that is a setting, a plan or a remark.
 _NOT_A_STEP = re.compile(
-    rb"\b(?:val\b|valid|eval|test\b|testing|resum|restor|load|sav(?:e|ed|ing)\b|checkpoint|warm|every|per |total |max"
-    rb"|accumulation|error|exception|slurm|srun|namespace|file \"|setting)|--"
+    rb"\b(?:resum|restor|load|sav(?:e|ed|ing)\b|checkpoint|warm|every|per |total |max|accumulation|\w{0,30}error"
+    rb"|exception|slurm|srun|namespace|file \"|setting|num |optimization |until |skipp|next )|--|\*\*\* $"
 )
+_NOT_TRAINING = re.compile(rb"(?<![\w/.])(?:val|valid|validation|eval|evaluation|evaluating|test|testing)\b(?![./=])")
+# With a loss behind it: `Epoch: [3][120/500]`, `Train: 3 [ 120/500 ( 24%)]`, `batch 120/500`, Keras's `120/500 [==`
+_BATCH = re.compile(rb"(?:\[|batch:? |^) {0,12}(\d{1,12}) ?/ ?(\d{1,12})(?![\d/:])")
+_EPOCH_ONLY = re.compile(rb"epoch:? ?\[\d{1,6}/\d{1,6}\][^/]{0,200}$")
 _STEP_SECONDS = tuple(
     (literal, re.compile(pattern.replace(b"N", b"(" + _NUMBER + b")")), scale)
     for literal, pattern, scale in (
@@ -115,13 +131,12 @@ def parse_progress(line: bytes, step_patterns: Sequence[re.Pattern[bytes]] = ())
             loss = _finite(fields.get("loss"))
             return Progress(step=step, total=_count(fields.get("total")), loss=loss, from_trainer=True)
     line = line.lower()
-    if b"%|" in line or b"it [" in line:
-        bars = list(_BAR.finditer(line))
-        after = bars[-1].end() if bars else 0
-        # A trainer's own line may be glued behind a bar.
-        if progress := _from_trainer(line[after:]):
-            return progress
-        return _from_bar(line, bars) if bars else None
+    if b"%|" in line or b"it/s" in line or b"s/it" in line:
+        if bars := list(_BAR.finditer(line)):
+            # A trainer's own line may be glued behind a bar.
+            return _from_trainer(line[bars[-1].end() :]) or _from_bar(line, bars)
+        if b"%|" in line:
+            return None
     return _from_trainer(line) or _from_plain(line)
 
 
@@ -136,6 +151,7 @@ def has_non_finite_loss(line: bytes, step_patterns: Sequence[re.Pattern[bytes]] 
 def _from_bar(line: bytes, bars: list[re.Match[bytes]]) -> Progress | None:
     bar = bars[-1]
     before = line[bars[-2].end() if len(bars) > 1 else 0 : bar.start()]
+    before = before.partition(b"%|")[0]
     title = before[max(before.rfind(b"]"), 0) :][-100:].rstrip(_TITLE_END)
     counted, _, per = bar["unit"].partition(b"/")
     if (per if counted == b"s" else counted) not in _BAR_UNITS or _OTHER_WORK.search(title):
@@ -158,28 +174,45 @@ def _from_bar(line: bytes, bars: list[re.Match[bytes]]) -> Progress | None:
 
 def _from_trainer(line: bytes) -> Progress | None:
     for literal, pattern in _TRAINERS:
-        if literal in line and (found := pattern.search(line)):
-            return _with_measures(line, found["step"], found.groupdict().get("total"), from_trainer=True)
-    if b"\xe2" in line and (found := _RICH_BAR.search(line)):
-        return _with_measures(line, found[1], found[2], from_trainer=True)
+        if literal in line and (matches := list(pattern.finditer(line))):
+            found = matches[-1]
+            return _with_measures(
+                line[found.start() :], found["step"], found.groupdict().get("total"), from_trainer=True
+            )
+    if b"\xe2" in line and (bar := _RICH_BAR.search(line)):
+        return _with_measures(line, bar[1], bar[2], from_trainer=True)
     return None
 
 
 def _from_plain(line: bytes) -> Progress | None:
-    has_loss = b"loss" in line and bool(_LOSS.search(line))
-    for found in _PLAIN.finditer(line):
-        before = line[max(0, found.start() - 60) : found.start()]
-        if not _STEP_QUALIFIER.search(before[-12:]):
-            continue
-        if _NOT_A_STEP.search(before) or (found["plural"] and not has_loss):
-            break
-        # `step=5` with no loss beside it is usually one setting among many.
-        if has_loss or found["total"] or b"=" not in found["mark"] or b"=" not in before:
-            return _with_measures(line, found["step"], found["total"], from_trainer=has_loss)
-    # Hugging Face's Trainer prints the step only in its bar.
-    if has_loss and b"{'loss': " in line:
-        return _with_measures(line, None, None, from_trainer=True)
-    return None
+    loss = _LOSS.search(line)
+    steps = [found for found in _PLAIN.finditer(line) if _is_step(line, found, has_loss=bool(loss))]
+    if steps:
+        # A line may count in two ways. It holds one way twice only if newlines were lost.
+        first = steps[0]
+        last = [found for found in steps if _name(line, found) == _name(line, first)][-1]
+        measured = line if last is first else line[last.start() :]
+        return _with_measures(measured, last["step"], last["total"], from_trainer=bool(loss))
+    if loss is None or _NOT_TRAINING.search(line, 0, loss.start()):
+        return None
+    if (batches := _BATCH.findall(line, 0, loss.start())) and not _EPOCH_ONLY.search(line, 0, loss.start()):
+        return _with_measures(line, *batches[-1], from_trainer=True)
+    # Hugging Face's Trainer prints the step only in its bar, and many scripts report once an epoch.
+    return _with_measures(line, None, None, from_trainer=True) if b"epoch" in line or b"{'loss': " in line else None
+
+
+def _name(line: bytes, found: re.Match[bytes]) -> bytes:
+    return line[: found.start()].endswith(b"_") * b"_" + found[0][:4]
+
+
+def _is_step(line: bytes, found: re.Match[bytes], *, has_loss: bool) -> bool:
+    before = line[max(0, found.start() - 60) : found.start()]
+    # Only the field that the number is in can disown it, and a logger's name is a field of its own.
+    field = _FIELD_START.split(before)[-1]
+    if not _STEP_QUALIFIER.search(before[-12:]) or _NOT_A_STEP.search(field) or _NOT_TRAINING.search(before[-24:]):
+        return False
+    # With no loss beside it, `steps: 5` or `step=5` is usually one setting among many.
+    return has_loss or bool(found["total"]) or not (found["plural"] or (b"=" in found["mark"] and b"=" in before))
 
 
 def _with_measures(line: bytes, step: bytes | None, total: bytes | None, *, from_trainer: bool) -> Progress:

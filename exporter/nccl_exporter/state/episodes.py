@@ -1,11 +1,27 @@
 """One spell of trouble in one log: from the first sign of it until training resumes or the job is started again."""
 
+import re
+from collections.abc import Sequence
+
 from msgspec import Struct
 
-from nccl_exporter.events.logs import Cause, Clock, Exit, Fault, LogEvent, Severity, Timeout
+from nccl_exporter.events.logs import Cause, Clock, Exit, Fault, LogEvent, Role, Severity, Timeout
 
+STEPS_OUTLAST_SECONDS = 30  # Steps this long after an error, in whichever file, show that it was survived.
 _APART_SECONDS = 3 * 3600
 _TOGETHER_SECONDS = 5
+# torchrun's --log-dir and the kubelet give each restart a file of its own.
+_ATTEMPT = re.compile(r"(.*/)attempt_(\d{1,9})/|(.*_[0-9a-f-]{32,36}/[^/]+/)(\d{1,9})\.log")
+
+
+class Attempt(Struct, frozen=True, gc=False):
+    launcher: str  # the same for all files of one launcher, across its restarts
+    number: int
+
+    @classmethod
+    def of(cls, file: str) -> "Attempt":
+        found = _ATTEMPT.match("/" + file)
+        return cls(found[1] or found[3], int(found[2] or found[4])) if found else cls(file, 0)
 
 
 class Sighting(Struct, gc=False):
@@ -18,7 +34,7 @@ class Sighting(Struct, gc=False):
     clock: Clock
 
     def seconds_after(self, other: "Sighting") -> float | None:
-        if self.clock is Clock.NONE or self.clock != other.clock or self.time is None or other.time is None:
+        if not self.clock or self.clock is not other.clock or self.time is None or other.time is None:
             return None
         return self.time - other.time
 
@@ -31,41 +47,83 @@ class Sighting(Struct, gc=False):
 
 
 class Episode:
-    def __init__(self, first: Sighting, before: "Episode | None") -> None:
+    def __init__(self, first: Sighting, attempt: Attempt, previous: "Episode | None") -> None:
+        self.attempt = attempt
         self.first = first
         self.last = first  # the latest that is dated, where any is
+        self.severity = Severity.HINT
         self.faults: dict[tuple[str, Severity, int | None, int | None, tuple[int, ...]], Sighting] = {}
         self.exits: dict[tuple[int | None, int | None, int], Sighting] = {}
         self.stopped_pids: set[int] = set()
         self.unranked_errors = 0
-        self.severity = Severity.HINT
-        self.timed_out: dict[int | None, set[int | None]] = {}  # the latest sequence number, and the ranks at it
-        self.troubled: set[int] = set()
-        self.longest_timeout_ms = 0
         self.resumed = False  # training went on, or was started again
-        self.steps_since: set[float] = set()
-        # Errors that training seemed to survive. They count again if the launcher reports a death and no reason.
-        self.before = before
-        if before:
-            before.before = None
+        # Errors that training seemed to survive. They count again if the job then dies for no other reason.
+        self.before = previous if previous and previous.resumed and previous.severity is Severity.ERROR else None
+        if previous:
+            previous.before = None
+        self._exited: set[int | None] = set()
+        self._troubled: set[int] = set()
+        self._latest_seq: int | None = None
+        self._at_latest_seq: set[int | None] = set()
+        self._longest_timeout_ms = 0
+        self._steps_since: set[float] = set()
 
-    def __len__(self) -> int:
-        return len(self.faults) + len(self.exits)
+    @property
+    def size(self) -> int:
+        return len(self.faults) + len(self.exits) + len(self.stopped_pids)
 
     def touch(self, sighting: Sighting, severity: Severity) -> None:
-        if sighting.clock is not Clock.NONE or self.last.clock is Clock.NONE:
+        if sighting.clock or not self.last.clock:
             self.last = sighting
         if severity > self.severity:
             self.severity = severity
-        if self.steps_since:
-            self.steps_since.clear()
+        self._steps_since.clear()
         self.resumed = False
+
+    def note_timeout(self, event: Timeout, who: int | None) -> None:
+        if event.seq != self._latest_seq:
+            self._latest_seq = event.seq
+            self._at_latest_seq.clear()
+        self._at_latest_seq.add(who)
+        if event.rank is not None:
+            self._troubled.add(event.rank)
+        if event.timeout_ms and event.timeout_ms > self._longest_timeout_ms:
+            self._longest_timeout_ms = event.timeout_ms
+
+    def note_fault(self, event: Fault) -> None:
+        if event.role is Role.ORIGIN and not event.reprint:
+            if event.rank is None:
+                self.unranked_errors += 1
+            else:
+                self._troubled.add(event.rank)
+
+    def note_exit(self, event: Exit) -> None:
+        self._exited.add(event.local_rank if event.rank is None else event.rank)
+
+    def note_step(self, sighting: Sighting, mark: float) -> None:
+        """`mark` tells one step from another. It takes two, as other ranks can finish the step in which one fails."""
+        if not self.resumed and (sighting.seconds_after(self.last) or 0) >= -1:
+            self._steps_since.add(mark)
+            self.resumed = len(self._steps_since) >= 2
+
+    def is_start_up_noise(self) -> bool:
+        """Optional imports and first tries to connect fail loudly. If the ranks then connect, that was harmless."""
+        causes = Cause.APPLICATION_ERROR, Cause.RENDEZVOUS_FAILURE, Cause.UNKNOWN
+        return (
+            self.severity is Severity.ERROR
+            and len(self.faults) < 16
+            and all(
+                isinstance(seen.event, Fault) and seen.event.rank is None and seen.event.cause in causes
+                for seen in self.faults.values()
+            )
+        )
 
     def is_long_before(self, sighting: Sighting) -> bool:
         gap = sighting.seconds_after(self.last)
-        event = sighting.event
-        waited_ms = max(self.longest_timeout_ms, event.timeout_ms or 0 if isinstance(event, Timeout) else 0)
-        return gap is not None and gap > _APART_SECONDS + waited_ms / 500
+        if gap is None or gap < _APART_SECONDS:
+            return False
+        waited_ms = sighting.event.timeout_ms if isinstance(sighting.event, Timeout) else None
+        return gap > _APART_SECONDS + 2 * max(self._longest_timeout_ms, waited_ms or 0) / 1000
 
     def is_ended_by(self, sighting: Sighting) -> bool:
         """Whether this sign of trouble opens a new episode."""
@@ -75,9 +133,9 @@ class Episode:
         if self.resumed:
             return self.severity < Severity.FATAL or not self._is_continued_by(sighting)
         # torchrun restarts in silence, but the dead print nothing.
-        if self.exits and event.rank in self.troubled and self._has_exited(event):
+        if event.rank in self._exited and event.rank in self._troubled and _is_first_hand(event):
             return True
-        return sighting.clock is not Clock.NONE and self.is_long_before(sighting)
+        return self.is_long_before(sighting)
 
     def _is_continued_by(self, sighting: Sighting) -> bool:
         """Logs of several ranks, joined end to end, put each one's start and steps after another's failure."""
@@ -86,11 +144,31 @@ class Episode:
         if gap is not None and sighting.clock is not Clock.OBSERVED:
             return gap <= _TOGETHER_SECONDS
         if isinstance(event, Timeout):
-            ranks = self.timed_out.get(event.seq)
-            return ranks is not None and (event.group_rank if event.rank is None else event.rank) not in ranks
+            who = event.group_rank if event.rank is None else event.rank
+            return bool(self._at_latest_seq) and event.seq == self._latest_seq and who not in self._at_latest_seq
         return isinstance(event, Exit) and not self.exits
 
-    def _has_exited(self, event: LogEvent) -> bool:
-        if not isinstance(event, Timeout) and not (isinstance(event, Fault) and event.cause is not Cause.TERMINATED):
-            return False
-        return any(event.rank == (local if rank is None else rank) for rank, local, _ in list(self.exits)[:64])
+
+def latest_of(episodes: Sequence[Episode]) -> list[Episode]:
+    """Of each file's last episode, those that belong to the latest failure."""
+    alive = [episode for episode in episodes if episode.severity is Severity.FATAL or not episode.resumed]
+    newest: dict[str, int] = {}
+    latest: dict[Clock, Episode] = {}
+    for episode in alive:
+        if episode.severity > Severity.HINT:
+            launcher = episode.attempt.launcher
+            newest[launcher] = max(episode.attempt.number, newest.get(launcher, 0))
+            if (episode.last.seconds_after(latest.setdefault(episode.last.clock, episode).last) or 0) > 0:
+                latest[episode.last.clock] = episode
+
+    def is_superseded(episode: Episode) -> bool:
+        rival = latest.get(episode.last.clock, episode)
+        restarted = episode.resumed and (rival.first.seconds_after(episode.last) or 0) > STEPS_OUTLAST_SECONDS
+        retried = episode.attempt.number < newest.get(episode.attempt.launcher, 0)
+        return restarted or retried or episode.is_long_before(rival.last)
+
+    return [episode for episode in alive if not is_superseded(episode)]
+
+
+def _is_first_hand(event: LogEvent) -> bool:
+    return isinstance(event, Timeout) or (isinstance(event, Fault) and event.cause is not Cause.TERMINATED)

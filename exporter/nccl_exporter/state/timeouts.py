@@ -7,11 +7,13 @@ from msgspec import Struct
 
 from nccl_exporter.events.logs import Clock, SeqNums, Timeout
 from nccl_exporter.limits import RANKS_PER_JOB
-from nccl_exporter.state.episodes import Episode, Sighting
+from nccl_exporter.state.episodes import Attempt, Episode, Sighting
 
-# Old versions of PyTorch print one for every queued operation.
-_KEPT_PER_RANK = 256
+_KEPT_PER_RANK = 256  # Old versions of PyTorch print one for every queued operation.
+_SAME_START_SECONDS = 5
+_ZONE_STEP_SECONDS = 900
 _Work = tuple[int | None, int | None, str | None]  # group rank, sequence number, operation
+_Owner = int | tuple[int | None]  # where the global rank is not printed, the group rank in a tuple
 
 
 class KnownTimeout(Struct, gc=False):
@@ -22,13 +24,37 @@ class KnownTimeout(Struct, gc=False):
     rank: int | None  # global; it may be assumed, where `event.rank` is None
     group: str | None
 
+    def is_printed_again_by(self, event: Timeout, sighting: Sighting, episode: Episode | None, run: Attempt) -> bool:
+        """Or else the same rank has timed out on the same operation in a later run."""
+        earlier, same_file = self.event, sighting.file == self.sighting.file
+        if event.reprint:
+            return True
+        if run.launcher == self.episode.attempt.launcher and run != self.episode.attempt:
+            return False
+        if same_file and (episode is not self.episode or self.episode.resumed):
+            return False
+        if earlier.reprint:
+            return True
+        same_duration = event.elapsed_ms == earlier.elapsed_ms
+        if same_file and len(self.episode.exits) > self.exits_before and (event.rank is not None or not same_duration):
+            return False
+        if event.seq is not None and event.clock and event.clock is earlier.clock and event.time and earlier.time:
+            # Two prints are of one operation if they agree on when it began. Another file may use another zone.
+            shift = abs(event.time - earlier.time - ((event.elapsed_ms or 0) - (earlier.elapsed_ms or 0)) / 1000)
+            if not same_file and same_duration:
+                shift = min(shift % _ZONE_STEP_SECONDS, -shift % _ZONE_STEP_SECONDS)
+            return shift <= _SAME_START_SECONDS
+        if not same_file and same_duration and (event.elapsed_ms is not None or sighting.clock is not Clock.OBSERVED):
+            return True
+        # No rank can time out twice within one timeout.
+        return (sighting.seconds_after(self.sighting) or 0) <= max(_SAME_START_SECONDS, (event.timeout_ms or 0) / 1000)
+
 
 class TimeoutBook:
     def __init__(self) -> None:
         self.counts: Counter[int | None] = Counter()
         self.dropped = 0
-        # Where the global rank is not printed, the key is the group rank in a tuple.
-        self._by_rank: dict[int | tuple[int | None], dict[_Work, KnownTimeout]] = {}
+        self._by_rank: dict[_Owner, dict[_Work, KnownTimeout]] = {}
         self._by_work: dict[_Work, KnownTimeout] = {}
         self._size = 0
 
@@ -36,45 +62,8 @@ class TimeoutBook:
         for known in self._by_rank.values():
             yield from known.values()
 
-    def repeated(self, event: Timeout, sighting: Sighting, episode: Episode | None) -> bool:
-        """Whether the same rank has timed out on the same operation in an earlier run."""
-        known = self._find(event)
-        return known is not None and _is_another(known, event, sighting, episode)
-
-    def add(self, event: Timeout, sighting: Sighting, episode: Episode, rank: int | None) -> bool:
-        """Returns whether the timeout is new."""
-        work = event.group_rank, event.seq, event.op
-        known = self._find(event)
-        is_new = known is None or _is_another(known, event, sighting, episode)
-        group = event.group
-        if known and not is_new:
-            group = known.group = known.group or group
-            if event.rank is None or known.event.rank is not None:
-                return False
-            # A reprint with no prefix came first.
-            del self._by_rank[event.group_rank,][work]
-            self._size -= 1
-        self.counts[rank] += is_new
-        if self._size >= RANKS_PER_JOB and known is None:
-            self.dropped += 1
-            self._forget_oldest(next(iter(self._by_rank)))
-        owner = (event.group_rank,) if event.rank is None else event.rank
-        kept = self._by_rank.setdefault(owner, {})
-        self._size += work not in kept
-        kept[work] = self._by_work[work] = KnownTimeout(event, sighting, episode, len(episode.exits), rank, group)
-        if len(kept) > _KEPT_PER_RANK:
-            self._forget_oldest(owner)
-        return is_new
-
-    def name_group(self, counters: SeqNums) -> None:
-        """The first print of a timeout names no group, but the counters that follow it do."""
-        kept = self._by_rank.get((counters.group_rank,) if counters.rank is None else counters.rank)
-        if kept:
-            known = kept[next(reversed(kept))]
-            if (known.event.seq, known.event.group_rank) == (counters.failed_seq, counters.group_rank):
-                known.group = known.group or counters.group
-
-    def _find(self, event: Timeout) -> KnownTimeout | None:
+    def find(self, event: Timeout) -> KnownTimeout | None:
+        """An earlier timeout of the same rank on the same operation."""
         work = event.group_rank, event.seq, event.op
         known = self._by_work.get(work)
         if known is None or event.rank is None:
@@ -84,35 +73,45 @@ class TimeoutBook:
             return own[work]
         return known if known.event.rank is None and known.event.elapsed_ms == event.elapsed_ms else None
 
-    def _forget_oldest(self, owner: int | tuple[int | None]) -> None:
-        kept = self._by_rank[owner]
+    def add(self, event: Timeout, sighting: Sighting, episode: Episode, rank: int | None) -> None:
+        self.counts[rank] += 1
+        self._keep(KnownTimeout(event, sighting, episode, len(episode.exits), rank, event.group))
+
+    def complete(self, known: KnownTimeout, event: Timeout) -> None:
+        """Take from a second print what the first one lacked."""
+        known.group = known.group or event.group
+        if known.event.rank is None and event.rank is not None:
+            self._forget((event.group_rank,), (event.group_rank, event.seq, event.op))
+            known.event, known.rank = event, event.rank
+            self._keep(known)
+        elif known.event.timeout_ms is None and event.rank == known.event.rank:
+            known.event = event
+
+    def name_group(self, counters: SeqNums) -> None:
+        """The first print of a timeout names no group, but the counters that follow it do."""
+        kept = self._by_rank.get((counters.group_rank,) if counters.rank is None else counters.rank)
         if kept:
-            work = next(iter(kept))
-            if kept.pop(work) is self._by_work.get(work):
-                del self._by_work[work]
-            self._size -= 1
-        if not kept:
-            del self._by_rank[owner]
+            known = kept[next(reversed(kept))]
+            if (known.event.seq, known.event.group_rank) == (counters.failed_seq, counters.group_rank):
+                known.group = known.group or counters.group
 
+    def _keep(self, known: KnownTimeout) -> None:
+        event = known.event
+        work = event.group_rank, event.seq, event.op
+        owner = (event.group_rank,) if event.rank is None else event.rank
+        kept = self._by_rank.get(owner)
+        if kept is None:
+            kept = self._by_rank[owner] = {}
+        if work not in kept:
+            if len(kept) >= _KEPT_PER_RANK:
+                self._forget(owner, next(iter(kept)))
+            elif self._size >= RANKS_PER_JOB:
+                self.dropped += 1
+                return
+            self._size += 1
+        kept[work] = self._by_work[work] = known
 
-def _is_another(known: KnownTimeout, event: Timeout, sighting: Sighting, episode: Episode | None) -> bool:
-    if event.reprint:
-        return False
-    earlier = known.event
-    same_duration = event.elapsed_ms == earlier.elapsed_ms
-    gap = sighting.seconds_after(known.sighting)
-    if sighting.file != known.sighting.file:
-        # A copy in another file may be dated in another zone, or read late.
-        if event.elapsed_ms is not None:
-            return not same_duration and event.seq is not None and gap is not None and abs(gap) > 5
-        return gap is not None and sighting.clock is Clock.OBSERVED and gap > max(5, (event.timeout_ms or 0) / 1000)
-    if episode is not known.episode or episode.resumed:
-        return True
-    if earlier.reprint:
-        return False
-    if len(episode.exits) > known.exits_before and (event.rank is not None or not same_duration):
-        return True
-    if gap is None or event.seq is None:
-        return gap is not None and gap > max(5, (event.timeout_ms or 0) / 1000)
-    # Two prints are of one operation if they agree on when it began.
-    return abs(gap - ((event.elapsed_ms or 0) - (earlier.elapsed_ms or 0)) / 1000) > 5
+    def _forget(self, owner: _Owner, work: _Work) -> None:
+        if self._by_rank[owner].pop(work) is self._by_work.get(work):
+            del self._by_work[work]
+        self._size -= 1

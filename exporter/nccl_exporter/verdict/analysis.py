@@ -10,7 +10,7 @@ from nccl_exporter.events.recorder import RecorderDump
 from nccl_exporter.state.job_log import JobLog
 from nccl_exporter.verdict.dumps import DumpFindings, judge_dumps
 from nccl_exporter.verdict.findings import Evidence, Failure
-from nccl_exporter.verdict.postmortem import Verdict, judge
+from nccl_exporter.verdict.postmortem import Verdict, judge_failure
 from nccl_exporter.verdict.stragglers import describe_work
 
 # Logs that show only these have seen the waiting and not the reason, so dumps know better.
@@ -46,13 +46,13 @@ class Analysis(Struct, frozen=True, kw_only=True):
 
 
 def analyse(log: JobLog, dumps: Sequence[RecorderDump]) -> Analysis:
-    verdict = judge(log, whole_job=True, quote=True)
+    failure = Failure(log, whole_job=True)
+    verdict = judge_failure(failure, quote=True)
     counters = [known.event for known in log.counters()]
     if dumps:
         from_dumps = judge_dumps(dumps)
         verdict = _merge(verdict, from_dumps)
         counters += from_dumps.seqnums
-    failure = Failure(log, whole_job=True)
     timeouts = sorted(log.timeouts(), key=lambda known: known.sighting.order)
     return Analysis(
         verdict=verdict,

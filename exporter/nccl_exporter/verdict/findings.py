@@ -1,12 +1,11 @@
 """The latest failure in a job's logs, flattened into findings that can be weighed against each other."""
 
 import signal
-from collections import defaultdict
 from functools import cached_property
 
 from msgspec import Struct
 
-from nccl_exporter.events.logs import Cause, Exit, Fault, Role, Severity
+from nccl_exporter.events.logs import Cause, Exit, Fault, Role, SeqNums, Severity
 from nccl_exporter.state.episodes import Episode, Sighting
 from nccl_exporter.state.job_log import JobLog
 
@@ -61,13 +60,19 @@ class Failure:
         self.findings.sort(key=lambda finding: finding.sighting.order)
 
     @cached_property
-    def local_size(self) -> int | None:
-        """The workers of the only launcher: those that it stopped and those that had died."""
+    def stated_size(self) -> int:
+        """A lower bound on the world size, from the logs' word and from the workers that one launcher had."""
+        sizes = [self.log.world_size or 0]
         launchers = [episode for episode in self.episodes if episode.stopped_pids]
-        if len(launchers) != 1:
-            return None
-        exits = [seen.event for seen in launchers[0].exits.values() if isinstance(seen.event, Exit)]
-        return len(launchers[0].stopped_pids | {event.pid for event in exits if event.pid is not None})
+        if len(launchers) == 1:
+            exits = [seen.event for seen in launchers[0].exits.values() if isinstance(seen.event, Exit)]
+            pids = {event.pid for event in exits if event.pid is not None}
+            sizes.append(len(launchers[0].stopped_pids | pids) if pids else 0)
+        return max(sizes)
+
+    @cached_property
+    def size(self) -> int:
+        return max(self.stated_size, max(self.log.ranks(), default=0) + 1)
 
     @cached_property
     def victims(self) -> set[int]:
@@ -81,15 +86,9 @@ class Failure:
                 victims.add(finding.rank)
         for known in self.counters:
             counters = known.event
-            if counters.rank is not None and (counters.last_enqueued or 0) > (counters.last_completed or 0):
+            if counters.rank is not None and awaited_by(counters) is not None:
                 victims.add(counters.rank)
         return victims
-
-    def by_summary(self, findings: list[Finding]) -> dict[str, list[Finding]]:
-        grouped = defaultdict(list)
-        for finding in findings:
-            grouped[finding.summary].append(finding)
-        return grouped
 
     def _add(self, sighting: Sighting, cause: Cause, role: Role, summary: str, rank: int | None) -> None:
         self.findings.append(Finding(sighting, cause, role, Severity.FATAL, summary, rank))
@@ -109,7 +108,14 @@ class Failure:
                 cause, role = Cause.UNKNOWN, Role.VICTIM
             rank = self.log.rank_of(sighting, whole_job=self.whole_job)
             findings.append(Finding(sighting, cause, role, Severity.FATAL, describe_exit(event.code), rank))
-        if episode.stopped_pids and not findings and not self.timeouts:
+        if any(finding.cause is not Cause.UNKNOWN for finding in findings):
+            # A traceback stands in for its exception, which may have turned out to be harmless.
+            findings = [f for f in findings if f.cause is not Cause.UNKNOWN or f.severity is Severity.FATAL]
+        if (
+            episode.stopped_pids
+            and all(finding.severity is Severity.HINT for finding in findings)
+            and not self.timeouts
+        ):
             summary = "the launcher stopped its workers"
             findings.append(Finding(episode.first, Cause.UNKNOWN, Role.VICTIM, Severity.ERROR, summary, None))
         return findings
@@ -126,6 +132,12 @@ class Failure:
 
 
 _FROM_WAITING = (Cause.COLLECTIVE_TIMEOUT, Cause.NETWORK_ERROR, Cause.NCCL_ERROR, Cause.RENDEZVOUS_FAILURE)
+
+
+def awaited_by(counters: SeqNums) -> int | None:
+    """The collective that a rank was waiting in when it logged these counters."""
+    completed = counters.last_completed or 0
+    return counters.failed_seq or (completed + 1 if (counters.last_enqueued or 0) > completed else None)
 
 
 def _signal_of(code: int) -> int:

@@ -2,16 +2,15 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
-from itertools import groupby
 
 from msgspec import Struct
 
 from nccl_exporter.events.collectives import op_label
-from nccl_exporter.events.logs import Fault
+from nccl_exporter.events.logs import Cause, Fault
 from nccl_exporter.limits import RANKS_PER_JOB
 from nccl_exporter.state.timeouts import KnownTimeout
 from nccl_exporter.text import rank_ranges
-from nccl_exporter.verdict.findings import Evidence, Failure
+from nccl_exporter.verdict.findings import Evidence, Failure, awaited_by
 
 WHOLE_JOB = "these files hold the output of every rank on the nodes that they cover"
 _SMALLEST_NODE = 4
@@ -20,8 +19,8 @@ _UNEVEN = ("all_to_all", "gather", "scatter", "send", "recv", "other")
 
 
 class Lead(Struct, frozen=True):
-    suspects: tuple[int, ...]
-    evidence: tuple[Evidence, ...]
+    suspects: tuple[int, ...] = ()
+    evidence: tuple[Evidence, ...] = ()
     assumption: str | None = None
 
 
@@ -79,7 +78,9 @@ def _accused(failure: Failure) -> Lead | None:
         return None
     for finding in reversed(failure.findings):
         event = finding.sighting.event
-        if isinstance(event, Fault) and (accused := set(event.blames) - failure.victims):
+        if not isinstance(event, Fault) or event.cause is not Cause.COLLECTIVE_TIMEOUT:
+            continue
+        if accused := set(event.blames) - failure.victims:
             text = f"{finding.summary}: {rank_ranges(accused)}"
             return Lead(tuple(sorted(accused)), (Evidence.at(finding.sighting, text),))
     return None
@@ -90,8 +91,7 @@ def _behind(failure: Failure) -> Lead | None:
     awaited: dict[str | None, int] = {}
     for known in failure.counters:
         counters = known.event
-        if (counters.last_enqueued or 0) > (counters.last_completed or 0):
-            seq = counters.failed_seq or (counters.last_completed or 0) + 1
+        if (seq := awaited_by(counters)) is not None:
             awaited[counters.group] = min(seq, awaited.get(counters.group, seq))
     behind = {
         known.event.rank: known
@@ -129,7 +129,7 @@ def _left_early(failure: Failure) -> Lead | None:
 
 def _absent(failure: Failure) -> Lead | None:
     """Ranks missing from those that timed out together."""
-    if not failure.whole_job:
+    if not failure.whole_job or failure.log.is_abridged:
         return None
     firsts = _first_of_each_rank(failure.timeouts)
     nccl = [known for known in firsts if known.event.group_rank is not None]
@@ -153,17 +153,15 @@ def _absent(failure: Failure) -> Lead | None:
 
 
 def _missing_from_world(failure: Failure, present: set[int]) -> set[int]:
-    seen = failure.log.ranks()
-    stated = max(failure.log.world_size or 0, failure.local_size or 0)
-    size = max(max(seen, default=0) + 1, stated)
+    size = failure.size
     # One rank's timeout says little of the others, unless there is only one other.
-    if len(present) < 2 and stated != 2:
+    if len(present) < 2 and (failure.stated_size, size) != (2, 2):
         return set()
-    missing: set[int] = set()
-    for _, block in groupby(range(size), key=lambda rank: rank // _SMALLEST_NODE):
-        # A node with no timeout at all is one whose log is not here, or which was lost.
-        if not present.isdisjoint(node := set(block)):
-            missing |= node - failure.victims
+    # A node with no timeout at all is one whose log is not here, or which was lost.
+    firsts = {rank - rank % _SMALLEST_NODE for rank in present}
+    if len(firsts) * _SMALLEST_NODE < size and len(present) < _SMALLEST_NODE - 1:
+        return set()
+    missing = {rank for first in firsts for rank in range(first, min(size, first + _SMALLEST_NODE))} - failure.victims
     return missing if _are_few(missing, present) else set()
 
 

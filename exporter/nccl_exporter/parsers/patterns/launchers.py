@@ -3,7 +3,7 @@
 from functools import partial
 
 from nccl_exporter.events.logs import Cause, Exit, Role, Severity, Stage
-from nccl_exporter.parsers.patterns.rules import Context, Match, Rule, exited, fault, milestone
+from nccl_exporter.parsers.patterns.rules import Context, Match, Repeats, Rule, exited, fault, milestone
 
 
 def _table_rank(found: Match, context: Context) -> None:
@@ -32,6 +32,7 @@ _fatal = partial(fault, severity=Severity.FATAL)
 _stopped = partial(_fatal, cause=Cause.TERMINATED, role=Role.WITNESS)
 _died = partial(_fatal, cause=Cause.PROCESS_KILLED, role=Role.VICTIM, summary="a worker process died")
 _failed = partial(_fatal, cause=Cause.UNKNOWN, role=Role.VICTIM, summary="the launcher reported a failed worker")
+_ROW = Repeats.COUNT  # each one sets the scene for the lines after it
 _CODE = r"(?P<code>-?\d{1,3})\b"
 _TASKS = r"[\w.\[\],-]{1,200}: tasks? [\d,-]{1,200}: "
 
@@ -43,12 +44,17 @@ RULES = (
     milestone("Sending process ", Stage.STOPPING, then=r"(?P<pid>\d{1,9}) closing signal"),
     exited("failed (exitcode: ", _CODE + r"\) local_rank: (?P<local_rank>\d{1,4})(?: \(pid: (?P<pid>\d{1,9})\))?"),
     *(
-        Rule(literal, r" {0,8}(?:: )?(?P<rank>\d{1,7}) \(local_rank: (?P<local_rank>\d{1,4})\)", _table_rank)
+        Rule(
+            literal,
+            r" {0,8}(?:: )?(?P<rank>\d{1,7}) \(local_rank: (?P<local_rank>\d{1,4})\)",
+            _table_rank,
+            repeats=_ROW,
+        )
         for literal in ("rank  ", "rank :", " rank:")
     ),
     Rule("exitcode", r" {0,4}: " + _CODE + r" \(pid: (?P<pid>\d{1,9})\)", _table_exit),
-    Rule("traceback :", r" (?P<quoted>Traceback)?", _table_traceback),
-    _failed("ChildFailedError", then=r"(?!\()", from_trainer=True),
+    Rule("traceback :", r" (?P<quoted>Traceback)?", _table_traceback, repeats=_ROW),
+    _failed("ChildFailedError", then=r":|\s*$", from_trainer=True),
     _stopped(" death signal, shutting down", summary="the launcher was told to stop", from_trainer=True),
     _stopped("SignalException: Process ", summary="the launcher was told to stop", from_trainer=True),
     # torch.multiprocessing.spawn
@@ -57,16 +63,17 @@ RULES = (
         "Exception: process ",
         r"(?P<local_rank>\d{1,4}) terminated with (?:signal SIG(?P<signal>[A-Z]{3,4})|exit code " + _CODE + ")",
     ),
+    milestone("Terminating process ", Stage.STOPPING, then=r"(?P<pid>\d{1,9}) via signal"),
     _failed("ProcessRaisedException", then=r"(?!\()", from_trainer=True),
     # DeepSpeed, Accelerate, Lightning
     milestone("dist_world_size=", Stage.LAUNCHED, then=r"(?P<world_size>\d{1,7})"),
-    milestone("] Killing subprocess ", Stage.SET_UP),
+    _failed("Killing subprocess ", then=r"\d", severity=Severity.ERROR, from_trainer=True),
+    _stopped("Main process received SIG", summary="the launcher was told to stop"),
     exited("exits with return code = ", _CODE),
     milestone(" exits successfully", Stage.FINISHED),
     exited("died with <Signals.", r"SIG\w{1,8}: (?P<signal>\d{1,2})>"),
-    _failed("returned non-zero exit status", severity=Severity.ERROR),
     exited("[rank: ", r"(?P<rank>\d{1,7})\] Child process with PID (?P<pid>\d{1,9}) terminated with code " + _CODE),
-    exited("ssh exited with exit code ", "(?P<code>1)", code=1),
+    _failed("ssh exited with exit code "),
     # MPI
     exited("noticed that process rank ", r"(?P<rank>\d{1,7}) with PID .{0,200}?exited on signal (?P<signal>\d{1,2})"),
     _failed("or more processes exited with non-zero status"),
@@ -91,11 +98,16 @@ RULES = (
     # Ray
     _fatal("node running low on memory", Cause.HOST_OOM, Role.WITNESS, "Ray killed a worker to free host memory"),
     _fatal("killed due to memory pressure", Cause.HOST_OOM, Role.WITNESS, "Ray killed a worker to free host memory"),
+    milestone("x across cluster]", Stage.ABRIDGED),
+    _died("RayTaskError(", then="ActorDiedError|RayActorError|WorkerCrashedError"),
+    _failed("RayTaskError(", cause=Cause.APPLICATION_ERROR, summary="a Ray task raised an exception"),
     _died("A worker died or was killed"),
     _died("its worker process has died"),
     _died("The actor died unexpectedly"),
     _died("The worker died unexpectedly"),
     _died("has been marked dead because", summary="Ray lost a node"),
+    # kubectl
+    exited("command terminated with exit code ", _CODE),
     # vLLM, SGLang
     exited(" died, exit code: ", _CODE),
     _died("died unexpectedly, shutting down"),

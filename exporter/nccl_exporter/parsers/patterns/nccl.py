@@ -7,7 +7,7 @@ from functools import partial
 
 from nccl_exporter.events.logs import Cause, CollectiveTimed, Role, Severity, Stage, Transport
 from nccl_exporter.parsers.inspector import parse_inspector_line
-from nccl_exporter.parsers.patterns.rules import Context, Match, Rule, fault, milestone
+from nccl_exporter.parsers.patterns.rules import Context, Match, Repeats, Rule, fault, milestone
 
 
 def _transport(found: Match, context: Context) -> Transport:
@@ -36,7 +36,7 @@ _no_memory = partial(_nccl, cause=Cause.CUDA_OOM, role=Role.ORIGIN, summary="NCC
 _HINT = Severity.HINT
 
 RULES = (
-    Rule(_INSPECTOR, "", _inspector),
+    Rule(_INSPECTOR, "", _inspector, repeats=Repeats.COUNT),
     Rule("NCCL INFO Using network ", r"(?P<name>\w{1,32})", _transport),
     milestone("NCCL version ", Stage.SET_UP, then=r"[\d.]{3,12}\+"),
     milestone(" nranks ", Stage.CONNECTED, then=r"(?P<world_size>\d{1,7}) cudaDev .{0,200}Init COMPLETE"),
@@ -46,6 +46,7 @@ RULES = (
         summary="an InfiniBand transfer failed with status {status}",
     ),
     _network("Got completion ", then="from peer|with error", summary="an InfiniBand transfer failed"),
+    _network("Got CQE with error", summary="an InfiniBand transfer failed"),
     _network("async fatal event", summary="an InfiniBand adapter or queue failed"),
     _network(
         "Got async e", then=r"(?:rror e)?vent ?: port error", summary="an InfiniBand port went down", severity=_HINT
@@ -62,6 +63,8 @@ RULES = (
     _peer_gone("Connection closed by remote peer"),
     _peer_gone("Call to recv from "),
     _peer_gone("Call to recv failed"),
+    _peer_gone("Call to send to "),
+    _peer_gone("Socket recv failed while polling"),
     _peer_gone("ncclRemoteError"),
     _peer_gone("remote process exited or there was a network error"),
     _setup("shared memory segment", then=r" \S{0,80}nccl", summary="NCCL could not use shared memory"),
@@ -92,5 +95,4 @@ RULES = (
     _vague("NCCL error", then=r" in: |: ", summary="an NCCL call failed"),
     _vague("NCCL Error ", then=r"\d", summary="an NCCL call failed"),
     _vague("Test NCCL failure", summary="an NCCL call failed"),
-    _vague("NCCL_ERROR_", summary="an NCCL call failed"),
 )

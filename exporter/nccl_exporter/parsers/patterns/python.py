@@ -3,29 +3,42 @@
 import re
 
 from nccl_exporter.events.logs import Cause, Fault, Role, Severity
-from nccl_exporter.parsers.patterns.rules import Context, Match, Rule, is_source_code, is_warning
+from nccl_exporter.parsers.patterns.rules import Context, Match, Repeats, Rule, fault, is_source_code, is_warning
 
 _NAME_START = re.compile(rb"(?:[A-Z][A-Za-z0-9]{0,60})?$")
 _MODULE_PATH = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_."
 # With no traceback above it, an exception counts only where a message begins, and not inside a sentence.
-_PROSE = re.compile(rb"[A-Za-z]{2} [a-z]{2}|[a-z] $|INFO|[(\"'=]$")
+_PROSE = re.compile(rb"[A-Za-z]{2} [a-z]{2}(?!d=)|[a-z] $|INFO|[(\"'=]$")
 _BY_NAME = {
-    "KeyboardInterrupt": (Cause.TERMINATED, Role.WITNESS, "interrupted from the keyboard"),
-    "MemoryError": (Cause.HOST_OOM, Role.ORIGIN, "could not allocate host memory"),
-    # The other end of a pipe or queue went first.
-    "BrokenPipeError": (Cause.APPLICATION_ERROR, Role.VICTIM, "raised BrokenPipeError"),
-    "ConnectionResetError": (Cause.APPLICATION_ERROR, Role.VICTIM, "raised ConnectionResetError"),
-    "CancelledError": (Cause.APPLICATION_ERROR, Role.VICTIM, "raised CancelledError"),
+    "KeyboardInterrupt": (Cause.TERMINATED, Role.WITNESS),
+    "MemoryError": (Cause.HOST_OOM, Role.ORIGIN),
+    "DistBackendError": (Cause.NCCL_ERROR, Role.VICTIM),
+    "TimeoutError": (Cause.APPLICATION_ERROR, Role.WITNESS),
+    # The other end of a pipe, a queue or a task went first.
+    **dict.fromkeys(
+        ("BrokenPipeError", "ConnectionResetError", "CancelledError", "CalledProcessError"),
+        (Cause.APPLICATION_ERROR, Role.VICTIM),
+    ),
 }
 
 
-def _excuse(found: Match, context: Context) -> None:
+def _announce_harmless(found: Match, context: Context) -> None:
+    context.end_traceback()
     context.excused = True
 
 
+def _show_harmless(found: Match, context: Context) -> None:
+    context.excused = True
+
+
+def _chain(found: Match, context: Context) -> None:
+    context.excused = context.last_was_excused
+
+
 def _traceback(found: Match, context: Context) -> Fault | None:
+    # An excuse covers one traceback, even if that ended in an exception with an unusual name.
+    context.excused = (context.excused and not context.in_traceback) or is_warning(context.head)
     context.in_traceback = True
-    context.excused = context.excused or is_warning(context.head)
     where = context.where
     # Some loggers prefix only the first line.
     if where["rank"] is not None and b"[rank" not in context.head:
@@ -36,7 +49,7 @@ def _traceback(found: Match, context: Context) -> Fault | None:
     return Fault(cause=Cause.UNKNOWN, role=Role.VICTIM, severity=Severity.ERROR, summary="printed a traceback", **where)
 
 
-def _exception(ending: str) -> Rule:
+def _exception(ending: str, then: str) -> Rule:
     def build(found: Match, context: Context) -> Fault | None:
         head = context.head
         before = head.rstrip(_MODULE_PATH)
@@ -44,25 +57,48 @@ def _exception(ending: str) -> Rule:
         name = (start[0].decode() if start else "") + ending
         if is_source_code(head) or (name == "Error" and not head.endswith(b".")):
             return None
-        if not context.in_traceback and (name == "Exception" or _PROSE.search(before[-80:])):
+        is_bare = name == "Exception" and not head.endswith(b"]: ")
+        if not context.in_traceback and (is_bare or _PROSE.search(before[-80:])):
             return None
-        cause, role, summary = _BY_NAME.get(name, (Cause.APPLICATION_ERROR, Role.ORIGIN, f"raised {name}"))
-        if context.excused or is_warning(before):
-            role, severity = Role.VICTIM, Severity.HINT
-        else:
-            severity = Severity.ERROR
-        message = (found["message"] or b"").decode(errors="replace").strip()
-        return Fault(cause=cause, role=role, severity=severity, summary=summary, message=message, **context.where)
+        cause, role = _BY_NAME.get(name, (Cause.APPLICATION_ERROR, Role.ORIGIN))
+        handled = context.excused or is_warning(before)
+        return Fault(
+            cause=cause,
+            role=Role.VICTIM if handled else role,
+            severity=Severity.HINT if handled else Severity.ERROR,
+            summary=f"raised {name}",
+            message=found["message"].decode(errors="replace").strip(),
+            **context.where,
+        )
 
     # The lookahead leaves the message for other rules to search.
-    return Rule(ending, r"(?=: ?(?P<message>.{0,240})|\s*$)", build, is_fallback=True)
+    return Rule(ending + then, r"(?=(?P<message>.{0,240}))", build, is_fallback=True)
+
+
+def _usage(literal: str) -> Rule:
+    return fault(literal, Cause.APPLICATION_ERROR, Role.WITNESS, "the program rejected its command line")
 
 
 RULES = (
     Rule("Traceback (most recent call last)", "", _traceback),
-    Rule("Exception ignored ", "", _excuse),
-    Rule("--- Logging error ---", "", _excuse),
-    Rule("Error in atexit._run_exitfuncs", "", _excuse),
-    Rule("A matching Triton is not available", "", _excuse),
-    *map(_exception, ("Error", "Exception", "KeyboardInterrupt", "StopIteration")),
+    *(
+        Rule(literal, "", build, repeats=Repeats.COUNT)
+        for literal, build in (
+            ("Exception ignored ", _announce_harmless),
+            ("--- Logging error ---", _announce_harmless),
+            ("Error in atexit._run_exitfuncs", _announce_harmless),
+            ("A matching Triton is not available", _announce_harmless),
+            ("in _run_finalizers", _show_harmless),  # multiprocessing, removing its folder from NFS
+            ("During handling of the above exception", _chain),
+            ("was the direct cause of the following", _chain),
+        )
+    ),
+    *(
+        _exception(ending, then)
+        for ending in ("Error", "Exception", "KeyboardInterrupt", "StopIteration")
+        for then in (": ", ":\n", "\n")
+    ),
+    _usage(": error: argument "),
+    _usage(": error: unrecognized arguments"),
+    _usage(": error: the following arguments"),
 )

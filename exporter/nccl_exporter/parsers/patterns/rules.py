@@ -2,17 +2,21 @@
 
 import re
 from collections.abc import Callable
+from enum import Enum, auto
 from functools import cached_property
 from typing import Any, TypedDict
 
-from nccl_exporter.events.logs import Cause, Clock, Exit, Fault, LogEvent, Milestone, Role, Severity, Stage
+from nccl_exporter.events.logs import Cause, Clock, Exit, Fault, LogEvent, Milestone, Role, Severity, Stage, Timeout
+from nccl_exporter.parsers import prefixes
 
 Match = re.Match[bytes]
 
 # No pattern sees more of a line than this after its literal, so the cost of a hit is bounded.
 MESSAGE_BYTES = 1024
 _WARNING = re.compile(rb"(?<!NCCL )WARN|[Ww]arning\b|\bW\d{3,4} \d|\[W |\bDEBUG\b|[Rr]etrying|[Ss]kipping|[Ii]gnoring")
-_SOURCE_CODE = re.compile(rb"(?:^|[:|] )\s{0,40}(?:raise|if|elif|assert|except|print|logger\.\w{1,9}|#)[ (]")
+_SOURCE_CODE = re.compile(
+    rb"(?:^|[:|\])] |\xe2\x94\x82)[\s\d]{0,40}(?:raise|if|elif|assert|except|print|logger\.\w{1,9}|#)[ (]"
+)
 _SIGNALS = {"HUP": 1, "INT": 2, "ILL": 4, "ABRT": 6, "BUS": 7, "FPE": 8, "KILL": 9, "SEGV": 11, "TERM": 15}
 
 
@@ -27,20 +31,42 @@ class Where(TypedDict):
     reprint: bool
 
 
+class Repeats(Enum):
+    """What a message adds when it comes again. A flood is thinned by this."""
+
+    NOTHING = auto()
+    REPLACE = auto()  # newer values for the same speaker
+    COUNT = auto()
+
+
 class Context:
     """What a rule may know besides its match. One lives as long as its file, so a rule can leave word for later."""
 
-    __slots__ = ("excused", "head", "in_traceback", "quoted", "record", "where")
+    __slots__ = ("excused", "head", "in_traceback", "last_was_excused", "quoted", "record", "where")
 
     where: Where
-    head: bytes  # the text before the literal, back to the previous message or the start of the line
+    head: bytes  # the text before the literal, back to the previous record or the start of the line
 
     def __init__(self) -> None:
         self.in_traceback = False
-        self.excused = False  # the next exception was announced as harmless
+        self.excused = self.last_was_excused = False  # an exception that was announced as harmless
         self.record: tuple[int, int] | None = None  # rank and local rank of the current row in torchrun's table
         # Rank, local rank and whether it is a reprint, for an exception that will come with no prefix.
         self.quoted: tuple[int | None, int | None, bool] | None = None
+
+    def apply(self, rule: "Rule", found: Match) -> LogEvent | None:
+        where = self.where
+        if self.quoted and where["rank"] is None:
+            where["rank"], where["local_rank"], where["reprint"] = self.quoted
+        event = rule.build(found, self)
+        if isinstance(event, Timeout) or (isinstance(event, Fault) and event.cause is not Cause.UNKNOWN):
+            self.end_traceback()
+        return event
+
+    def end_traceback(self) -> None:
+        self.last_was_excused = self.excused
+        self.in_traceback = self.excused = False
+        self.quoted = None
 
 
 Build = Callable[[Match, Context], LogEvent | None]
@@ -49,10 +75,13 @@ Build = Callable[[Match, Context], LogEvent | None]
 class Rule:
     """`literal` goes into the prefilter; `then` must match right after it; `build` makes the event."""
 
-    def __init__(self, literal: str, then: str, build: Build, *, is_fallback: bool = False) -> None:
+    def __init__(
+        self, literal: str, then: str, build: Build, *, is_fallback: bool = False, repeats: Repeats = Repeats.NOTHING
+    ) -> None:
         self.literal = literal.encode()
         self.build = build
         self.is_fallback = is_fallback  # yields to any other rule that matches in the same message
+        self.repeats = repeats
         self._then = then
 
     @cached_property
@@ -70,12 +99,17 @@ def rank_list(text: bytes) -> tuple[int, ...]:
 
 
 def is_warning(head: bytes) -> bool:
-    return _WARNING.search(head) is not None
+    return _WARNING.search(_own_part(head)) is not None
 
 
 def is_source_code(head: bytes) -> bool:
     """Tracebacks quote code, and code quotes the errors that it handles."""
-    return _SOURCE_CODE.search(head) is not None
+    return _SOURCE_CODE.search(_own_part(head)) is not None
+
+
+def _own_part(head: bytes) -> bytes:
+    """Less what another rank wrote on the same line."""
+    return head[max(0, head.rfind(b"[rank"), head.rfind(b"[E")) :]
 
 
 def fault(
@@ -100,7 +134,9 @@ def fault(
             return None
         fields: dict[str, Any] = found.groupdict(b"")
         handled = severity is Severity.ERROR and not even_as_warning and (context.excused or is_warning(head))
+        group = prefixes.group(head) if context.where["rank"] is None and b"Rank " in head else None
         return Fault(
+            group_rank=group.rank if group and not group.is_subgroup else None,
             cause=cause,
             role=role,
             severity=Severity.HINT if handled else severity,

@@ -2,8 +2,26 @@
 
 from functools import partial
 
-from nccl_exporter.events.logs import Cause, Role, Severity
-from nccl_exporter.parsers.patterns.rules import fault
+from nccl_exporter.events.logs import Cause, Fault, Role, Severity
+from nccl_exporter.parsers.patterns.rules import Context, Match, Rule, fault, is_source_code
+
+
+def _no_unique_id(found: Match, context: Context) -> Fault | None:
+    """A group's first rank makes the id. That is global rank 0 if the printer has the same number in both."""
+    if is_source_code(context.head):
+        return None
+    rank, timed_out = context.where["rank"], found["timeout"] is not None
+    in_world = rank is None or context.head.endswith(b"[%d] " % rank)
+    return Fault(
+        cause=Cause.RENDEZVOUS_FAILURE,
+        role=Role.WITNESS if timed_out else Role.VICTIM,
+        severity=Severity.ERROR,
+        summary="a group's first rank never sent NCCL's id" if timed_out else "the connection to the store was lost",
+        blames=(0,) if timed_out and in_world and found["key"] == b"0" else (),
+        from_trainer=True,
+        **context.where,
+    )
+
 
 _store = partial(fault, cause=Cause.RENDEZVOUS_FAILURE, from_trainer=True)
 _failed = partial(_store, role=Role.WITNESS)
@@ -23,13 +41,21 @@ RULES = (
     _late("Timed out initializing process group"),
     _late("Socket Timeout"),
     _late("RendezvousTimeoutError", then=r"(?![\w(])"),
-    _store("retrieving ncclUniqueId from [", role=Role.VICTIM, summary="a group's first rank never sent NCCL's id"),
+    Rule(
+        "is setting up NCCL communicator",
+        r"(?:.{0,120}?by key '(?P<key>[^']{0,40})'.{0,80}?got error: (?P<timeout>.{0,30}?[Tt]imeout)?)?",
+        _no_unique_id,
+    ),
+    _late("Timeout waiting for key: "),
     _no_route("client socket has timed out after"),
     _no_route("client socket has failed to connect to any"),
     _no_route("connect() timed out"),
+    _no_route("network addresses of (", then=r".{0,300}cannot be retrieved", role=Role.VICTIM, severity=Severity.HINT),
     _no_route("RendezvousConnectionError", then=r"(?::|\s*$)", role=Role.VICTIM),
     _failed("server socket has failed to listen on any", summary="the store's port is in use"),
     _failed("RuntimeError: Address already in use", summary="the store's port is in use"),
+    _failed("code: -98, name: EADDRINUSE", summary="the store's port is in use"),
+    _failed("Ping failed, invalid value", summary="the store gave an unexpected reply"),
     _failed("Stop_waiting response is expected", summary="the store gave an unexpected reply"),
     _failed("Error initializing torch.distributed using", summary="the rendezvous settings are incomplete"),
     _failed("RendezvousStateError", then=":", summary="the rendezvous state is corrupt"),

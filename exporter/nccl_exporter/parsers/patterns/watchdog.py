@@ -1,16 +1,16 @@
 """PyTorch's NCCL watchdog and heartbeat monitor: ProcessGroupNCCL.cpp and TraceUtils.h, 1.10 to 2.14."""
 
-from functools import partial
+from functools import lru_cache, partial
 
 from nccl_exporter.events.logs import Cause, Fault, Role, SeqNums, Severity, Stage, Timeout
 from nccl_exporter.parsers import prefixes
-from nccl_exporter.parsers.patterns.rules import Context, Match, Rule, fault, milestone, number, rank_list
+from nccl_exporter.parsers.patterns.rules import Context, Match, Repeats, Rule, fault, milestone, number, rank_list
 
-# Pastes cut and wrap this, so every field is optional, but a value counts only if its end is in sight.
+# Pastes cut and wrap this, so most fields are optional, but a value counts only if its end is in sight.
 _WORK = (
-    r"(?: ?SeqNum=(?P<seq>\d{1,18}),)?(?: ?OpType=(?P<op>[A-Z_a-z0-9]{1,40})[,)])?"
+    r"(?: ?SeqNum=(?P<seq>\d{1,18}),)? ?OpType=(?P<op>\w{1,40})[,)]"
     r"(?: ?TensorShape=[\d\[\], ]{0,200},)?(?: ?NumelIn=(?P<numel>\d{1,20}), ?NumelOut=\d{1,20},)?"
-    r"(?: ?Timeout\(ms\)=(?P<timeout>\d{1,15})\))?"
+    r"(?:[^()]{0,200}?Timeout\(ms\)=(?P<timeout>\d{1,15})\))?"
 )
 _RAN_FOR = r"\)? ?ran ?for ?(?P<elapsed>\d{1,15}) ?m"
 _COUNTERS = (
@@ -21,20 +21,28 @@ _FAILED_AT = r" ?(?P<seq>\d{1,18})(?:,| PG status:) ?last ?enqueued ?(?:NCCL ?)?
 _QUOTING = (b"exception: ", b"what():", b"Error: ", b"failure was: ")
 
 
-def _timeout(found: Match, context: Context) -> Timeout:
-    head, where = context.head, context.where
+@lru_cache(maxsize=256)
+def _read_head(head: bytes, rank: int | None) -> tuple[prefixes.Group, int | None, bool]:
+    """The group, the global rank, and whether another message is quoting this one."""
     group = prefixes.group(head)
     # Two ranks that write at once can leave both prefixes before the first message.
-    if group.rank is not None and group.rank != where["rank"] and b"[rank%d]:" % group.rank in head:
-        where["rank"] = group.rank
-    where["reprint"] = where["reprint"] or any(map(head.__contains__, _QUOTING))
+    if group.rank is not None and b"[rank%d]:" % group.rank in head:
+        rank = group.rank
+    return group, rank, any(quoting in head for quoting in _QUOTING)
+
+
+def _timeout(found: Match, context: Context) -> Timeout:
+    where = context.where
+    group, where["rank"], is_quoted = _read_head(context.head, where["rank"])
+    if is_quoted:
+        where["reprint"] = True
     seq, op, numel, timeout, elapsed = found.groups()
     return Timeout(
         group=group.name,
         group_rank=group.rank,
         in_subgroup=group.is_subgroup,
         seq=seq and int(seq),
-        op=op and op.decode(),
+        op=op.decode(),
         timeout_ms=timeout and int(timeout),
         elapsed_ms=elapsed and int(elapsed),
         # A batch of sends and receives has no size, and prints -1 as an unsigned number.
@@ -43,18 +51,32 @@ def _timeout(found: Match, context: Context) -> Timeout:
     )
 
 
+def _new_backend_timeout(found: Match, context: Context) -> Timeout | None:
+    """The `nccl2` backend of 2.14 gives no sequence number."""
+    if b"[TC]" not in context.head:
+        return None
+    group = prefixes.group(context.head)
+    return Timeout(
+        group=group.name,
+        group_rank=group.rank,
+        in_subgroup=group.is_subgroup,
+        timeout_ms=number(found, "timeout"),
+        **context.where,
+    )
+
+
 def _counters(found: Match, context: Context) -> SeqNums:
     group = prefixes.group(context.head)
     enqueued, completed = int(found["enqueued"]), int(found["completed"])
     # -1 means none yet. Version 2.3 prints that unsigned, or prints memory that it never set.
-    known = 0 <= enqueued < 2**40
+    known = 0 <= enqueued < 2**32
     return SeqNums(
         group=group.name,
         group_rank=group.rank,
         in_subgroup=group.is_subgroup,
         failed_seq=number(found, "seq"),
         last_enqueued=enqueued if known else None,
-        last_completed=completed if known and 0 <= completed <= enqueued else None,
+        last_completed=completed if known and 0 <= completed < 2**32 else None,
         **context.where,
     )
 
@@ -107,14 +129,18 @@ _fatal = partial(fault, severity=Severity.FATAL, from_trainer=True)
 _stuck = partial(_fatal, cause=Cause.WATCHDOG_HANG, role=Role.WITNESS, summary="the watchdog thread itself got stuck")
 _gave_up = partial(_fatal, cause=Cause.COLLECTIVE_TIMEOUT, role=Role.VICTIM, summary="a collective timed out")
 _mismatch = partial(fault, cause=Cause.COLLECTIVE_MISMATCH, role=Role.WITNESS, from_trainer=True)
+_TAKEN_DOWN = "the watchdog ended the process, after an operation failed or timed out"
 _SIGNAL = r"(?: due to a collective timeout)? from {1,2}(?:(?P<own>this local rank)|rank (?P<reporter>\d{1,7}))"
 
 RULES = (
-    Rule("collective operation timeout", rf"(?:: ?WorkNCCL\({_WORK}(?:{_RAN_FOR})?)?", _timeout),
-    Rule("Work WorkNCCL(", _WORK + r" timed out(?P<elapsed>\d)?", _timeout),
-    Rule("Timeout at NCCL work:", _FAILED_AT, _counters),
-    Rule("by watchdog at work", r"(?: sequence id)?:" + _FAILED_AT, _counters),
-    Rule("ast enqueued NCCL work:", " ?" + _COUNTERS, _counters),
+    Rule("collective operation timeout", rf": ?WorkNCCL\({_WORK}(?:{_RAN_FOR})?", _timeout, repeats=Repeats.COUNT),
+    _gave_up("collective operation timeout"),
+    Rule("Work WorkNCCL(", _WORK + r"(?P<elapsed>\d)? timed out", _timeout, repeats=Repeats.COUNT),
+    Rule("Operation timed out after", r"(?: (?P<timeout>\d{1,15}) ?ms)?", _new_backend_timeout),
+    Rule("Timeout at NCCL work:", _FAILED_AT, _counters, repeats=Repeats.REPLACE),
+    Rule("by watchdog at work", r"(?: sequence id)?:" + _FAILED_AT, _counters, repeats=Repeats.REPLACE),
+    Rule("Last enqueued NCCL work:", " ?" + _COUNTERS, _counters, repeats=Repeats.REPLACE),
+    Rule("Work update periodically:", " last enqueued NCCL work: " + _COUNTERS, _counters, repeats=Repeats.REPLACE),
     Rule("Received a dump signal", _SIGNAL, _dump_signal),
     Rule("Received a global dump signal", _SIGNAL, _dump_signal),
     Rule("Received a global timeout", r"(?P<own>\0)?", _dump_signal),
@@ -122,8 +148,6 @@ RULES = (
     _gave_up("Timeout at collective: "),
     _gave_up("NCCL timeout in: "),
     _gave_up("NCCL operation timed out"),
-    _gave_up("] Operation timed out after"),
-    _gave_up("] Caught collective operation timeout"),
     _gave_up("due to collective timeout or exception"),
     Rule("] finished collective #", r"\d{1,18}, but didn't join", _desync),
     Rule("] are the lagging ranks", "", _desync),
@@ -131,7 +155,8 @@ RULES = (
     _stuck("Heartbeat monitor timed out"),
     _stuck("due to ProcessGroupNCCL watchdog hang"),
     fault("Could not acquire GIL within", Cause.WATCHDOG_HANG, Role.VICTIM, "the GIL was held", severity=Severity.HINT),
-    _fatal("taking the entire process down", Cause.UNKNOWN, Role.VICTIM, "the watchdog took the process down"),
+    _gave_up("taking the entire process down", summary=_TAKEN_DOWN),
+    _gave_up("Some NCCL operations have failed", summary=_TAKEN_DOWN),
     _fatal("remote error detected from rank", Cause.UNKNOWN, Role.VICTIM, "another rank reported an error"),
     _fatal("NCCL communicator was aborted", Cause.NCCL_ERROR, Role.VICTIM, "the NCCL communicator was aborted"),
     Rule(

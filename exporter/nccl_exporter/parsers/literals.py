@@ -1,0 +1,47 @@
+"""The Aho-Corasick prefilters. All scanners share them, and they are built when first needed."""
+
+from collections.abc import Sequence
+from functools import cache
+
+from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
+
+from nccl_exporter.parsers.patterns import RULES
+from nccl_exporter.parsers.patterns.rules import Rule
+from nccl_exporter.parsers.progress import NON_FINITE_LITERALS, PROGRESS_LITERALS
+
+Hit = tuple[int, int, int]  # the literal's index, start and end
+
+
+def find_messages(text: bytes) -> list[Hit]:
+    return _message_finder().find_matches_as_indexes(text)
+
+
+def find_progress(text: bytes) -> list[Hit]:
+    return _progress_finder().find_matches_as_indexes(text)
+
+
+@cache
+def rules_of_literal() -> list[list[Rule]]:
+    """By a hit's index. A literal with no rule marks a NaN or an infinity."""
+    return list(_rules().values())
+
+
+def _rules() -> dict[bytes, list[Rule]]:
+    rules: dict[bytes, list[Rule]] = {literal: [] for literal in NON_FINITE_LITERALS}
+    for rule in RULES:
+        rules.setdefault(rule.literal, []).append(rule)
+    return rules
+
+
+@cache
+def _message_finder() -> BytesAhoCorasick:
+    return _automaton(list(_rules()))
+
+
+@cache
+def _progress_finder() -> BytesAhoCorasick:
+    return _automaton(PROGRESS_LITERALS)
+
+
+def _automaton(literals: Sequence[bytes]) -> BytesAhoCorasick:
+    return BytesAhoCorasick(literals, matchkind=MatchKind.LeftmostLongest, implementation=Implementation.DFA)
