@@ -6,6 +6,7 @@ import re
 import socket
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import IO, Any, NoReturn, TypeVar
 
 import configargparse
@@ -235,3 +236,12 @@ def settings_from(args: argparse.Namespace) -> Settings:
         "collectors": frozenset(name for name in COLLECTORS if getattr(args, f"collector.{name}")),
     }
     return Settings(**{field.name: values[field.name] for field in fields(Settings)})
+
+
+def trusted_log_folders(patterns: list[str]) -> set[str]:
+    """The kubelet's folder, and those that --logs itself names as holding pods' folders."""
+    trusted = {POD_LOGS}
+    for pattern in patterns:
+        named = Path(os.path.abspath(re.sub(r"[^/]*[*?[].*", "", pattern)))
+        trusted.update(str(folder) for folder in (named, *named.parents) if folder.name == "pods")
+    return trusted

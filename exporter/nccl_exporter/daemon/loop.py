@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from nccl_exporter.config import Settings
+from nccl_exporter.config import Settings, trusted_log_folders
 from nccl_exporter.daemon.inbox import Inbox
 from nccl_exporter.daemon.journal import Journal, incident_log, log
 from nccl_exporter.daemon.sources import Sources
@@ -24,7 +24,11 @@ def _now() -> Instant:
 class StateLoop:
     def __init__(self, settings: Settings) -> None:
         self._state = NodeState(
-            settings.node, _now(), collectors=sorted(settings.collectors), retention=settings.retention
+            settings.node,
+            _now(),
+            collectors=sorted(settings.collectors),
+            retention=settings.retention,
+            trusted_folders=trusted_log_folders(settings.logs),
         )
         policy = StallPolicy(settings.stall_after, settings.stall_max)
         self._assessor = Assessor(self._state, policy, native_stacks=settings.native_stacks)

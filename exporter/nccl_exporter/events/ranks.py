@@ -74,6 +74,7 @@ class RankGone(Event, frozen=True, kw_only=True):
     key: str
     at: Instant
     record: ProbeRecord | None = None  # its last words
+    exit_code: int | None = None  # negative for a signal
 
 
 class StackTaken(Event, frozen=True, kw_only=True):

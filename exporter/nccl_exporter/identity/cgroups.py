@@ -15,7 +15,8 @@ _OWNER = re.compile(
 def owner(cgroup: str) -> tuple[str | None, str | None]:
     """The pod's UID and the Slurm job's id; at most one is set."""
     found = _OWNER.search(cgroup)
-    if found is None:
+    # Below their own systemd manager, users may name cgroups as they please.
+    if found is None or "/user@" in cgroup[cgroup.rfind("\n", 0, found.start()) + 1 : found.start() + 6]:
         return None, None
     if found["pod"]:
         return found["pod"].replace("_", "-"), None

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 from nccl_exporter import limits
@@ -64,8 +64,9 @@ def job_of_rank(
     return job_key(namespace, address if run_id in ("none", "") else run_id)
 
 
-def origin_of_log(path: str) -> LogOrigin:
-    if found := _POD_LOG.search(path):
+def origin_of_log(path: str, trusted_folders: Container[str]) -> LogOrigin:
+    """A path names a pod, and so a namespace, only in a folder where no tenant can make up such a name."""
+    if (found := _POD_LOG.search(path)) and path[: found.start()] in trusted_folders:
         namespace, name, uid = found.groups()
         return LogOrigin(name, pod=Pod(uid, namespace, name))
     if found := _TORCHRUN_LOG.search(path):

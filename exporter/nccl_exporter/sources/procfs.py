@@ -28,6 +28,7 @@ class Stat(NamedTuple):
     kernel_thread: bool
     cpu_ticks: int
     start_ticks: int
+    wait_status: int | None  # of a zombie
 
 
 def started_at(start_ticks: int) -> float:
@@ -68,6 +69,7 @@ class Procfs:
             kernel_thread=bool(int(fields[6]) & _KERNEL_THREAD),
             cpu_ticks=sum(map(int, fields[11:15])),
             start_ticks=int(fields[19]),
+            wait_status=int(fields[49]) if fields[0] == b"Z" and len(fields) > 49 else None,
         )
 
     def status(self, pid: int, field: bytes) -> list[int]:

@@ -49,7 +49,7 @@ class Job:
                 )
             case Progress():
                 moment = now.mono if live or at is None else now.mono - (now.wall - at)
-                if self.training.add_progress(event, moment, live):
+                if self.training.note_step(event.step, moment, live):
                     for rank in self.members.values():
                         if rank.record is None:
                             rank.progressed()
@@ -60,6 +60,8 @@ class Job:
         dropped = self.log.dropped
         self.log.add(event, file, at)
         self.log_changes += 1
+        if isinstance(event, Progress) and event.step in (None, self.log.last_step):
+            self.training.note_figures(event)
         return self.log.dropped == dropped
 
     @property

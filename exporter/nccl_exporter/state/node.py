@@ -1,7 +1,7 @@
 """All that is known on this node. Events go in; each rank and log is filed under its job."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -36,7 +36,16 @@ class _Log:
 
 
 class NodeState:
-    def __init__(self, node: str, now: Instant, *, collectors: Iterable[str] = (), retention: float = 900) -> None:
+    def __init__(
+        self,
+        node: str,
+        now: Instant,
+        *,
+        collectors: Iterable[str] = (),
+        retention: float = 900,
+        trusted_folders: Container[str] = ("/var/log/pods",),
+    ) -> None:
+        self._trusted_folders = trusted_folders
         self.node = node
         self.jobs: dict[JobKey, Job] = {}
         self.gpus = GpuState()
@@ -47,7 +56,7 @@ class NodeState:
         self._ranks: dict[str, Rank] = {}
         self._logs: dict[str, _Log] = {}
         self._writers: dict[FileId | str, Rank] | None = None  # by file and by pod
-        self._refusals: list[Dropped] = []
+        self.refusals: list[Dropped] = []
 
     def apply(self, event: Event, now: Instant) -> None:
         match event:
@@ -55,7 +64,7 @@ class NodeState:
                 self._see_rank(event, now)
             case RankGone() if rank := self._ranks.get(event.key):
                 rank.take_record(event.record)
-                rank.ended = event.at
+                rank.ended, rank.exit_code = event.at, event.exit_code
                 if rank.job is None:
                     del self._ranks[event.key]
             case StackTaken() if rank := self._ranks.get(event.key):
@@ -81,7 +90,7 @@ class NodeState:
 
     def take_refusals(self) -> list[Dropped]:
         """What the state's own limits turned away since the last call."""
-        refusals, self._refusals = self._refusals, []
+        refusals, self.refusals = self.refusals, []
         return refusals
 
     def expire(self, now: Instant) -> None:
@@ -103,7 +112,7 @@ class NodeState:
     def _job(self, key: JobKey, now: Instant, needs_proof: bool = False) -> Job | None:
         if key not in self.jobs:
             if len(self.jobs) >= limits.JOBS:
-                self._refusals.append(Dropped("state", "too_many_jobs", detail=f"over {limits.JOBS} jobs"))
+                self.refusals.append(Dropped("state", "too_many_jobs", detail=f"over {limits.JOBS} jobs"))
                 # Finished jobs and pods that do not train give way, so that they cannot hide a live job.
                 idle = [job for job in self.jobs.values() if all(rank.ended for rank in job.members.values())]
                 if not idle:
@@ -126,7 +135,7 @@ class NodeState:
             # A rank that is seen both ways brings each batch twice.
             for timing in rank.record.timings if rank in job.ranks() else ():
                 if not job.latency.observe(op_label(timing.op), timing.size_bytes, timing.seconds, timing.method):
-                    self._refusals.append(Dropped("state", "job_too_large", detail="too many latency series"))
+                    self.refusals.append(Dropped("state", "job_too_large", detail="too many latency series"))
 
     def _place_all(self, now: Instant) -> None:
         for rank in list(self._ranks.values()):
@@ -224,7 +233,7 @@ class NodeState:
     def _read_log(self, read: LogRead, now: Instant) -> None:
         log = self._logs.get(read.path)
         if log is None:
-            origin = origin_of_log(read.path)
+            origin = origin_of_log(read.path, self._trusted_folders)
             log = self._logs[read.path] = _Log(origin, read.file_id, self._job_by_path(origin), guessed=True)
         log.file_id = read.file_id
         self._refile(read.path, log, now)
@@ -253,4 +262,4 @@ class NodeState:
         job.active_at = now.mono
         job.log_pod = log.origin.pod or job.log_pod
         if not job.add_log_event(event, path, at, now, live):
-            self._refusals.append(Dropped("state", "job_too_large", detail=f"{path} names too many ranks or groups"))
+            self.refusals.append(Dropped("state", "job_too_large", detail=f"{path} names too many ranks or groups"))

@@ -25,6 +25,7 @@ class Rank:
         self.run_state = ""
         self.run_state_since = 0.0
         self.ended: Instant | None = None
+        self.exit_code: int | None = None
         self.signs = Signs()
         self.spied: StackTaken | None = None
         self.gpu_uuid = ""  # kept, since a lost GPU lists no processes

@@ -1,10 +1,11 @@
 """Judges every job in the state and gives the snapshot that outputs read."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from nccl_exporter.events.base import Instant, JobKey
+from nccl_exporter.events.base import Dropped, Instant, JobKey
 from nccl_exporter.events.gpus import GpuReading
 from nccl_exporter.events.ranks import RankState, StackRequest
 from nccl_exporter.identity import environment
@@ -59,7 +60,7 @@ class Assessor:
         self._state.expire(now)
         self._quiet, self._requests = set(), []
         self._memory = {key: self._memory.get(key) or _JobMemory() for key in self._state.jobs}
-        jobs = tuple(self._job_view(job, now) for _, job in sorted(self._state.jobs.items()) if job.is_training)
+        jobs = tuple(self._job_views(now))
         incidents = self._incidents.update(jobs, now)
         snapshot = Snapshot(
             node=self._state.node,
@@ -72,6 +73,15 @@ class Assessor:
             stack_requests=tuple(self._requests),
         )
         return snapshot, incidents
+
+    def _job_views(self, now: Instant) -> Iterator[JobView]:
+        for _, job in sorted(self._state.jobs.items()):
+            try:
+                if job.is_training:
+                    yield self._job_view(job, now)
+            except Exception as error:
+                # What one job wrote must not cost the others their monitor.
+                self._state.refusals.append(Dropped("state", "internal_error", detail=f"{job.key.name}: {error!r}"))
 
     def _job_view(self, job: Job, now: Instant) -> JobView:
         memory = self._memory[job.key]
@@ -173,6 +183,7 @@ class Assessor:
             backend=rank.backend,
             last_progress=None if at.progress is None else round(now.wall - (now.mono - at.progress), 2),
             ended=rank.ended.wall if rank.ended else None,
+            exit_code=rank.exit_code,
             communication_seconds=record.communication_seconds if record else None,
             groups=record.groups if record and rank.has_seqnums else (),
             pending=record.pending if record and state is RankState.WAITING else (),

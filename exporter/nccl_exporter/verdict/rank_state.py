@@ -14,8 +14,8 @@ _BLIND_AFTER = 8.0
 _UNINTERRUPTIBLE_FOR = 5.0
 # On most nodes of a job no rank logs steps, and that is no sign of a slow start.
 _PASSIVE_START_UP = 300.0
-# A rank that gives up waiting moves its counters once more, and then takes a while to die.
-_DYING_TAKES = 10.0
+# A rank that gives up waiting moves its counters once more. Only progress this much later is a recovery.
+_MOVED_ON = 3.0
 
 
 class Situation(NamedTuple):
@@ -95,14 +95,14 @@ class Alibi:
         if rank.ended or rank.run_state == "T":
             if self._in_the_clear is None:  # It was like this when the daemon first saw it.
                 self._in_the_clear = at.progress is None
-            if rank.blocked or (rank.ended and rank.ended.mono - self._waited_at < _DYING_TAKES):
+            if rank.blocked or (rank.ended and (at.progress or 0) < self._waited_at + _MOVED_ON):
                 self._in_the_clear = True
         elif state is RankState.UNRESPONSIVE:
             self._in_the_clear = False
         else:
             self._in_the_clear = rank.blocked or state not in (RankState.RUNNING, *HALTED)
             self._note_waiting(rank, state, at)
-        return self._in_the_clear or (at.progress or 0) < self._gave_up_at + _DYING_TAKES
+        return self._in_the_clear or (at.progress or 0) < self._gave_up_at + _MOVED_ON
 
     def _note_waiting(self, rank: Rank, state: RankState, at: Situation) -> None:
         if state is RankState.WAITING:

@@ -28,6 +28,7 @@ class RankView(Struct, frozen=True, kw_only=True):
     backend: str = ""
     last_progress: float | None = None
     ended: float | None = None
+    exit_code: int | None = None
     communication_seconds: float | None = None
     groups: tuple[Group, ...] = ()
     pending: tuple[Pending, ...] = ()  # while it is waiting

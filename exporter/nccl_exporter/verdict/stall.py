@@ -1,5 +1,6 @@
 """Names the suspects of a stall, as far as the ranks on this node show them."""
 
+import math
 from collections.abc import Sequence
 
 from nccl_exporter.events.collectives import op_label
@@ -31,21 +32,24 @@ def _sure_suspects(finding: Finding, ranks: Sequence[RankView]) -> tuple[int, ..
     if finding.kind != "mismatch":
         return finding.suspects
     # This node's majority may be the group's minority.
-    size = max(group.size for rank in ranks for group in rank.groups if group.name == finding.group)
+    size = max((group.size for rank in ranks for group in rank.groups if group.name == finding.group), default=math.inf)
     return finding.suspects if len(finding.involved) - len(finding.suspects) > size / 2 else ()
 
 
 def _position(rank: RankView) -> Position:
-    known = {group.name for group in rank.groups}
     return Position(
         rank=rank.rank,
         # Only a rank that is waiting has numbers exact enough to close a cycle.
         enqueued={group.name: group.enqueued or 0 for group in rank.groups} if rank.pending else {},
         completed={group.name: group.completed or 0 for group in rank.groups},
         waits=tuple(
-            Wait(op=op_label(op.op), group=op.group, seq=op.seq, peer=op.peer, shape=op.shape)
-            if op.op != "unknown" and op.group in known
-            else Wait(op="unknown", group=op.group, seq=op.seq, peer=op.peer)
+            Wait(
+                op="" if op.op == "unknown" else op_label(op.op),
+                group=op.group,
+                seq=op.seq,
+                peer=op.peer,
+                shape=op.shape,
+            )
             for op in rank.pending
         ),
         halted=rank.halted,

@@ -26,7 +26,10 @@ RANK_LAST_PROGRESS = Metric(
 )
 RANK_EXIT = Metric("nccl_rank_exit_timestamp_seconds", "gauge", RANK_ON_NODE, "When the rank's process ended.")
 RANK_EXIT_CODE = Metric(
-    "nccl_rank_exit_code", "gauge", RANK, "The exit code that the launcher logged. A negative code is a signal."
+    "nccl_rank_exit_code",
+    "gauge",
+    RANK,
+    "The exit code, from the process or the launcher's log. A negative code is a signal.",
 )
 RANK_COMM_WAIT = Metric(
     "nccl_rank_communication_seconds_total",

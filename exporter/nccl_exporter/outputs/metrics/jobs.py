@@ -73,7 +73,10 @@ def _logged(job: JobView, node: str) -> Iterator[Sample]:
     for rank in sorted(in_sight | log.ranks | {rank for rank in log.timeouts if rank is not None}):
         yield m.TIMEOUTS, (*job.key, str(rank)), log.timeouts.get(rank, 0)
     yield m.TIMEOUTS, (*job.key, ""), log.timeouts.get(None)
-    for rank, code in sorted(log.exit_codes.items()):
+    # A code in the log may be of an earlier run, so it gives way to what is seen of the rank itself.
+    codes: dict[int, int | None] = dict(log.exit_codes)
+    codes.update((r.rank, r.exit_code) for r in job.ranks if r.ended is None or r.exit_code is not None)
+    for rank, code in sorted(codes.items()):
         yield m.RANK_EXIT_CODE, (*job.key, str(rank)), code
     yield m.LAST_TIMEOUT, job.key, log.last_timeout_at
     if log.cause:

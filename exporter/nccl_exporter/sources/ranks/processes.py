@@ -133,5 +133,8 @@ class ProcessSource:
             del self._key_of_pidfd[pidfd]
             self._exits.unregister(pidfd)
             os.close(pidfd)
-        emit(RankGone(key=key, at=at, record=tracked.reader.read(emit) if tracked.reader else None))
+        exit_code = tracked.exit_code()
+        emit(
+            RankGone(key=key, at=at, exit_code=exit_code, record=tracked.reader.read(emit) if tracked.reader else None)
+        )
         tracked.close()

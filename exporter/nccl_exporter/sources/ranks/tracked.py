@@ -28,7 +28,13 @@ def output_files(procfs: Procfs, pid: int) -> Iterator[ProcessLog]:
         with suppress(OSError):
             # The link's own mode tells how the file was opened. What a job cannot write is not its log.
             if os.lstat(link).st_mode & stat.S_IWUSR and stat.S_ISREG((found := os.stat(link)).st_mode):
-                yield ProcessLog((found.st_dev, found.st_ino), os.readlink(link), link)
+                yield ProcessLog((found.st_dev, found.st_ino), _mounts(procfs, pid) + os.readlink(link), link)
+
+
+def _mounts(procfs: Procfs, pid: int) -> str:
+    """A container chooses its own paths, so they must not pass for this node's or for another container's."""
+    namespace = os.readlink(f"{procfs.root}/{pid}/ns/mnt")
+    return "" if namespace == os.readlink("/proc/self/ns/mnt") else namespace
 
 
 class TrackedProcess:
@@ -131,6 +137,14 @@ class TrackedProcess:
     def _written(self, log: ProcessLog) -> int:
         """By the descriptor's offset, since a `stat` of the file would block on a hung mount."""
         return int(self._procfs.read(self.pid, f"fdinfo/{log.open_path.rpartition('/')[2]}").split()[1])
+
+    def exit_code(self) -> int | None:
+        """Known only until the parent reaps the process."""
+        with suppress(OSError, ValueError):
+            last = self._procfs.stat(self.pid)
+            if last.start_ticks == self._start_ticks and last.wait_status is not None:
+                return os.waitstatus_to_exitcode(last.wait_status)
+        return None
 
     def close(self) -> None:
         if self.reader:

@@ -1,0 +1,61 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+SEED ?= 1
+BENCHMARKS := $(filter-out __init__ common fuzz,$(basename $(notdir $(wildcard benchmarks/*.py))))
+
+.PHONY: help demo test lint test-gpu test-cluster generate fuzz $(BENCHMARKS:%=bench-%)
+
+help:
+	@echo "make demo          hang one rank of a real CPU job, and watch the daemon name it"
+	@echo "make test          lint, type-check and run the tests"
+	@echo "make test-gpu      the drills on NCCL and real NVML"
+	@echo "make test-cluster  install the chart on a real one-node Kubernetes (needs root)"
+	@echo "make generate      rewrite the generated dashboards, manifest and reference pages"
+	@echo "make fuzz          fuzz each parser for 5 minutes"
+	@echo "make bench-NAME    with SEED=n and ARGS=...; NAME is one of: $(BENCHMARKS)"
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+# One stamp for each extra in pyproject.toml.
+$(VENV)/.installed-%: pyproject.toml | $(BIN)/python
+	@echo "Installing the $* environment into $(VENV); the first time takes a few minutes."
+	$(BIN)/pip install --quiet --editable '.[$*]'
+	@touch $@
+
+.PRECIOUS: $(VENV)/.installed-%
+
+demo: $(VENV)/.installed-demo
+	$(BIN)/python demo/run.py
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The drills mostly wait, so there are more workers than a small machine has cores.
+test: lint
+	$(BIN)/python -m tests.support.toolchain
+	$(BIN)/pytest -n 4 --dist loadfile $(ARGS)
+
+test-gpu: $(VENV)/.installed-dev
+	$(BIN)/pytest -m gpu tests/gpu $(ARGS)
+
+test-cluster: $(VENV)/.installed-dev
+	$(BIN)/python -m tests.support.toolchain
+	$(BIN)/pytest -m cluster tests/cluster $(ARGS)
+
+generate: $(VENV)/.installed-dev
+	$(BIN)/python -m grafana
+	$(BIN)/python -m tests.support.reference
+	deploy/kubernetes/render.sh
+
+fuzz: $(VENV)/.installed-dev $(VENV)/.installed-fuzz
+	$(BIN)/python -m benchmarks.fuzz --seed $(SEED) $(ARGS)
+
+$(BENCHMARKS:%=bench-%): bench-%: $(VENV)/.installed-dev
+	@$(BIN)/python -m tests.support.toolchain
+	$(BIN)/python -m benchmarks.$* --seed $(SEED) $(ARGS)

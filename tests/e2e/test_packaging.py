@@ -1,0 +1,57 @@
+"""The ways to install it, each into an empty environment, served from outside the checkout."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from nccl_exporter import __version__
+from tests.support.daemon import Daemon
+from tests.support.fake_nvml import FakeNvml
+
+ROOT = Path(__file__).parents[2]
+
+
+def call(*command, cwd):
+    done = subprocess.run(list(map(str, command)), cwd=cwd, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def wheel(folder):
+    call(sys.executable, "-m", "build", "--wheel", "--outdir", folder, ROOT, cwd=folder)
+    return next(folder.glob("*.whl"))
+
+
+def git_url(folder):
+    """A repository of the files as they are now, committed or not."""
+    clone = folder / "repository"
+    shutil.copytree(ROOT / "exporter", clone / "exporter")
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        shutil.copy(ROOT / name, clone)
+    git = ("git", "-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false")
+    for arguments in (("init", "-q"), ("add", "."), ("commit", "-qm", "test")):
+        call(*git, *arguments, cwd=clone)
+    return f"git+file://{clone}"
+
+
+@pytest.mark.parametrize("package", [wheel, git_url])
+def test_it_installs_and_serves(tmp_path, package):
+    programs = tmp_path / "venv/bin"
+    call(sys.executable, "-m", "venv", "--without-pip", programs.parent, cwd=tmp_path)
+    install = ("-m", "pip", "--python", programs / "python", "install", "--quiet", "--no-compile")
+    call(sys.executable, *install, package(tmp_path), cwd=tmp_path)
+    exporter, nvml = programs / "nccl-exporter", FakeNvml(tmp_path / "nvml", gpus=1)
+    assert call(exporter, "--version", cwd=tmp_path) == f"nccl-exporter {__version__}\n"
+    probe = call(exporter, "run", "--", "python3", "-c", "import sitecustomize as s; print(s.__file__)", cwd=tmp_path)
+    assert probe.startswith(str(programs.parent))
+    flags = ("--logs", ROOT / "tests/golden/pod.log")
+    with Daemon(
+        *flags, collectors=("logs", "nvml", "stacks"), command=[exporter], cwd=tmp_path, env=nvml.env
+    ) as daemon:
+        metrics = daemon.wait_for(
+            lambda m: m.select("nccl_gpu_power_watts") and m.select("nccl_rank_exit_code"), "a GPU and a job"
+        )
+    assert metrics.value("nccl_exporter_collector_up", collector="stacks") == 1

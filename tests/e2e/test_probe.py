@@ -1,0 +1,154 @@
+"""The probe starts wherever it should, and the job cannot tell that it is there."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from tests.support.daemon import EXPORTER, Daemon
+from tests.support.servers import fetch, free_port
+
+AWKWARD = Path(__file__).parents[1] / "support/awkward.py"
+PROBED = (EXPORTER, "run", "--")
+ENV = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "PYTHONWARNINGS": "default"}
+# For each: the change to torch, and the probe's environment.
+TROUBLES = {
+    "none": ("plain", {"NCCL_EXPORTER_PROBE_DIR": "{folder}/shared"}),
+    "full disk": ("full", {"NCCL_EXPORTER_PROBE_DIR": "{folder}/shared"}),
+    "read-only disk": ("plain", {"NCCL_EXPORTER_PROBE_DIR": "/proc/self"}),
+    "a changed signature": ("raises", {"NCCL_EXPORTER_PROBE_DIR": "{folder}/shared"}),
+    "a changed schema": ("garbage", {}),
+    "a removed function": ("missing", {}),
+}
+
+
+def run_awkward(folder, prefix=(), change="plain", env=None):
+    """Both ranks' exit status and output."""
+    (folder / "shared").mkdir(parents=True)
+    env = {**ENV, **{name: value.format(folder=folder) for name, value in (env or {}).items()}}
+    ranks = [
+        subprocess.Popen(
+            [*prefix, sys.executable, AWKWARD, change, folder],
+            env={**env, "RANK": str(rank)},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        for rank in range(2)
+    ]
+    return [(*rank.communicate(timeout=400), rank.returncode) for rank in ranks]
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("awkward")
+    with ThreadPoolExecutor(3) as pool:
+        alone = pool.submit(run_awkward, folder / "alone")
+        probed = {name: pool.submit(run_awkward, folder / name, PROBED, *trouble) for name, trouble in TROUBLES.items()}
+    return folder, alone.result(), {name: run.result() for name, run in probed.items()}
+
+
+@pytest.mark.parametrize("trouble", TROUBLES)
+def test_the_same_losses_output_and_exit_code_and_no_files_left(runs, trouble):
+    folder, alone, probed = runs
+    assert "second " in alone[0][0]
+    assert "the job's own error" in alone[0][1]
+    assert probed[trouble] == alone
+    assert list((folder / trouble / "shared").iterdir()) == []
+
+
+def python(code, *prefix, **env):
+    done = subprocess.run([*prefix, sys.executable, "-c", code], env={**ENV, **env}, capture_output=True, text=True)
+    return done.stdout, done.stderr, done.returncode
+
+
+def test_run_keeps_the_pythonpath_and_sitecustomize_and_imports_no_torch(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("MARK = 'theirs'")
+    code = "import os, sys, sitecustomize as s; print(s.MARK, 'torch' in sys.modules, len(os.listdir('/proc/self/task')), os.environ['PYTHONPATH'].split(':')[1:]); sys.exit(3)"
+    assert python(code, *PROBED, *PROBED, PYTHONPATH=str(tmp_path)) == (f"theirs False 1 {[str(tmp_path)]}\n", "", 3)
+
+
+def test_an_installed_copy_and_run_together_start_one_probe_and_the_kill_switch_none(tmp_path):
+    subprocess.run([EXPORTER, "install-probe", tmp_path], check=True, capture_output=True)
+    code = "import sys; print(sum('ImportWatcher' in repr(finder) for finder in sys.meta_path))"
+    assert python(code, *PROBED, PYTHONPATH=str(tmp_path)) == ("1\n", "", 0)
+    assert python(code, *PROBED, PYTHONPATH=str(tmp_path), NCCL_EXPORTER_PROBE="0") == ("0\n", "", 0)
+
+
+def test_install_probe_overwrites_nobodys_sitecustomize(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("theirs")
+    assert subprocess.run([EXPORTER, "install-probe", tmp_path], capture_output=True).returncode == 2
+    assert (tmp_path / "sitecustomize.py").read_text() == "theirs"
+
+
+def test_run_hands_on_signals_as_it_found_them_and_names_a_missing_command():
+    ignored = ("grep", "SigIgn", "/proc/self/status")
+    assert subprocess.check_output([*PROBED, *ignored]) == subprocess.check_output(ignored)
+    missing = subprocess.run([*PROBED, "no-such-launcher"], capture_output=True, text=True)
+    assert (missing.returncode, missing.stderr) == (
+        127,
+        "nccl-exporter: cannot run no-such-launcher: No such file or directory\n",
+    )
+
+
+SPAWN = """
+import sys, time, torch, torch.distributed as dist, torch.multiprocessing as mp
+def rank_main(rank, port):
+    if rank == 1 and sys.argv[3] == "changed":
+        torch._C._distributed_c10d._dump_fr_trace = lambda *_: torch.renamed
+    dist.init_process_group("gloo", init_method=f"tcp://127.0.0.1:{port}", rank=rank, world_size=2)
+    while True:
+        dist.send(torch.ones(1), 1) if rank == 0 else dist.recv(torch.ones(1), 0)
+        dist.all_reduce(torch.ones(1))
+        time.sleep(0.05)
+if __name__ == "__main__":
+    mp.start_processes(rank_main, args=(sys.argv[1],), nprocs=2, start_method=sys.argv[2])
+"""
+
+
+@pytest.fixture
+def spawn(tmp_path):
+    started = []
+
+    def start(method, change="plain"):
+        (tmp_path / "spawn.py").write_text(SPAWN)
+        port = free_port()
+        command = [*PROBED, sys.executable, tmp_path / "spawn.py", str(port), method, change]
+        started.append(subprocess.Popen(command, env=ENV, start_new_session=True))
+        return f"node-a:{port}"
+
+    yield start
+    for process in started:
+        os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+@pytest.mark.parametrize("method", ["spawn", "fork"])
+def test_ranks_started_by_multiprocessing_have_the_same_numbers_despite_their_sends(spawn, method):
+    job = spawn(method)
+    with Daemon("--node.name=node-a", collectors=("processes", "probe")) as daemon:
+
+        def agree(metrics):
+            numbers = metrics.by("rank", "nccl_last_enqueued_seqnum", training_job=job, group="0")
+            return len(numbers) == 2 and min(numbers.values()) > 20 and abs(numbers["0"] - numbers["1"]) <= 1
+
+        metrics = daemon.wait_for(agree, "both ranks' numbers", timeout=180)
+        assert metrics.states(job) == {0: "running", 1: "running"}
+
+
+def test_a_probe_that_switches_itself_off_says_why(spawn):
+    job = spawn("fork", "changed")
+    with Daemon("--node.name=node-a", collectors=("processes", "probe")) as daemon:
+
+        def reasons(_):
+            jobs = json.loads(fetch(f"{daemon.url}/status"))["jobs"]
+            return any("probe: AttributeError" in str(seen["partial"]) for seen in jobs if seen["training_job"] == job)
+
+        daemon.wait_for(reasons, "the reason", timeout=180)
+        metrics = daemon.wait_for(lambda m: m.states(job).get(0) == "running", "the other rank")
+        assert metrics.by("basis", "nccl_rank_info", training_job=job, rank="1").keys() == {"passive"}

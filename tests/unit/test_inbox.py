@@ -1,0 +1,23 @@
+import threading
+
+from nccl_exporter.daemon.inbox import Inbox
+from nccl_exporter.events.base import CollectorHealth, Dropped
+
+
+def test_readings_coalesce_and_failures_all_arrive():
+    inbox, failure = Inbox(), Dropped("logs", "binary")
+    for event in (CollectorHealth("logs", True), failure, failure, CollectorHealth("logs", False)):
+        inbox.put(event)
+    assert inbox.take(0) == [CollectorHealth("logs", False), failure, failure]
+
+
+def test_a_full_queue_holds_its_source_back_and_loses_nothing():
+    inbox, taken = Inbox(capacity=4), []
+    source = threading.Thread(target=lambda: [inbox.put(Dropped("logs", "binary", count)) for count in range(100)])
+    source.start()
+    while len(taken) < 100:
+        batch = inbox.take(30)
+        assert 0 < len(batch) <= 4
+        taken += batch
+    source.join()
+    assert [event.count for event in taken] == list(range(100))

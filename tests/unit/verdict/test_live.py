@@ -1,0 +1,370 @@
+"""States, suspects and incidents, from made-up ranks and an injected clock."""
+
+import json
+
+import pytest
+from msgspec.structs import replace
+
+from nccl_exporter.events.files import LogRead
+from nccl_exporter.events.gpus import GpuReading, GpusRead
+from nccl_exporter.events.logs import Progress
+from nccl_exporter.events.probe import Frame, Stack, Work
+from nccl_exporter.events.ranks import Activity, Proof, StackTaken
+from nccl_exporter.events.schedulers import Pod, PodsSeen
+from nccl_exporter.outputs.incidents import incident_line
+from nccl_exporter.verdict.host import user_frame
+from tests.support.ranks import ASLEEP, C10D, IN_COLLECTIVE, IN_SOME_CALL, USER, Node
+
+PARKED = Activity(work=Work(cpu_seconds=0, io_bytes=0), main_switches=7, main_call="futex")
+LOG = (1, 2)
+
+
+def running(count=4, **options):
+    node = Node()
+    ranks = node.launch(count, **options)
+    node.tick(5)
+    return node, ranks
+
+
+def hang(ranks, culprit=2, **options):
+    for rank in ranks:
+        if rank.number == culprit:
+            rank.pause(**options)
+        else:
+            rank.wait()
+
+
+def recover(ranks):
+    for rank in ranks:
+        rank.resume()
+
+
+def spy(node, rank, stack):
+    node.apply(StackTaken(key=rank.process.key, at=node.mono, stack=stack))
+
+
+def test_a_hang_is_judged_once_the_threshold_has_passed():
+    node, ranks = running()
+    hang(ranks)
+    node.tick(10)
+    assert node.states() == ["running"] * 4
+    node.tick()
+    assert node.states() == ["waiting", "waiting", "stuck", "waiting"]
+    metrics = node.scrape()
+    assert metrics.by("rank", "nccl_halted_seqnum") == {"2": 5}
+    assert metrics.by("group", "nccl_awaited_seqnum") == {"0": 6}
+    assert metrics.by("frame", "nccl_halted_info") == {"train.py:17 in main": 1}
+
+
+def test_a_rank_that_is_behind_in_one_group_and_waits_in_another_is_a_victim():
+    node, ranks = running()
+    for rank in ranks[2:]:
+        rank.groups["tp"] = (5, 5)
+    ranks[0].wait(), ranks[1].wait(), ranks[2].pause(), ranks[3].wait("tp")
+    node.tick(12)
+    assert node.suspects() == (2,)
+
+
+def test_an_idle_rank_that_nobody_waits_for_is_no_suspect():
+    node, ranks = running()
+    ranks[0].receive(1), ranks[1].pause(), ranks[2].pause(), ranks[3].receive(0)
+    node.tick(12)
+    assert node.states() == ["waiting", "stuck", "stuck", "waiting"]
+    assert node.suspects() == (1,)
+
+
+def test_work_makes_a_rank_busy_and_its_quiet_spells_do_not_end_that():
+    node, ranks = running()
+    hang(ranks, working=True)
+    node.tick(30)
+    ranks[2].working = False
+    node.tick(20)
+    assert node.states()[2] == "busy"
+    node.tick(20)
+    assert node.states()[2] == "stuck"
+
+
+def test_the_last_seconds_of_a_step_do_not_delay_the_verdict():
+    node, ranks = running()
+    hang(ranks, working=True)
+    node.tick(4)
+    ranks[2].working = False
+    node.tick(8)
+    assert node.states()[2] == "stuck"
+
+
+@pytest.mark.parametrize(
+    ("utilization", "stack", "state"),
+    [
+        (None, IN_SOME_CALL, "unknown"),
+        (1.0, IN_SOME_CALL, "unknown"),
+        (0.0, IN_SOME_CALL, "busy"),
+        (1.0, replace(IN_SOME_CALL, interpreting=True), "busy"),
+    ],
+)
+def test_on_nccl_a_spinning_cpu_is_not_taken_for_work(utilization, stack, state):
+    node, ranks = running(backend="nccl")
+    node.apply(GpusRead((GpuReading(index=2, uuid="GPU-2", utilization=utilization, pids=(102,)),)))
+    hang(ranks, stack=stack, working=True)
+    ranks[2].activity = replace(PARKED, main_call="running")
+    node.tick(12)
+    assert node.states()[2] == state
+
+
+def test_a_lost_gpu_is_the_suspect_although_its_rank_waits():
+    node, ranks = running(backend="nccl")
+    node.apply(GpusRead((GpuReading(index=1, uuid="GPU-1", pids=(101,)),)))
+    node.tick()
+    hang(ranks, culprit=None)
+    node.apply(GpusRead((GpuReading(index=1, uuid="GPU-1", lost=True),)))
+    node.tick(12)
+    assert node.suspects() == (1,)
+    assert node.scrape().by("fault", "nccl_halted_info") == {"infrastructure": 1}
+
+
+def test_uninterruptible_sleep_throughout_is_unresponsive():
+    node, ranks = running()
+    hang(ranks, stack=IN_SOME_CALL)
+    ranks[2].run_state = "D"
+    node.tick(12)
+    assert (node.states()[2], node.suspects()) == ("unresponsive", (2,))
+
+
+@pytest.mark.parametrize(("stack", "state"), [(None, "unknown"), (ASLEEP, "stuck"), (IN_COLLECTIVE, "waiting")])
+def test_a_rank_that_holds_the_gil_is_judged_by_its_stack_or_not_at_all(stack, state):
+    node, ranks = running()
+    hang(ranks)
+    ranks[2].silent, ranks[2].activity = True, PARKED
+    node.tick(8)
+    assert [request.pid for request in node.snapshot.stack_requests] == [102]
+    if stack:
+        spy(node, ranks[2], stack)
+    node.tick(4)
+    assert node.states()[2] == state
+
+
+def test_a_rank_that_is_stopped_while_it_waits_is_not_the_suspect():
+    node, ranks = running()
+    hang(ranks)
+    node.tick(5)
+    ranks[0].stop()
+    node.tick(7)
+    assert (node.states()[0], node.suspects()) == ("unresponsive", (2,))
+    node.restart()
+    node.tick(5)
+    assert node.suspects() == (2,)
+
+
+def test_only_the_first_exit_is_a_suspect():
+    node, ranks = running()
+    ranks[2].exit(), ranks[1].exit(0.1), ranks[0].wait(), ranks[3].wait()
+    node.tick(12)
+    assert node.suspects() == (2,)
+    assert node.scrape().by("rank", "nccl_halted_info").keys() == {"2"}
+
+
+def test_a_rank_that_is_killed_soon_after_a_stall_has_cleared_is_a_suspect():
+    node, ranks = running()
+    hang(ranks)
+    node.tick(12)
+    recover(ranks)
+    node.tick(4)
+    ranks[0].exit()
+    hang(ranks[1:], culprit=None)
+    node.tick(12)
+    assert node.suspects() == (0,)
+
+
+def test_two_exits_at_once_name_neither():
+    node, ranks = running()
+    ranks[2].exit(), ranks[1].exit(), ranks[0].wait(), ranks[3].wait()
+    node.tick(12)
+    assert node.suspects() == ()
+
+
+@pytest.mark.parametrize("dies", [True, False])
+def test_a_victim_that_times_out_first_is_not_named(dies):
+    node, ranks = running()
+    hang(ranks)
+    ranks[0].groups["0"] = (5, 5)
+    ranks[0].wait(timeout=20)
+    node.tick(20)
+    ranks[0].resume()  # Gloo counts the failed operation as completed.
+    node.tick()
+    ranks[0].groups["0"] = (5, 5)
+    ranks[0].exit() if dies else ranks[0].pause()
+    node.tick(15)
+    assert node.suspects() == (2,)
+
+
+@pytest.mark.parametrize(("world", "suspects"), [(4, (1,)), (16, ())])
+def test_a_mismatch_names_the_odd_rank_only_against_a_majority_of_the_whole_group(world, suspects):
+    node, ranks = running(world=world)
+    for rank in ranks:
+        rank.wait(op="broadcast" if rank.number == 1 else "all_reduce")
+    node.tick(12)
+    assert (node.job.stall.cause, node.suspects()) == ("mismatch", suspects)
+
+
+def test_an_operation_that_could_not_be_seen_is_no_mismatch():
+    node, ranks = running()
+    for rank in ranks:
+        rank.wait(op="unknown" if rank.number == 1 else "all_reduce")
+    node.tick(12)
+    assert (node.job.stall.cause, node.suspects()) == ("unknown", ())
+
+
+def test_a_cycle_is_reported_and_names_nobody():
+    node, ranks = running(2)
+    for rank in ranks:
+        rank.groups["b"] = (5, 5)
+    ranks[0].wait("0"), ranks[1].wait("b")
+    node.tick(12)
+    assert (node.job.stall.cause, node.job.stall.involved, node.suspects()) == ("cycle", (0, 1), ())
+
+
+def test_a_daemon_that_cannot_see_its_ranks_reports_no_stall():
+    node, _ = running()
+    node.ranks.clear()
+    node.tick(30)
+    assert (node.states(), node.job.stall) == (["unknown"] * 4, None)
+
+
+def test_a_probe_known_by_its_file_alone_that_falls_silent_is_unknown():
+    node, ranks = running(proof=Proof.PROBE_FILE, pid=None)
+    hang(ranks)
+    ranks[2].silent = True
+    node.tick(30)
+    assert (node.states()[2], node.suspects()) == ("unknown", ())
+
+
+@pytest.mark.parametrize("step", [-86400, 86400])
+def test_a_step_of_the_wall_clock_changes_nothing(step):
+    node, ranks = running()
+    node.wall_offset += step
+    node.tick(20)
+    assert node.states() == ["running"] * 4
+    hang(ranks)
+    node.tick(12)
+    assert node.suspects() == (2,)
+    assert node.incidents[0].seconds == pytest.approx(11, abs=0.1)
+
+
+def test_a_pause_raises_the_threshold_once_it_has_come_twice_and_only_up_to_the_cap():
+    node, ranks = running()
+    thresholds = []
+    for pause in (19, 19, 99, 99):
+        hang(ranks)
+        node.tick(pause)
+        recover(ranks)
+        node.tick(2)
+        thresholds.append(node.job.threshold)
+    assert thresholds == [10, 30, 30, 60]
+
+
+def test_a_job_may_ask_for_longer_or_opt_out_and_its_pod_has_the_last_word():
+    node, _ = running(env={"NCCL_EXPORTER_STALL_AFTER": "5m", "NCCL_EXPORTER_PAGING": "false"}, pod_uid="u")
+    assert (node.job.threshold, node.job.paging) == (300, False)
+    node.apply(PodsSeen((Pod("u", "team", "p", stall_after=45),)))
+    node.tick()
+    assert node.job.threshold == 45
+
+
+def test_ranks_of_a_deleted_pod_are_terminating_for_good():
+    node, ranks = running(pod_uid="u")
+    node.apply(PodsSeen((Pod("u", "team", "p", deleting=True),)))
+    ranks[0].exit()
+    hang(ranks[1:])
+    node.tick(20)
+    assert (node.states(), node.job.stall) == (["terminating"] * 4, None)
+    assert node.scrape().value("nccl_job_live_ranks") == 0
+
+
+def test_a_suspended_slurm_job_is_terminating():
+    node, ranks = running(slurm_id="42")
+    for rank in ranks:
+        rank.stop()
+        rank.activity = replace(PARKED, launcher_stopped=True)
+    node.tick(12)
+    assert node.states() == ["terminating"] * 4
+
+
+def test_stall_recover_stall_is_two_incidents_and_their_cost_outlives_the_job():
+    node, ranks = running()
+    for culprit in (2, 0):
+        hang(ranks, culprit)
+        node.tick(20)
+        recover(ranks)
+        node.tick(5)
+    records = [json.loads(incident_line(incident, "node-a")) for incident in node.incidents]
+    assert [(r["event"], r["suspect_ranks"], r["outcome"]) for r in records] == [
+        ("stall_opened", [2], None),
+        ("stall_closed", [2], "recovered"),
+        ("stall_opened", [0], None),
+        ("stall_closed", [0], "recovered"),
+    ]
+    assert records[1]["evidence"] == [
+        "waiting in all_reduce 6 of group 0: ranks 0-1,3",
+        "rank 2 is stuck at train.py:17 in main",
+    ]
+    for rank in list(ranks):
+        rank.exit()
+    node.tick(901)
+    assert node.snapshot.jobs == ()
+    assert node.scrape().value("nccl_stalled_gpu_seconds_total", cause="stuck") == pytest.approx(2 * 4 * 20)
+
+
+def passive(step_every=1, steps=5):
+    node = Node()
+    ranks = node.launch(4, probe=False, logs=(LOG,))
+    for step in range(1, steps + 1):
+        node.tick(step_every)
+        node.apply(LogRead("/job.log", LOG, (Progress(step=step),)))
+    for rank in ranks:
+        rank.activity = PARKED
+    return node, ranks
+
+
+def spy_on_a_hang(node, ranks):
+    node.tick(8)
+    for rank in ranks:
+        spy(node, rank, ASLEEP if rank.number == 2 else IN_COLLECTIVE)
+    node.tick(4)
+
+
+def test_with_no_probe_steps_are_the_progress_and_stacks_tell_who_waits():
+    node, ranks = passive()
+    spy_on_a_hang(node, ranks)
+    assert (node.states(), node.suspects()) == (["waiting", "waiting", "stuck", "waiting"], (2,))
+
+
+def test_with_no_probe_and_unreadable_logs_nothing_is_known():
+    node, ranks = passive()
+    node.logs_up = False
+    spy_on_a_hang(node, ranks)
+    assert node.states() == ["unknown"] * 4
+
+
+def test_a_log_that_is_written_every_five_minutes_sets_its_own_threshold():
+    node, _ = passive(step_every=300)
+    node.tick(400)
+    assert (node.job.threshold, node.states()) == (600, ["running"] * 4)
+
+
+def test_a_rank_that_is_passing_through_collectives_is_not_waiting():
+    node, ranks = passive()
+    for second in range(30):
+        for rank in ranks:
+            rank.activity = replace(PARKED, main_switches=second)
+            spy(node, rank, IN_COLLECTIVE)
+        node.tick()
+    assert node.job.stall is None
+
+
+def test_the_frame_is_the_innermost_line_of_the_jobs_own_code():
+    standard = Frame("/usr/lib/python3.11/queue.py", "get", 180)
+    library = Frame("/venv/lib/python3.11/site-packages/transformers/trainer.py", "train", 9)
+    torch = Frame(C10D, "barrier", 1)
+    assert user_frame((standard, torch, library, USER)) == "train.py:17 in main"
+    assert user_frame((standard, torch, library)) == "trainer.py:9 in train"
+    assert user_frame(Stack().frames) == ""
