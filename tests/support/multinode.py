@@ -1,0 +1,206 @@
+"""A paging drill with real parts: three nodes in PID namespaces, one torchrun job, Prometheus and Alertmanager."""
+
+import os
+import random
+import signal
+import subprocess
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
+
+from tests.support.daemon import EXPORTER, Daemon
+from tests.support.drills import LIVE_COLLECTORS
+from tests.support.jobs import Job
+from tests.support.prometheus import Alertmanager, Prometheus, Webhook, example_config, faster, tuned_rules
+from tests.support.servers import free_port, wait_until
+from tests.support.toolchain import require, unavailable
+
+RANKS_BY_NODE = {"node-a": [0], "node-b": [1, 2], "node-c": [3]}
+NODE_OF_RANK = {rank: node for node, ranks in RANKS_BY_NODE.items() for rank in ranks}
+
+
+class Timings(NamedTuple):
+    speed: int = 1  # divides every interval of Prometheus, the rules and Alertmanager
+    stall_after: int = 10
+    pause: float = 20
+    checkpoint: float = 100
+    settings: tuple = ()
+
+
+SHIPPED = Timings()
+SHORTENED = Timings(10, 4, 5, 19, (("confirm_seconds", 3), ("no_suspect_seconds", 12)))
+
+
+def _descendants(pid):
+    tasks = Path(f"/proc/{pid}/task").iterdir()
+    children = [int(child) for task in tasks for child in (task / "children").read_text().split()]
+    return [*children, *(pid for child in children for pid in _descendants(child))]
+
+
+class Node:
+    """A PID namespace. Whatever runs in it sees only its own processes, and dies with it."""
+
+    def __init__(self, name, stall_after):
+        self.name, self.port = name, free_port()
+        # With the threshold capped, the exporter cannot learn that the drill's pauses are normal.
+        self._flags = (f"--node.name={name}", f"--stall.after={stall_after}s", f"--stall.max={stall_after}s")
+
+    def __enter__(self):
+        root = os.geteuid() == 0
+        unshare = [require("unshare"), *([] if root else ["--map-root-user"]), "--pid", "--kill-child", "--mount-proc"]
+        if error := subprocess.run([*unshare, "true"], capture_output=True, text=True, check=False).stderr:
+            unavailable(f"PID namespaces are not allowed here: {error.strip()}")
+        self._holder = subprocess.Popen([*unshare, "sh", "-c", "echo; exec sleep infinity"], stdout=subprocess.PIPE)
+        self._holder.stdout.readline()
+        [init] = _descendants(self._holder.pid)
+        user = [] if root else ["--user", "--preserve-credentials"]
+        self.prefix = (str(require("nsenter")), f"--target={init}", *user, "--pid", "--mount", f"--wd={os.getcwd()}")
+        return self
+
+    def __exit__(self, *_):
+        self._holder.kill()
+        self._holder.communicate()
+
+    def exporter(self):
+        return Daemon(*self._flags, collectors=LIVE_COLLECTORS, port=self.port, command=(*self.prefix, EXPORTER))
+
+
+def _signal_all(process, number):
+    for pid in _descendants(process.pid):
+        os.kill(pid, number)
+
+
+class Drill:
+    def __init__(self, folder, timings, seed=0):
+        self.folder, self.timings = folder, timings
+        self.random = random.Random(seed)
+
+    def __enter__(self):
+        with ExitStack() as self._stack:
+            self._start()
+            self._stack = self._stack.pop_all()
+        return self
+
+    def __exit__(self, *_):
+        self._stack.close()
+
+    def _start(self):
+        enter, speed = self._stack.enter_context, self.timings.speed
+        self.webhook = enter(Webhook())
+        alertmanager = enter(Alertmanager(example_config(self.webhook, speed)))
+        self.nodes = {name: enter(Node(name, self.timings.stall_after)) for name in RANKS_BY_NODE}
+        self.launchers, port = {}, free_port()
+        for index, (name, node) in enumerate(self.nodes.items()):
+            launcher = ("--nnodes=3", f"--node-rank={index}", "--master-addr=127.0.0.1", f"--master-port={port}")
+            options = {"ranks": len(RANKS_BY_NODE[name]), "prefix": node.prefix, "log": self.folder / f"{name}.log"}
+            job = Job(self.folder, "--layout=tp_dp", "--pace=0.3", name="drill", launcher=launcher, **options)
+            self.launchers[name] = enter(job)
+        self.job = self.launchers["node-a"]
+        self.daemons = {name: enter(node.exporter()) for name, node in self.nodes.items()}
+        rules = tuned_rules(self.folder, speed=speed, **dict(self.timings.settings))
+        targets = [f"127.0.0.1:{node.port}" for node in self.nodes.values()]
+        intervals = {"scrape": faster("15s", speed), "evaluation": faster("10s", speed)}
+        self.prometheus = enter(Prometheus(targets, rules=rules, alertmanager=alertmanager, **intervals))
+        self.job.wait_for_steps()
+        self._wait_until_healthy()
+        for name, daemon in self.daemons.items():
+            assert sorted(daemon.scrape().states("drill")) == RANKS_BY_NODE[name]
+
+    def _wait(self, condition, what):
+        def context():
+            return f"{what}\n{self.prometheus.query('{__name__=~`nccl_(job|rank):.+|ALERTS`}')}"
+
+        return wait_until(condition, context, timeout=90 + 180 / self.timings.speed)
+
+    def _wait_until_healthy(self):
+        query = 'nccl_job:ranks:sum{state="running"} == 4 unless on () nccl_job:waiting_ranks:sum'
+        self._wait(lambda: self.prometheus.query(query), "every rank to run")
+
+    def _settle(self):
+        """Long enough for a scrape, an evaluation and a notification that is already on its way."""
+        time.sleep(40 / self.timings.speed)
+
+    def notifications(self, since, severity=None):
+        found = [notification for notification in self.webhook.at("/webhook") if notification.at >= since]
+        return [each for each in found if severity in (None, each.body["commonLabels"]["severity"])]
+
+    def hang(self):
+        """Returns the seconds from the hang to the page."""
+        culprit = self.random.choice(list(NODE_OF_RANK))
+        time.sleep(self.random.uniform(0, 15 / self.timings.speed))
+        began = self.job.inject("sleep", culprit)
+        page, *_ = self._wait(lambda: self.notifications(began), "the page")
+        assert page.body["commonLabels"]["alertname"] == "NcclJobStalled", page
+        text = page.body["commonAnnotations"]
+        assert (text["suspect_ranks"], text["suspect_nodes"]) == (str(culprit), NODE_OF_RANK[culprit]), text
+        assert "stuck at train.py:" in text["description"], text
+        self._settle()
+        self.job.release()
+        self._wait(lambda: len(self.notifications(began)) > 1, "the resolution")
+        sent = [(each.body["status"], each.body["commonAnnotations"]) for each in self.notifications(began)]
+        assert [(status, text["suspect_ranks"]) for status, text in sent] == [
+            ("firing", str(culprit)),
+            ("resolved", str(culprit)),
+        ], sent
+        return page.at - began
+
+    def pause(self):
+        self._harmless("sleep", self.timings.pause)
+
+    def checkpoint(self):
+        self._harmless("checkpoint", self.timings.checkpoint)
+
+    def _harmless(self, kind, seconds):
+        self._wait_until_healthy()
+        began = self.job.inject(kind, self.random.choice(list(NODE_OF_RANK)), seconds=seconds)
+        time.sleep(seconds)
+        self.job.wait_for_steps()
+        self._settle()
+        assert self.notifications(began) == []
+
+    def kill_exporter(self):
+        """Returns the seconds until its node is called unreachable."""
+        began = time.time()
+        _signal_all(self.daemons["node-b"].process, signal.SIGKILL)
+        self._wait_for_unreachable("node-b")
+        seconds = time.time() - began
+        self.daemons["node-b"] = self._stack.enter_context(self.nodes["node-b"].exporter())
+        self._wait_until_healthy()
+        assert self.notifications(began, "critical") == []
+        return seconds
+
+    def _wait_for_unreachable(self, name):
+        alerts = self._wait(lambda: self.prometheus.alerts("NcclRanksUnreachable"), "an unreachable node")
+        assert [alert["labels"]["node"] for alert in alerts] == [name]
+
+    def kill_node(self):
+        """Returns the seconds until the page. Nothing runs after this."""
+        began = time.time()
+        # A node that loses power closes no socket, so its peers wait. Stopping its ranks gives the same silence.
+        _signal_all(self.daemons["node-c"].process, signal.SIGKILL)
+        _signal_all(self.launchers["node-c"].process, signal.SIGSTOP)
+        page, *_ = self._wait(lambda: self.notifications(began, "critical"), "the page")
+        self._wait_for_unreachable("node-c")
+        text = page.body["commonAnnotations"]
+        assert (text.get("suspect_ranks", ""), page.body["commonLabels"]["fault"]) == ("", "infrastructure"), page
+        assert "Unreachable: node-c." in text["description"], text
+
+        # Now its sockets close, and the other ranks crash. They are not to blame either.
+        _signal_all(self.launchers["node-c"].process, signal.SIGKILL)
+        self._wait(lambda: self.prometheus.query('nccl_job:ranks:sum{state="exited"} == 3'), "the job to crash")
+        self._settle()
+        assert self.prometheus.query(f"count_over_time(nccl_rank:suspect:info[{time.time() - began:.0f}s])") == []
+        assert [each for each in self.notifications(began, "critical") if each.body["status"] == "firing"] == [page]
+        assert self.prometheus.rule_errors() == {}
+        return page.at - began
+
+    def scenes(self):
+        return {
+            "a hung rank": self.hang,
+            "a second stall": self.hang,
+            "a pause": self.pause,
+            "a checkpoint": self.checkpoint,
+            "a killed exporter": self.kill_exporter,
+            "a killed node": self.kill_node,
+        }
