@@ -1,7 +1,6 @@
 """Just enough of torch.distributed for the probe, with an NCCL recorder that dumps in the documented schema."""
 
 import pickle
-import sys
 from types import SimpleNamespace
 
 
@@ -15,7 +14,7 @@ class ProcessGroup:
 
 
 class FakeNccl:
-    def __init__(self, monkeypatch, rank=5, world=8, version="2.8.0+cu128", ring=512):
+    def __init__(self, rank=5, world=8, version="2.8.0+cu128", ring=512):
         self.rank, self.world, self.ring = rank, world, ring
         self.entries, self.status, self.counters, self.ids = [], {}, {}, {}
         self.entry_dumps = 0
@@ -27,9 +26,12 @@ class FakeNccl:
             is_initialized=lambda: self.c10d.GroupMember.WORLD is not None,
         )
         self.native = SimpleNamespace(_dump_nccl_trace=self.dump)
-        torch = SimpleNamespace(__version__=version, cuda=SimpleNamespace(is_initialized=lambda: False))
-        monkeypatch.setitem(sys.modules, "torch", torch)
-        monkeypatch.setenv("TORCH_FR_BUFFER_SIZE", str(ring))
+        self.c10d.init_process_group = self.init
+        self.torch = SimpleNamespace(
+            __version__=version,
+            _C=SimpleNamespace(_distributed_c10d=self.native),
+            cuda=SimpleNamespace(is_initialized=lambda: False),
+        )
         self.init()
 
     def init(self):

@@ -118,7 +118,7 @@ def hold_gil_later(faults):
             ctypes.PyDLL(None).sleep(seconds)
 
 
-def make_step(layout, rank, world, device, faults):
+def make_step(layout, rank, world, device, faults, timeout):
     """Returns a function from a batch to its loss."""
     model = torch.nn.Sequential(torch.nn.Linear(16, 16), torch.nn.Tanh(), torch.nn.Linear(16, 16)).to(device)
     if layout == "ddp":
@@ -131,8 +131,8 @@ def make_step(layout, rank, world, device, faults):
         for module in (model[0], model[2], model):
             fully_shard(module, mesh=mesh)
     elif layout == "tp_dp":
-        tensor_group, _ = dist.new_subgroups_by_enumeration([[r, r + 1] for r in range(0, world, 2)])
-        data_group, _ = dist.new_subgroups_by_enumeration([list(range(r, world, 2)) for r in range(2)])
+        tensor_group, _ = dist.new_subgroups_by_enumeration([[r, r + 1] for r in range(0, world, 2)], timeout)
+        data_group, _ = dist.new_subgroups_by_enumeration([list(range(r, world, 2)) for r in range(2)], timeout)
 
     def update():
         with torch.no_grad():
@@ -176,6 +176,7 @@ def main():
     parser.add_argument("--workers", type=int, default=0)
     args = parser.parse_args()
 
+    timeout = timedelta(seconds=args.timeout)
     device = torch.device("cpu")
     if args.backend == "nccl":
         if torch.cuda.device_count() < int(os.environ["LOCAL_WORLD_SIZE"]):
@@ -185,15 +186,13 @@ def main():
     # The launcher's store outlives a restart, and with it the addresses of the ranks that died.
     store, rank, world = next(dist.rendezvous("env://"))
     store = dist.PrefixStore(os.environ.get("TORCHELASTIC_RESTART_COUNT", "0"), store)
-    dist.init_process_group(
-        args.backend, store=store, rank=rank, world_size=world, timeout=timedelta(seconds=args.timeout)
-    )
+    dist.init_process_group(args.backend, store=store, rank=rank, world_size=world, timeout=timeout)
     faults = Faults(args.control, rank)
     (args.control / f"pid.{rank}").write_text(str(os.getpid()))
     threading.Thread(target=hold_gil_later, args=(faults,), daemon=True).start()
     time.sleep(args.start_delay if rank == 0 else 0)
     torch.manual_seed(0)
-    train_step = make_step(args.layout, rank, world, device, faults)
+    train_step = make_step(args.layout, rank, world, device, faults, timeout)
     loader = torch.utils.data.DataLoader(Batches(faults), batch_size=4, num_workers=args.workers)
     for step, batch in enumerate(loader, 1):
         faults.strike("forward")

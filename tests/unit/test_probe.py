@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import threading
 
 import msgspec
@@ -27,9 +28,16 @@ class Probed:
         return msgspec.json.decode(json.dumps(self.probe.describe(self.now)), type=ProbeRecord)
 
 
+def install(monkeypatch, **options):
+    nccl = FakeNccl(**options)
+    monkeypatch.setitem(sys.modules, "torch", nccl.torch)
+    monkeypatch.setenv("TORCH_FR_BUFFER_SIZE", str(nccl.ring))
+    return nccl
+
+
 @pytest.fixture
 def nccl(monkeypatch):
-    return FakeNccl(monkeypatch)
+    return install(monkeypatch)
 
 
 def numbers(record):
@@ -53,7 +61,7 @@ def test_a_cpu_that_runs_ahead_waits_in_the_oldest_collective(nccl):
 
 
 def test_a_cpu_further_ahead_than_the_ring_is_long(monkeypatch):
-    nccl = FakeNccl(monkeypatch, ring=16)
+    nccl = install(monkeypatch, ring=16)
     nccl.run(10)
     for _ in range(40):
         nccl.enqueue()
@@ -148,7 +156,7 @@ def test_a_new_world_does_not_inherit_the_numbers_of_the_old(nccl):
 
 
 def test_an_old_torch_says_what_it_cannot_give_and_still_shows_progress(monkeypatch):
-    nccl = FakeNccl(monkeypatch, version="2.4.1")
+    nccl = install(monkeypatch, version="2.4.1")
     probed = Probed(nccl)
     probed.after(1)
     nccl.c10d.GroupMember.WORLD.operations = 30
@@ -166,7 +174,7 @@ def test_an_old_torch_says_what_it_cannot_give_and_still_shows_progress(monkeypa
     ],
 )
 def test_the_recorder_is_switched_on_under_the_name_that_this_torch_expects(monkeypatch, version, before, after):
-    FakeNccl(monkeypatch, version=version)
+    install(monkeypatch, version=version)
     monkeypatch.setattr(os, "environ", dict(before))
     probe_module.switch_recorder_on()
     assert os.environ == after

@@ -1,0 +1,74 @@
+"""What the benchmarks share: arguments, progress, tables, and readings of a process."""
+
+import argparse
+import math
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from rich.console import Console
+from rich.progress import track
+from rich.table import Table
+
+T = TypeVar("T")
+
+
+def arguments(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--seed", type=int, default=1)
+    return parser
+
+
+def progress(items: Iterable[T], what: str, total: int | None = None) -> Iterable[T]:
+    return track(items, what, total=total, console=Console(stderr=True), transient=True)
+
+
+def pause(seconds: int, what: str) -> None:
+    for _ in progress(range(seconds), what):
+        time.sleep(1)
+
+
+def show(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(*columns, title=title)
+    for row in rows:
+        table.add_row(*map(str, row))
+    Console(width=140, markup=False).print(table)
+
+
+def percentile(values: Iterable[float], share: float) -> float:
+    ordered = sorted(values)
+    return ordered[math.ceil(share * len(ordered)) - 1] if ordered else math.nan
+
+
+def cpu_seconds(pid: int) -> float:
+    return time.clock_gettime((~pid << 3) | 2)  # Linux's id of a process's CPU clock, as in clock_getcpuclockid(3)
+
+
+def resident_mib(pid: int) -> float:
+    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
+
+
+def with_children(pid: int) -> list[int]:
+    tasks = Path(f"/proc/{pid}/task").iterdir()
+    return [pid, *(int(child) for task in tasks for child in (task / "children").read_text().split())]
+
+
+@contextmanager
+def stand_ins(
+    folder: Path, *, jobs: int, ranks: int, groups: int, seconds: int, at_once: int
+) -> Iterator[subprocess.Popen[bytes]]:
+    """Prints a line for each job that it has started."""
+    numbers = map(str, (jobs, ranks, groups, seconds, at_once))
+    command = [sys.executable, "-m", "tests.support.stand_in", str(folder), *numbers]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True) as process:
+        try:
+            yield process
+        finally:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
