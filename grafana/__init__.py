@@ -1,0 +1,1 @@
+"""Generates the dashboards in `dashboards/`. Run `python -m grafana` after a change."""

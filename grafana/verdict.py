@@ -1,0 +1,107 @@
+"""A job's state as PromQL over the recording rules, so that the Fleet and Job dashboards always agree."""
+
+import re
+from typing import NamedTuple
+
+from grafana.colors import JOB_STATES
+
+JOB_LABELS = "cluster, training_namespace, training_job"
+# What the other nodes log when something fails on one.
+_EFFECTS = "collective_timeout|watchdog_hang|nccl_error|network_error|rendezvous_failure|unknown"
+# More sentences than this do not fit in a panel.
+_MOST_SENTENCES = 3
+
+
+class _Case(NamedTuple):
+    state: str
+    query: str
+    sentence: str  # with labels in braces
+
+
+def root_failure(job: str) -> str:
+    """Of the failures that the job's nodes logged since it last started, the one most likely to explain the rest."""
+    start = f"nccl_job:start_timestamp_seconds:max{{{job}}}"
+
+    def earliest(causes: str) -> str:
+        failures = f"nccl_last_failure_timestamp_seconds{{{job}, {causes}}}"
+        return f"bottomk by ({JOB_LABELS}) (1, {failures} unless {failures} < on ({JOB_LABELS}) group_left () {start})"
+
+    tiers = (f'cause!~"terminated|{_EFFECTS}"', 'cause="terminated"', f'cause=~"{_EFFECTS}"')
+    return "(" + f" or on ({JOB_LABELS}) ".join(map(earliest, tiers)) + ")"
+
+
+def _cases(job: str) -> list[_Case]:
+    """The first that holds for a job decides."""
+    same_job = f"on ({JOB_LABELS})"
+
+    def ranks(states: str) -> str:
+        return f'nccl_job:ranks:sum{{{job}, state=~"{states}"}} > 0'
+
+    def firing(alert: str) -> str:
+        return f'ALERTS{{{job}, alertname="{alert}", alertstate="firing"}}'
+
+    # A job that is known from its log alone has no ranks to say that it runs again, but it has steps.
+    step = f"nccl_training_step{{{job}}}"
+    latest = f"max by ({JOB_LABELS}) (nccl_last_failure_timestamp_seconds{{{job}}})"
+    recovered = f"{step} != {step} offset 5m and {same_job} {latest} < time() - 600"
+    failure = f"{root_failure(job)} unless {same_job} ({ranks('running')} or {recovered})"
+    terminated = f'nccl_last_failure_timestamp_seconds{{{job}, cause="terminated"}}'
+    # Each node blames from its own logs, so their blame is shown only where one node gives any.
+    blame = f"nccl_failure_suspect_info{{{job}}}"
+    blamed = f"{blame} and {same_job} count by ({JOB_LABELS}) (group by ({JOB_LABELS}, instance) ({blame})) == 1"
+    suspect = f"nccl_rank:suspect:info{{{job}"
+    return [
+        _Case("terminating", ranks("terminating"), "Being stopped by its scheduler"),
+        _Case("stalled", f'{suspect}, state="mismatch"}}', "Rank {rank} on {node} made a different call"),
+        _Case("stalled", f"{suspect}}}", "Rank {rank} on {node}: {state}"),
+        _Case("unreachable", f"nccl_node:unreachable_ranks:max{{{job}}}", "Node {node} is unreachable"),
+        _Case(
+            "stalled",
+            f"{firing('NcclJobStalled')} and {same_job} nccl_job:waiting_ranks:sum{{{job}}}",
+            "Stalled: no rank can be named",
+        ),
+        _Case("waiting", f"nccl_job:waiting_ranks:sum{{{job}}}", "Ranks are waiting: no suspect yet"),
+        _Case("ended", f"({failure}) and {terminated}", "Stopped by a scheduler or a person"),
+        _Case(
+            "failed", f"{blamed} and on ({JOB_LABELS}, cause) ({failure})", "Failed: {cause}, logs blame rank {rank}"
+        ),
+        _Case("failed", failure, "Failed: {cause}"),
+        _Case("straggling", firing("NcclRankStraggling"), "Running, slowed by rank {rank} on {node}"),
+        _Case("running", ranks("running"), "Running"),
+        _Case("starting", ranks("starting"), "Starting"),
+        _Case("paused", ranks("busy|stuck|unresponsive"), "Paused: no rank waits for another"),
+        _Case("unknown", ranks("unknown|waiting"), "Unknown: its ranks cannot be seen well enough"),
+        _Case("ended", ranks("exited"), "Ended"),
+        _Case(
+            "unknown",
+            f'{step} or nccl_job:world_size:max{{{job}}} or nccl_watchdog_timeouts_total{{{job}, rank=~"0|"}}',
+            "Unknown: seen in its logs alone",
+        ),
+    ]
+
+
+def job_state(job: str) -> str:
+    """For each job that the matchers `job` select, the code of its state."""
+    return "\nor ".join(
+        f"group by ({JOB_LABELS}) ({case.query}) * {JOB_STATES[case.state].code}" for case in _cases(job)
+    )
+
+
+def job_sentences(job: str) -> str:
+    """The same for one job, put into words in the label `text`."""
+    said = "\nor on () ".join(
+        f"{say(case.query, case.sentence)} * {JOB_STATES[case.state].code}" for case in _cases(job)
+    )
+    return f"topk({_MOST_SENTENCES}, {said})"
+
+
+def say(query: str, sentence: str) -> str:
+    """Series of value 1 whose only label, `text`, is the sentence with the query's labels filled in."""
+    labels = re.findall(r"{(\w+)}", sentence)
+    if not labels:
+        return f'label_replace(group({query}), "text", "{sentence}", "", "")'
+    sources = ", ".join(f'"{label}"' for label in labels)
+    joined = f'label_join(group by ({", ".join(labels)}) ({query}), "text", ";", {sources})'
+    template = sentence.format_map({label: f"${position}" for position, label in enumerate(labels, start=1)})
+    pattern = ";".join("(.*)" for _ in labels)
+    return f'group by (text) (label_replace({joined}, "text", "{template}", "text", "{pattern}"))'
