@@ -9,8 +9,7 @@ from urllib.parse import quote_plus
 import pytest
 import yaml
 
-from nccl_exporter.outputs.metrics import catalogue, gpus
-from nccl_exporter.outputs.metrics.base import Metric
+from nccl_exporter.outputs.metrics.exposition import declared_metrics
 from tests.support.prometheus import DEPLOY, rule_files, tuned_rules
 from tests.support.toolchain import require
 
@@ -115,9 +114,14 @@ def test_every_alert_has_a_firing_test_a_silent_test_and_a_runbook(name):
 
 
 def test_rules_read_only_what_is_exported_or_recorded():
-    declared = [value for module in (catalogue, gpus) for value in vars(module).values() if isinstance(value, Metric)]
+    declared = declared_metrics()
     known = RECORDED | {metric.name for metric in declared}
-    known |= {f"{metric.name}_{part}" for metric in declared if metric.kind == "histogram" for part in ("sum", "count")}
+    known |= {
+        f"{metric.name}_{part}"
+        for metric in declared
+        if metric.kind == "histogram"
+        for part in ("sum", "count", "bucket")
+    }
     used = {name for rule in RULES for name in re.findall(r"\bnccl_[\w:]*\w", json.dumps(rule).replace("\\n", " "))}
     assert used <= known
 

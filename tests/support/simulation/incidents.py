@@ -94,9 +94,9 @@ class _Story:
             case "kill":
                 job.kill(culprit)
             case "kill_and_siblings":
-                job.kill(culprit, exit_code=-9)
+                job.kill(culprit, logged=True)
                 for rank in set(siblings) - culprits:
-                    job.kill(rank, after=chance.uniform(0.1, 5), exit_code=-15)
+                    job.kill(rank, after=chance.uniform(0.1, 5), exit_code=-15, logged=True)
             case "kill_and_peer_crashes":
                 # An exporter may notice an exit up to a second late, so the victim's can look the earlier.
                 job.kill(culprit, after=chance.uniform(0, 1))
@@ -125,7 +125,7 @@ class _Story:
         first = self.chance.choice(range(len(job.workers)))
         job.kill(first)
         for rank in set(range(len(job.workers))) - {first}:
-            job.kill(rank, after=self.chance.uniform(0.5, 4))
+            job.kill(rank, after=self.chance.uniform(0.5, 4), exit_code=-15)
         self.wait(6)
         nodes = self.chance.sample(job.nodes, len(job.nodes) - 1)
         job.launch([*nodes, job.add_node()])

@@ -33,7 +33,8 @@ class Worker:
     process: Process
     doing: str = "waiting"  # while the job stands still; or stuck, busy or stopped
     ends: float = float("inf")
-    exit_code: int | None = None  # as the launcher logs it
+    exit_code: int = 0
+    exit_is_logged: bool = False
     record: ProbeRecord | None = None
     communication: float = 0.0
 
@@ -105,10 +106,11 @@ class Job:
         pending, group = self._frozen[rank].pending, self.schedule.ops[index].group
         pending[group] = replace(pending[group], op="all_to_all")
 
-    def kill(self, rank, *, after=0.0, exit_code=None):
+    def kill(self, rank, *, after=0.0, exit_code=-9, logged=False):
         if self._frozen is None:
             self.halt(rank, doing="waiting")
-        self.workers[rank].ends, self.workers[rank].exit_code = self.now + after, exit_code
+        worker = self.workers[rank]
+        worker.ends, worker.exit_code, worker.exit_is_logged = self.now + after, exit_code, logged
 
     def resume(self):
         self._frozen = None
@@ -137,10 +139,13 @@ class Job:
         if worker.ends <= self.now:
             if worker.ends < self.now - tick:
                 return []
-            gone = RankGone(key=worker.process.key, at=worker.node.instant(worker.ends), record=worker.record)
-            if worker.exit_code is None:
-                return [gone]
-            return [gone, self._log(worker.node, Exit(rank=worker.rank, code=worker.exit_code))]
+            # The exporter reads the code only if it looks before the parent has reaped the process.
+            code = self.random.choice((worker.exit_code, None))
+            gone = RankGone(
+                key=worker.process.key, at=worker.node.instant(worker.ends), exit_code=code, record=worker.record
+            )
+            logged = self._log(worker.node, Exit(rank=worker.rank, code=worker.exit_code))
+            return [gone, logged] if worker.exit_is_logged else [gone]
         if worker is not self.workers[worker.rank]:
             worker.record = replace(worker.record, written=self.now)
         elif worker.doing != "stopped":
