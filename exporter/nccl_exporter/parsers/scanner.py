@@ -20,12 +20,13 @@ from nccl_exporter.parsers.progress import has_non_finite_loss, parse_progress
 
 _HEAD_BYTES = 512
 _PROGRESS_LINE_BYTES = 2 * KIB
-_STEPS_KEPT = 3  # enough to show that training went on
+_STEPS_KEPT = 2  # enough to show that training went on
 _PROGRESS_KEPT = 32  # however many ranks print each step
 _FLOOD_HITS = 256
 _LINE = re.compile(rb"[^\n]+")
 _NEW_RECORD = re.compile(rb"\[(?:rank\d|[EWF][ \d])")
 _NON_FINITE = re.compile(rb"(?i)nan|inf(?!o)")
+_Step = tuple[int, int, Progress]  # with the start and end of its line
 
 
 class LogScanner:
@@ -120,16 +121,15 @@ class LogScanner:
         return events
 
     def _progress(self, text: bytes, start: int, end: int) -> list[Progress]:
-        kept: list[tuple[int, int, Progress]] = []
+        kept: list[_Step] = []
         steps = set()
         for line_start, line_end in self._progress_lines(text, start, end):
-            if self._framer.in_records and (header := CRI_HEADER.match(text, line_start, line_end)):
-                line_start = header.end()
-            line_start = max(line_start, line_end - _PROGRESS_LINE_BYTES)
-            if progress := parse_progress(text[line_start:line_end], self._step_patterns):
-                kept.append((line_start, line_end, progress))
-                steps.add(progress.step)
+            if step := self._step(text, line_start, line_end):
+                kept.append(step)
+                steps.add(step[2].step)
                 if not self.exact and (len(steps - {None}) >= _STEPS_KEPT or len(kept) >= _PROGRESS_KEPT):
+                    if all(progress.loss is None for _, _, progress in kept):
+                        kept += self._last_loss(text, start, line_start)
                     break
         if kept:
             self._context.end_traceback()
@@ -137,6 +137,19 @@ class LogScanner:
             replace(progress, **self._locator.locate(line_start, min(line_end, line_start + _HEAD_BYTES // 4))[1])
             for line_start, line_end, progress in reversed(kept)
         ]
+
+    def _step(self, text: bytes, start: int, end: int) -> _Step | None:
+        if self._framer.in_records and (header := CRI_HEADER.match(text, start, end)):
+            start = header.end()
+        start = max(start, end - _PROGRESS_LINE_BYTES)
+        progress = parse_progress(text[start:end], self._step_patterns)
+        return progress and (start, end, progress)
+
+    def _last_loss(self, text: bytes, start: int, end: int) -> list[_Step]:
+        """A bar is drawn far more often than the loss is logged."""
+        at = text.rfind(b"loss", start, end)
+        step = self._step(text, text.rfind(b"\n", 0, at) + 1, text.find(b"\n", at)) if at >= 0 else None
+        return [step] if step else []
 
     def _progress_lines(self, text: bytes, start: int, stop: int) -> Iterator[tuple[int, int]]:
         """The lines that may hold progress, last first. The window grows, so a near one is found cheaply."""

@@ -64,7 +64,8 @@ def find_inputs(paths: Sequence[str]) -> list[Input]:
                     raise InputError(f"{path}: more than {RANKS_PER_JOB} files; name one job's folder")
         except OSError as error:
             raise InputError(f"{error.filename}: {error.strerror}") from None
-    return list(found.values())
+    # An error file knows only its local rank, which means more once the logs beside it have been read.
+    return sorted(found.values(), key=lambda source: source.name.endswith("error.json"))
 
 
 def read_chunks(source: Input, advance: Callable[[int], None]) -> Iterator[bytes]:

@@ -92,8 +92,10 @@ class JobLog:
     def timeout_counts(self) -> Mapping[int | None, int]:
         return self._timeouts.counts
 
-    def timeouts(self) -> Iterable[KnownTimeout]:
-        return self._timeouts
+    def timeouts(self, *, whole_job: bool = False) -> Iterable[KnownTimeout]:
+        for known in self._timeouts:
+            is_local = known.rank is None and known.event.group_rank is None
+            yield replace(known, rank=self.rank_of(known.sighting, whole_job=whole_job)) if is_local else known
 
     def counters(self) -> Iterable[KnownCounters]:
         return self._counters
@@ -176,6 +178,8 @@ class JobLog:
 
     def _add_timeout(self, event: Timeout, sighting: Sighting, log: _File) -> None:
         self.is_training = True
+        if event.rank is None and event.local_rank is not None:
+            event = replace(event, rank=self.rank_of(sighting) if log.attempt.launcher in self._first_ranks else None)
         known = self._timeouts.find(event)
         if known and known.is_printed_again_by(event, sighting, log.episode, log.attempt):
             self._timeouts.complete(known, event)

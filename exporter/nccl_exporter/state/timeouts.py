@@ -16,6 +16,12 @@ _Work = tuple[int | None, int | None, str | None]  # group rank, sequence number
 _Owner = int | tuple[int | None]  # where the global rank is not printed, the group rank in a tuple
 
 
+def _work(event: Timeout) -> _Work:
+    if event.group_rank is None and event.rank is None:
+        return None, event.local_rank, None  # gloo numbers nothing, so only this tells two workers apart
+    return event.group_rank, event.seq, event.op
+
+
 class KnownTimeout(Struct, gc=False):
     event: Timeout
     sighting: Sighting
@@ -64,7 +70,7 @@ class TimeoutBook:
 
     def find(self, event: Timeout) -> KnownTimeout | None:
         """An earlier timeout of the same rank on the same operation."""
-        work = event.group_rank, event.seq, event.op
+        work = _work(event)
         known = self._by_work.get(work)
         if known is None or event.rank is None:
             return known
@@ -81,7 +87,7 @@ class TimeoutBook:
         """Take from a second print what the first one lacked."""
         known.group = known.group or event.group
         if known.event.rank is None and event.rank is not None:
-            self._forget((event.group_rank,), (event.group_rank, event.seq, event.op))
+            self._forget((event.group_rank,), _work(known.event))
             known.event, known.rank = event, event.rank
             self._keep(known)
         elif known.event.timeout_ms is None and event.rank == known.event.rank:
@@ -97,7 +103,7 @@ class TimeoutBook:
 
     def _keep(self, known: KnownTimeout) -> None:
         event = known.event
-        work = event.group_rank, event.seq, event.op
+        work = _work(event)
         owner = (event.group_rank,) if event.rank is None else event.rank
         kept = self._by_rank.get(owner)
         if kept is None:

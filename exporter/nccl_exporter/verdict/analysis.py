@@ -53,7 +53,7 @@ def analyse(log: JobLog, dumps: Sequence[RecorderDump]) -> Analysis:
         from_dumps = judge_dumps(dumps)
         verdict = _merge(verdict, from_dumps)
         counters += from_dumps.seqnums
-    timeouts = sorted(log.timeouts(), key=lambda known: known.sighting.order)
+    timeouts = sorted(log.timeouts(whole_job=True), key=lambda known: known.sighting.order)
     return Analysis(
         verdict=verdict,
         last_step=log.last_step,

@@ -44,7 +44,7 @@ class Failure:
         self.whole_job = whole_job
         self.episodes = log.latest_episodes()
         current = set(map(id, self.episodes))
-        self.timeouts = [known for known in log.timeouts() if id(known.episode) in current]
+        self.timeouts = [known for known in log.timeouts(whole_job=whole_job) if id(known.episode) in current]
         self.counters = [known for known in log.counters() if id(known.episode) in current]
         self.timed_out = {known.rank for known in self.timeouts if known.rank is not None}
         self.findings = [finding for episode in self.episodes for finding in self._findings(episode)]
@@ -72,7 +72,7 @@ class Failure:
 
     @cached_property
     def size(self) -> int:
-        return max(self.stated_size, max(self.log.ranks(), default=0) + 1)
+        return max(self.stated_size, max({*self.log.ranks(), *self.timed_out}, default=0) + 1)
 
     @cached_property
     def victims(self) -> set[int]:

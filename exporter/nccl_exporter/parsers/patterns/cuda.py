@@ -6,6 +6,7 @@ from nccl_exporter.events.logs import Cause, Fault, Role, Severity
 from nccl_exporter.events.xids import XidSeverity, xid_severity
 from nccl_exporter.parsers.patterns.rules import Context, Match, Rule, fault
 
+KERNEL_FAULTS = "an illegal [a-z ]{1,40}ed|unspecified launch failure|device-side assert triggered"
 _CHANNEL_STOPPED = 43  # harmless to the GPU, but the process that it names is over
 _CORRECTED_ERRORS = 92
 
@@ -70,7 +71,7 @@ RULES = (
     _error("an illegal memory access was", summary="CUDA error: an illegal memory access was encountered"),
     _error(
         "CUDA warning: ",
-        then="(?P<text>an illegal [a-z ]{1,40}ed|unspecified launch failure|device-side assert triggered)",
+        then=f"(?P<text>{KERNEL_FAULTS})",
         summary="CUDA error: {text}",
         even_as_warning=True,
     ),

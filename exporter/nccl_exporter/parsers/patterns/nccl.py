@@ -7,6 +7,7 @@ from functools import partial
 
 from nccl_exporter.events.logs import Cause, CollectiveTimed, Role, Severity, Stage, Transport
 from nccl_exporter.parsers.inspector import parse_inspector_line
+from nccl_exporter.parsers.patterns.cuda import KERNEL_FAULTS
 from nccl_exporter.parsers.patterns.rules import Context, Match, Repeats, Rule, fault, milestone
 
 
@@ -82,7 +83,7 @@ RULES = (
         Cause.CUDA_ERROR,
         Role.ORIGIN,
         "CUDA error: {text}",
-        then=r"(?:\d{1,4} )?'(?P<text>an illegal [a-z ]{1,40}|unspecified launch failure|device-side assert triggered)'",
+        then=rf"(?:\d{{1,4}} )?'(?P<text>{KERNEL_FAULTS})'",
     ),
     _setup(
         "Cuda failure ", then=r"(?:\d{1,4} )?'(?P<text>[A-Za-z /-]{1,80})'", summary="NCCL's CUDA call failed: {text}"

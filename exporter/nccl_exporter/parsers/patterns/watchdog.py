@@ -12,12 +12,14 @@ _WORK = (
     r"(?: ?TensorShape=[\d\[\], ]{0,200},)?(?: ?NumelIn=(?P<numel>\d{1,20}), ?NumelOut=\d{1,20},)?"
     r"(?:[^()]{0,200}?Timeout\(ms\)=(?P<timeout>\d{1,15})\))?"
 )
-_RAN_FOR = r"\)? ?ran ?for ?(?P<elapsed>\d{1,15}) ?m"
+# A space may have been lost where a paste was wrapped.
+_RAN_FOR = r" ran for (?P<elapsed>\d{1,15}) m".replace(" ", " ?")
 _COUNTERS = (
-    r"(?P<enqueued>-?\d{1,20}),(?: last started (?:NCCL )?work: -?\d{1,20}(?: \(\w{0,40}\))?,)?"
-    r" ?last ?completed ?(?:NCCL ?)?work: ?(?P<completed>-?\d{1,20})"
-)
-_FAILED_AT = r" ?(?P<seq>\d{1,18})(?:,| PG status:) ?last ?enqueued ?(?:NCCL ?)?work: ?" + _COUNTERS
+    r" (?P<enqueued>-?\d{1,20}),(?: last started (?:NCCL )?work: -?\d{1,20}(?: \(\w{0,40}\))?,)?"
+    r" last completed (?:NCCL )?work: (?P<completed>-?\d{1,20})"
+).replace(" ", " ?")
+_ENQUEUED = " last enqueued (?:NCCL )?work:".replace(" ", " ?") + _COUNTERS
+_FAILED_AT = r"(?: sequence id)?: (?P<seq>\d{1,18})(?:,| PG status:)".replace(" ", " ?") + _ENQUEUED
 _QUOTING = (b"exception: ", b"what():", b"Error: ", b"failure was: ")
 
 
@@ -137,10 +139,10 @@ RULES = (
     _gave_up("collective operation timeout"),
     Rule("Work WorkNCCL(", _WORK + r"(?P<elapsed>\d)? timed out", _timeout, repeats=Repeats.COUNT),
     Rule("Operation timed out after", r"(?: (?P<timeout>\d{1,15}) ?ms)?", _new_backend_timeout),
-    Rule("Timeout at NCCL work:", _FAILED_AT, _counters, repeats=Repeats.REPLACE),
-    Rule("by watchdog at work", r"(?: sequence id)?:" + _FAILED_AT, _counters, repeats=Repeats.REPLACE),
-    Rule("Last enqueued NCCL work:", " ?" + _COUNTERS, _counters, repeats=Repeats.REPLACE),
-    Rule("Work update periodically:", " last enqueued NCCL work: " + _COUNTERS, _counters, repeats=Repeats.REPLACE),
+    Rule("Timeout at NCCL work", _FAILED_AT, _counters, repeats=Repeats.REPLACE),
+    Rule("by watchdog at work", _FAILED_AT, _counters, repeats=Repeats.REPLACE),
+    Rule("Last enqueued NCCL work:", _COUNTERS, _counters, repeats=Repeats.REPLACE),
+    Rule("Work update periodically:", _ENQUEUED, _counters, repeats=Repeats.REPLACE),
     Rule("Received a dump signal", _SIGNAL, _dump_signal),
     Rule("Received a global dump signal", _SIGNAL, _dump_signal),
     Rule("Received a global timeout", r"(?P<own>\0)?", _dump_signal),

@@ -1,0 +1,97 @@
+"""The time and peak memory of `nccl-exporter analyze` on inputs far larger than usual."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from rich.console import Console
+from rich.progress import track
+from rich.table import Table
+
+from benchmarks.log_corpus import write_log
+from tests.support.log_lines import OOM, cpp, timeout
+
+MEGABYTE = 1_000_000
+MEBIBYTES_ALLOWED = 150
+RANKS, SILENT_RANK = 16_384, 9_001
+
+
+class Case(NamedTuple):
+    name: str
+    write: Callable[[Path, int], None]
+    is_right: Callable[[dict], bool]
+    seconds_allowed: float = float("inf")
+
+
+def repeated(kind: str, blocks: int) -> Callable[[Path, int], None]:
+    """Generating a gigabyte takes far longer than reading it, so one block of 50 MB is written many times."""
+
+    def write(path: Path, seed: int) -> None:
+        block = path.with_suffix(".block")
+        write_log(block, kind, 50 * MEGABYTE, seed)
+        with path.open("wb") as file:
+            subprocess.run(["cat", *[block] * blocks], stdout=file, check=True)
+
+    return write
+
+
+def one_line(filler: str) -> Callable[[Path, int], None]:
+    def write(path: Path, seed: int) -> None:
+        with path.open("w") as file:
+            file.writelines([filler * (MEGABYTE // len(filler))] * 100)
+            file.write(f" {cpp(3)}{OOM}")
+
+    return write
+
+
+def many_ranks(path: Path, seed: int) -> None:
+    with path.open("w") as file:
+        file.writelines(timeout(rank, time="10:00:00") for rank in range(RANKS) if rank != SILENT_RANK)
+
+
+CASES = (
+    Case("1 GB, mixed", repeated("mixed", 20), lambda report: report["failed"] and report["last_step"] > 0),
+    Case("100 MB of errors", repeated("errors", 2), lambda report: report["failed"]),
+    Case("100 MB on one line", one_line("x"), lambda report: report["suspect_ranks"] == [3]),
+    Case("100 MB of steps on one line", one_line("step 5 loss 1.5 "), lambda report: report["suspect_ranks"] == [3]),
+    Case(f"{RANKS:,} ranks time out", many_ranks, lambda report: report["suspect_ranks"] == [SILENT_RANK], 5),
+)
+
+
+def analyze(path: Path) -> tuple[dict, float, float, float]:
+    """The report, wall and CPU seconds, and peak MiB."""
+    started = time.monotonic()
+    command = [Path(sys.executable).with_name("nccl-exporter"), "analyze", "--format", "json", path]
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+    output = process.stdout.read()
+    _, process.returncode, usage = os.wait4(process.pid, 0)
+    return json.loads(output), time.monotonic() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=1)
+    options = parser.parse_args()
+    table = Table("input", "MB", "seconds", "CPU seconds", "peak MiB", "verdict", "target")
+    for case in track(CASES, "analyze", console=Console(stderr=True), transient=True):
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "job.log")
+            case.write(path, options.seed)
+            report, seconds, cpu_seconds, peak = analyze(path)
+            met = peak < MEBIBYTES_ALLOWED and seconds < case.seconds_allowed
+            figures = f"{path.stat().st_size / MEGABYTE:.0f} {seconds:.1f} {cpu_seconds:.1f} {peak:.0f}".split()
+            table.add_row(
+                case.name, *figures, "right" if case.is_right(report) else "WRONG", "met" if met else "missed"
+            )
+    Console(width=120).print(table)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,72 @@
+import textwrap
+
+import pytest
+
+from nccl_exporter.parsers.secrets import without_secrets
+from nccl_exporter.verdict.postmortem import judge
+from tests.support.log_lines import OOM, failed, raised, read, scan, steps, timeouts
+
+HANG = steps(1, 12) + timeouts(0, 1, 3, time="10:00:00") + failed(1, -6, stopped=(0, 2, 3), rank=1)
+CRASH = steps(1, 12) + raised(OOM, 2) + failed(2, 1, stopped=(0, 1, 3), rank=2)
+
+
+def cut(width):
+    return lambda text: "\n".join(
+        line[at : at + width] for line in text.split("\n") for at in range(0, len(line), width)
+    )
+
+
+def fold(width):
+    return lambda text: "\n".join(textwrap.fill(line, width, break_on_hyphens=False) for line in text.split("\n"))
+
+
+DAMAGE = {
+    **{f"cut at {width}": cut(width) for width in range(60, 220, 7)},
+    **{
+        f"cut and trimmed at {width}": lambda text, w=width: cut(w)(text).replace(" \n", "\n")
+        for width in range(60, 220, 11)
+    },
+    **{f"folded at {width}": fold(width) for width in range(64, 220, 8)},
+    "flattened": lambda text: text.replace("\n", " "),
+    "quoted": lambda text: textwrap.indent(text, "> "),
+    "no-break spaces": lambda text: text.replace(" ", "\u00a0"),
+    "trailing spaces": lambda text: text.replace("\n", "   \r\n"),
+}
+
+
+def facts(text):
+    log = read(text, paste=True)
+    verdict = judge(log, whole_job=True)
+    seen = sorted((known.rank, known.event.seq, known.event.op, known.event.timeout_ms) for known in log.timeouts())
+    return verdict.cause, verdict.suspect_ranks, log.last_step, seen, [known.last_completed for known in log.seqnums()]
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_damaged_paste_reads_as_the_clean_log(damage):
+    waited = [(rank, 100, "ALLREDUCE", 600000) for rank in (0, 1, 3)]
+    assert facts(DAMAGE[damage](HANG)) == ("collective_timeout", (2,), 12, waited, [99, 99, 99])
+    assert facts(DAMAGE[damage](CRASH)) == ("cuda_oom", (2,), 12, [], [])
+
+
+def test_mending_keeps_line_numbers():
+    wrapped = cut(80)(timeouts(0)) + "\nValueError: last\n"
+    assert scan(wrapped, paste=True)[-1].line == wrapped.count("\n")
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "Command 'export HF_TOKEN=hunter2 && run' failed",
+        "bad config {'api_key': 'hunter2'}",
+        "401 for https://bot:hunter2@example.org/repo",
+        "403 for https://example.org/data?sig=hunter2",
+        "rejected hf_hunter2hunter2hunter2hunter2",
+    ],
+)
+def test_credentials_are_masked(message):
+    assert "hunter2" not in without_secrets(message)
+
+
+def test_an_ordinary_message_is_left_alone():
+    message = "mat1 and mat2 shapes cannot be multiplied (2x3 and 2x3)"
+    assert without_secrets(message) == message
