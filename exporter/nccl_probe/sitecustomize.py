@@ -98,10 +98,14 @@ class Publisher:
     def __init__(self) -> None:
         self.files: Dict[int, int] = {}  # descriptor to inode
         self.path: Optional[str] = None
+        self._opened = False
 
     def open(self) -> None:
         import contextlib
 
+        if self._opened:
+            return
+        self._opened = True
         with contextlib.suppress(OSError):
             # The daemon finds the rank and the descriptor by this thread's name, which anyone may read.
             name_thread(f"{THREAD_NAME}:{self._keep(self._memory_file())}")
@@ -743,8 +747,9 @@ class Runner:
             self._watch(main_thread)
         except Exception as error:
             self._stopped = True
-            self._quietly(self._publisher.unlink)
             if self._probe and "rank" in self._probe.record:
+                self._publisher.open()
+                self._quietly(self._publisher.unlink)
                 reason = clean(f"{type(error).__name__}: {error}")
                 self._publisher.write(dict(self._probe.record, written=time.monotonic(), off=reason))
 
@@ -785,8 +790,7 @@ class Runner:
         probe.tick(time.monotonic())
         if "rank" not in probe.record:
             return published
-        if not published and not self._publisher.files:
-            self._publisher.open()
+        self._publisher.open()
         period = probe.dump_period(time.monotonic())
         until_dump = -time.time() % period if period else float("inf")
         if until_dump < 1.25 * TICK + BURST:

@@ -10,6 +10,7 @@ import signal
 import sys
 import threading
 import time
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
@@ -32,8 +33,7 @@ def train(name, steps, workers=0):
 
 
 def backend_threads():
-    names = [open(f"/proc/self/task/{thread}/comm").read() for thread in os.listdir("/proc/self/task")]  # noqa: SIM115
-    return sum("gloo" in name for name in names)
+    return sum("gloo" in name.read_text() for name in Path("/proc/self/task").glob("*/comm"))
 
 
 def join(folder, attempt):
