@@ -11,7 +11,7 @@ import pytest
 
 from nccl_exporter.events.base import CollectorHealth
 from nccl_exporter.events.files import LogRead
-from nccl_exporter.sources.logs import LogSource, lane
+from nccl_exporter.sources.logs import LogSource, lane, searcher
 from tests.support import hung_mount
 from tests.support.daemon import EXPORTER, Daemon
 from tests.support.logs import append, open_under, process_log
@@ -141,3 +141,18 @@ def test_a_read_that_hangs_holds_up_no_other_device(tmp_path, monkeypatch):
         stop.set()
         thread.join()
     wait_until(lambda: not open_under(tmp_path), "the logs to be closed")
+
+
+def test_inotify_finds_a_new_log_long_before_the_timer(tmp_path, monkeypatch):
+    monkeypatch.setattr(searcher, "_FASTEST_SEARCH_SECONDS", 600)
+    monkeypatch.setattr(searcher, "_SLOWEST_SEARCH_SECONDS", 600)
+    events, stop = [], threading.Event()
+    thread = threading.Thread(target=LogSource([str(tmp_path)]).run, args=(events.append, stop))
+    thread.start()
+    try:
+        for number in range(3):
+            append(tmp_path / f"pod-{number}/main/0.log", timeout_line(number))
+            wait_until(lambda number=number: sum(isinstance(event, LogRead) for event in events) > number, "the log")
+    finally:
+        stop.set()
+        thread.join()

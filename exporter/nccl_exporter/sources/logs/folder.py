@@ -42,37 +42,30 @@ class FolderLogs:
 
     def update(self, names: set[str], wants: Callable[[str], bool], real_root: str | None, *, first: bool) -> None:
         """Take in a listing. What the `first` one holds was written before the daemon could see it."""
-        known = names | self._tails.keys()
-        logs: dict[str, os.stat_result | None] = {}
-        copies: dict[str, dict[Copy, str]] = defaultdict(dict)
-        for name in names:
-            original = rotated_from(name, known)
-            if original is not None and wants(original) and name not in self._held:
-                if status := self._stat(name):
-                    copies[original][Copy(status.st_mtime, file_id(status))] = name
-            elif wants(name):
-                logs[name] = self._stat(name)
-        all_copies = {copy for found in copies.values() for copy in found}
-        self.unsettled = all_copies != self._copies
-        # Newest first, in case not all of them fit.
-        for name in sorted(logs.keys() | self._tails.keys(), key=lambda name: -_modified(logs.get(name))):
-            status, tail = logs.get(name), self._tails.get(name)
-            if status and tail and name in self._held and not tail.closed and tail.file_id == file_id(status):
-                continue
+        # The order guards against a rotation in mid-look: a log is examined after the copies that are taken as
+        # read, and before those that are caught up on. Whatever is opened must be the file that was examined.
+        copies = self._find_copies(names, wants)
+        rotated = {name for found in copies.values() for name in found.values()}
+        logs = {name: self._stat(name) for name in names - rotated if wants(name)}
+        changed = [name for name in logs.keys() | self._tails.keys() if not self._holds(name, logs.get(name))]
+        replaced = set() if first else {name for name in changed if not self._is_same(name, logs.get(name))}
+        latest = self._find_copies(self._list_again(names), wants) if replaced else {}
+        seen = {copy for found in copies.values() for copy in found}
+        self.unsettled = seen != self._copies
+        for name in sorted(changed, key=lambda name: -_modified(logs.get(name))):  # Not all of them may fit.
             self._release(name)
-            if not first and not (status and tail and tail.file_id == file_id(status)):
-                # The log may have been rotated more than once since the last look.
-                for copy in sorted(copies[name].keys() - self._copies):
-                    if tail or (copy.modified > self._table.started and _is_active(copy.modified)):
-                        self._follow(name, copies[name][copy], real_root, whole=True)
-                        self._release(name)
+            if name in replaced:
+                seen -= copies.get(name, {}).keys() - self._copies
+                seen |= self._catch_up(name, latest.get(name, {}), real_root)
             if name in logs:
+                status = logs[name]
+                found = file_id(status) if status else None
                 # Only a new file is read in full: one that had to wait its turn may have a long past.
-                new = not first and status is not None and self._listed.get(name, ()) not in (file_id(status), None)
-                self._follow(name, name, real_root, whole=new and _is_active(_modified(status)))
-            elif not copies[name]:
+                new = not first and self._listed.get(name, ()) not in (found, None)
+                self._follow(name, name, found, real_root, whole=new and _is_active(_modified(status)))
+            elif name not in copies:
                 self._forget(name)
-        self._copies = all_copies
+        self._copies = seen
         self._listed = {name: file_id(status) if status else None for name, status in logs.items()}
 
     def close(self) -> None:
@@ -81,17 +74,55 @@ class FolderLogs:
             self._forget(name)
         self._listed = {}
 
+    def _is_same(self, name: str, status: os.stat_result | None) -> bool:
+        tail = self._tails.get(name)
+        return bool(status and tail and tail.file_id == file_id(status))
+
+    def _holds(self, name: str, status: os.stat_result | None) -> bool:
+        tail = self._tails.get(name)
+        return name in self._held and self._is_same(name, status) and not (tail and tail.closed)
+
+    def _find_copies(self, names: set[str], wants: Callable[[str], bool]) -> dict[str, dict[Copy, str]]:
+        """The rotated copies of each log, with their present names."""
+        known = names | self._tails.keys()
+        copies: dict[str, dict[Copy, str]] = defaultdict(dict)
+        for name in names - self._held:
+            original = rotated_from(name, known)
+            if original is not None and wants(original) and (status := self._stat(name)):
+                copies[original][Copy(status.st_mtime, file_id(status))] = name
+        return copies
+
+    def _catch_up(self, name: str, copies: dict[Copy, str], real_root: str | None) -> set[Copy]:
+        """Follow the files that the log has been rotated into since the last look. Return the copies dealt with."""
+        done = set(copies)
+        followed = self._tails.get(name) is not None
+        for copy in sorted(copies.keys() - self._copies):
+            if followed or (copy.modified > self._table.started and _is_active(copy.modified)):
+                self._follow(name, copies[copy], copy.file_id, real_root, whole=True)
+                if name not in self._held:
+                    done.remove(copy)
+                self._release(name)
+        return done
+
+    def _list_again(self, names: set[str]) -> set[str]:
+        try:
+            return set(os.listdir(self.path))
+        except OSError:
+            return names
+
     def _stat(self, name: str) -> os.stat_result | None:
         try:
             return os.stat(os.path.join(self.path, name))
         except OSError:
             return None  # Opening it will tell why.
 
-    def _follow(self, name: str, actual_name: str, real_root: str | None, *, whole: bool) -> None:
+    def _follow(
+        self, name: str, actual_name: str, expected: FileId | None, real_root: str | None, *, whole: bool
+    ) -> None:
         path = os.path.join(self.path, name)
         before = self._tails.setdefault(name, None)
         try:
-            opened = open_found(os.path.join(self.path, actual_name), real_root)
+            opened = open_found(os.path.join(self.path, actual_name), real_root, expected)
             self._tails[name] = self._table.claim((self, name), path, opened, whole=whole, after=before)
         except FileNotFoundError:
             self.unsettled = True

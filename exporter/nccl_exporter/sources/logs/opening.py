@@ -36,10 +36,12 @@ def real_path(fd: int) -> str:
     return os.readlink(f"/proc/self/fd/{fd}")
 
 
-def open_found(path: str, real_root: str | None) -> Opened:
+def open_found(path: str, real_root: str | None, expected: FileId | None) -> Opened:
     """Open a file that was found under `real_root`, or that the operator named if that is None."""
 
-    def check(pin: int, _: os.stat_result) -> None:
+    def check(pin: int, status: os.stat_result) -> None:
+        if file_id(status) != expected:
+            raise FileNotFoundError(path)  # It has just been replaced.
         if real_root is None or is_within(target := real_path(pin), real_root):
             return
         if not (_RUNTIME_LOG.search(target) and _is_system_link(path, real_root)):

@@ -1,4 +1,5 @@
 import errno
+import itertools
 import os
 import random
 
@@ -45,6 +46,33 @@ def test_a_renamed_file_is_drained_first_and_followed_through_a_long_silence(tai
     assert open_under(tmp_path) == [str(log)]
     assert {read.path for read in tailer.reads()} == {str(log)}
     assert tailer.closed() == []
+
+
+@pytest.mark.parametrize("numbered", [False, True])
+@pytest.mark.parametrize("moment", range(1, 16))
+def test_a_rotation_in_the_middle_of_a_search_loses_nothing(tail, tmp_path, monkeypatch, moment, numbered):
+    log = append(tmp_path / "0.log", "")
+    tailer = tail(tmp_path)
+    generations, calls = itertools.count(1), itertools.count(1)
+
+    def rotate():
+        generation = next(generations)
+        append(log, f"{generation}\n")
+        for number in range(generation - 1, 0, -1) if numbered else ():
+            os.rename(f"{log}.{number}", f"{log}.{number + 1}")
+        log.rename(f"{log}.1" if numbered else f"{log}.2026010{generation}")
+        append(log, "")
+
+    def interrupted(call):
+        return lambda *args, **options: (next(calls) == moment and rotate()) or call(*args, **options)
+
+    rotate()
+    rotate()
+    for name in ("stat", "open", "scandir", "listdir"):
+        monkeypatch.setattr(os, name, interrupted(getattr(os, name)))
+    for _ in range(4):
+        tailer.tick()
+    assert sorted(tailer.lines()) == ["1", "2", "3"]
 
 
 def test_old_copies_are_not_read_when_their_log_appears(tail, tmp_path):
