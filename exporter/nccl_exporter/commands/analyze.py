@@ -26,7 +26,7 @@ from nccl_exporter.verdict.analysis import analyse
 
 _HEALTHY, _FAILED, _COULD_NOT_RUN = 0, 1, 2
 _PASTE_BYTES = 2 * MIB
-_EXACT_BYTES = 8 * MIB
+_EXACT_BYTES = 4 * MIB
 _QUIET_BYTES = 32 * MIB
 _NOTES_KEPT = 20
 _WORKER_FOLDER = re.compile(r"(?:^|/)attempt_\d+/(\d{1,4})/[^/]+$")  # of torchrun's --log-dir

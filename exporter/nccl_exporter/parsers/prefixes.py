@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 _TORCH_RANK = re.compile(rb"\[rank(\d{1,7})\]")
+_USUAL = re.compile(rb"\[rank(\d{1,7})\]:(?: |\[[EWF])")
 _OTHER_RANK = re.compile(
     rb"\[\d{1,5},(?:mpirank:)?(\d{1,7})(?:,[\w.-]{1,64})?\]<std(?:out|err)>"  # mpirun --tag-output, SageMaker
     rb"|\[rank: (\d{1,7})\]"  # Lightning
@@ -39,11 +40,13 @@ class Group(NamedTuple):
 
 @lru_cache(maxsize=256)
 def speaker(head: bytes) -> Speaker:
+    if (usual := _USUAL.match(head)) and b"[rank" not in head[5:] and b"what():" not in head:
+        return Speaker(int(usual[1]), None, None, by_torch=True)
     # The C++ runtime prints these with no prefix, so a rank before them belongs to another message.
     own = max(0, head.rfind(b"what():"), head.rfind(b"terminate called"))
-    ranks = _TORCH_RANK.findall(head, own if head.count(b"[rank") > 1 or b".cpp:" in head[:own] else 0)
+    ranks = _TORCH_RANK.findall(head, own if b".cpp:" in head[:own] else 0)
     by_torch = bool(ranks)
-    if not by_torch:
+    if not by_torch and (b"<std" in head or b"[rank: " in head or b" pid=" in head or b" TP" in head):
         ranks = [b"".join(found) for found in _OTHER_RANK.findall(head)]
     local_ranks = _TEE.findall(head)
     task = _SRUN_LABEL.match(head)
@@ -55,7 +58,6 @@ def speaker(head: bytes) -> Speaker:
     )
 
 
-@lru_cache(maxsize=256)
 def group(head: bytes) -> Group:
     """The process group in `[PG ID 1 PG GUID 5(tp) Rank 2]` and its older forms. That rank is group-local."""
     brackets = _GROUP.findall(head)

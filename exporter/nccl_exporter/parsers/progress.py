@@ -186,11 +186,11 @@ def _from_trainer(line: bytes) -> Progress | None:
 
 def _from_plain(line: bytes) -> Progress | None:
     loss = _LOSS.search(line)
-    steps = [found for found in _PLAIN.finditer(line) if _is_step(line, found, has_loss=bool(loss))]
-    if steps:
+    steps = list(_PLAIN.finditer(line))
+    if first := next((found for found in steps if _is_step(line, found, has_loss=bool(loss))), None):
         # A line may count in two ways. It holds one way twice only if newlines were lost.
-        first = steps[0]
-        last = [found for found in steps if _name(line, found) == _name(line, first)][-1]
+        alike = (found for found in reversed(steps) if _name(line, found) == _name(line, first))
+        last = next(found for found in alike if _is_step(line, found, has_loss=bool(loss)))
         measured = line if last is first else line[last.start() :]
         return _with_measures(measured, last["step"], last["total"], from_trainer=bool(loss))
     if loss is None or _NOT_TRAINING.search(line, 0, loss.start()):
@@ -202,7 +202,7 @@ def _from_plain(line: bytes) -> Progress | None:
 
 
 def _name(line: bytes, found: re.Match[bytes]) -> bytes:
-    return line[: found.start()].endswith(b"_") * b"_" + found[0][:4]
+    return line.endswith(b"_", 0, found.start()) * b"_" + found[0][:4]
 
 
 def _is_step(line: bytes, found: re.Match[bytes], *, has_loss: bool) -> bool:

@@ -76,11 +76,12 @@ class LogScanner:
         if any("loss" in pattern.groupindex for pattern in self._step_patterns):
             hits += [(0, *found.span()) for found in _NON_FINITE.finditer(text)]
             hits.sort(key=lambda hit: hit[1])
-        is_flood = not self.exact and len(hits) > _FLOOD_HITS
+        is_dense = len(hits) > _FLOOD_HITS
+        is_flood = is_dense and not self.exact
         self._locator.enter(block, in_records=self._framer.in_records, looks_back=not is_flood)
         if is_flood:
             hits = _without_repeats(text, hits)
-        has_progress = not is_flood or bool(self._step_patterns or find_progress(text))
+        has_progress = not is_dense or bool(self._step_patterns or find_progress(text))
         events = self._read(text, hits, has_progress)
         self._locator.leave()
         return events
@@ -143,7 +144,7 @@ class LogScanner:
             start = header.end()
         start = max(start, end - _PROGRESS_LINE_BYTES)
         progress = parse_progress(text[start:end], self._step_patterns)
-        return progress and (start, end, progress)
+        return (start, end, progress) if progress else None
 
     def _last_loss(self, text: bytes, start: int, end: int) -> list[_Step]:
         """A bar is drawn far more often than the loss is logged."""

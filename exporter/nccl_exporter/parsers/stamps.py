@@ -25,7 +25,8 @@ _DATE_BYTES = 13
 def first_stamp(text: bytes, start: int, end: int, now: Callable[[], float]) -> Stamp | None:
     while found := _MINUTES.search(text, start, end):
         at = found.start()
-        hour = _hour(text[max(0, at - _DATE_BYTES) : at], found[3], int(now()) // _DAY)
+        before = text[at - _DATE_BYTES if at > _DATE_BYTES else 0 : at].rpartition(b"[")[2]
+        hour = _hour(before, found[3], int(now()) // _DAY)
         if hour is not None:
             return hour[0] + int(found[1]) * 60 + float(found[2].replace(b",", b".")), hour[1]
         start = found.end()

@@ -20,7 +20,6 @@ _COUNTERS = (
 ).replace(" ", " ?")
 _ENQUEUED = " last enqueued (?:NCCL )?work:".replace(" ", " ?") + _COUNTERS
 _FAILED_AT = r"(?: sequence id)?: (?P<seq>\d{1,18})(?:,| PG status:)".replace(" ", " ?") + _ENQUEUED
-_QUOTING = (b"exception: ", b"what():", b"Error: ", b"failure was: ")
 
 
 @lru_cache(maxsize=256)
@@ -28,9 +27,9 @@ def _read_head(head: bytes, rank: int | None) -> tuple[prefixes.Group, int | Non
     """The group, the global rank, and whether another message is quoting this one."""
     group = prefixes.group(head)
     # Two ranks that write at once can leave both prefixes before the first message.
-    if group.rank is not None and b"[rank%d]:" % group.rank in head:
+    if group.rank not in (None, rank) and f"[rank{group.rank}]:".encode() in head:
         rank = group.rank
-    return group, rank, any(quoting in head for quoting in _QUOTING)
+    return group, rank, b"exception: " in head or b"what():" in head or b"Error: " in head or b"was: " in head
 
 
 def _timeout(found: Match, context: Context) -> Timeout:
@@ -43,10 +42,10 @@ def _timeout(found: Match, context: Context) -> Timeout:
         group=group.name,
         group_rank=group.rank,
         in_subgroup=group.is_subgroup,
-        seq=seq and int(seq),
+        seq=int(seq) if seq else None,
         op=op.decode(),
-        timeout_ms=timeout and int(timeout),
-        elapsed_ms=elapsed and int(elapsed),
+        timeout_ms=int(timeout) if timeout else None,
+        elapsed_ms=int(elapsed) if elapsed else None,
         # A batch of sends and receives has no size, and prints -1 as an unsigned number.
         numel=int(numel) if numel and len(numel) < 19 else None,
         **where,
