@@ -1,5 +1,5 @@
 #!/bin/bash
-# A one-node Slurm, with nccl-exporter installed by its own script. It must be PID 1 of private namespaces
+# Slurm on one host, with nccl-exporter installed by its own script. It must be PID 1 of private namespaces
 # (see sandbox.py), where what the installer writes goes to memory. Usage: slurm.sh STATE CHECKOUT WHEELS PACKAGES
 set -eu
 [ $$ = 1 ] || { echo "not in a PID namespace of its own" >&2; exit 1; }
@@ -25,7 +25,7 @@ mount --bind -o ro "$packages" /mnt/packages
 cp "$checkout/tests/cluster/train.py" /mnt/job
 PYTHON=/usr/bin/python3 PIP_NO_INDEX=1 PIP_FIND_LINKS=$wheels "$checkout/deploy/systemd/install.sh"
 
-mkdir -p /run/munge /run/slurm/{controller,node}
+mkdir -p /run/munge /run/slurm/{controller,node1,node2}
 mungekey --create --keyfile /run/munge/key
 munged --force --key-file /run/munge/key --seed-file /run/munge/seed --log-file "$state/munge.log"
 cat >/etc/slurm/slurm.conf <<END
@@ -33,7 +33,8 @@ ClusterName=test
 SlurmctldHost=node1
 SlurmUser=root
 StateSaveLocation=/run/slurm/controller
-SlurmdSpoolDir=/run/slurm/node
+SlurmdSpoolDir=/run/slurm/%n
+SlurmdPidFile=/run/slurm/%n.pid
 SlurmdParameters=config_overrides
 ProctrackType=proctrack/cgroup
 SelectType=select/cons_tres
@@ -43,14 +44,16 @@ SchedulerParameters=bf_interval=2
 MpiDefault=none
 MailProg=/bin/true
 TaskProlog=/opt/nccl-exporter/task-prolog.sh
-NodeName=node1 CPUs=8 State=UNKNOWN
-PartitionName=all Nodes=node1 Default=YES State=UP
+NodeName=node1 CPUs=8 Port=6821
+# The components of a heterogeneous job need a node each.
+NodeName=node2 NodeHostname=node1 CPUs=8 Port=6822
+PartitionName=all Nodes=ALL Default=YES State=UP
 END
 echo CgroupPlugin=cgroup/v1 >/etc/slurm/cgroup.conf
 slurmctld -D >controller.log 2>&1 &
-slurmd -D >node.log 2>&1 &
+for node in node1 node2; do slurmd -D -N $node >$node?.log 2>&1 & done
 for _ in $(seq 60); do
     [ "$(sinfo --noheader --format=%T)" != idle ] || { touch ready; wait; }
     sleep 1
 done
-cat controller.log node.log
+cat controller.log node?.log

@@ -34,7 +34,7 @@ def node(tmp_path_factory):
         with Sandbox("slurm.sh", tmp_path_factory.mktemp("slurm"), *arguments) as sandbox:
             yield sandbox
     finally:
-        for name in ("slurm", "slurm_node1"):
+        for name in ("slurm", "slurm_node1", "slurm_node2"):
             remove_cgroups(name)
 
 
