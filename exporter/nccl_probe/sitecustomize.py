@@ -3,7 +3,7 @@
 Python runs this file at start-up when its folder is on PYTHONPATH. NCCL_EXPORTER_PROBE=0 switches it off.
 It needs Python 3.8 and the standard library, never imports torch, patches nothing and prints nothing.
 Until torch is imported it only watches imports. Then one thread waits for a process group, reads PyTorch's
-Flight Recorder and keeps a record up to date in a memory file. Any error ends that thread.
+Flight Recorder and keeps a record up to date in a memory file. Any error stops that thread for good.
 
 It is one file so that it can be mounted anywhere. It is written so that older Pythons can still compile it.
 """
@@ -747,11 +747,17 @@ class Runner:
             self._watch(main_thread)
         except Exception as error:
             self._stopped = True
-            if self._probe and "rank" in self._probe.record:
-                self._publisher.open()
-                self._quietly(self._publisher.unlink)
-                reason = clean(f"{type(error).__name__}: {error}")
-                self._publisher.write(dict(self._probe.record, written=time.monotonic(), off=reason))
+            reason = clean(f"{type(error).__name__}: {error}")
+        else:
+            return
+        if self._probe and "rank" in self._probe.record:
+            self._publisher.open()
+            self._quietly(self._publisher.unlink)
+            self._publisher.write(dict(self._probe.record, written=time.monotonic(), off=reason))
+            # The daemon finds the record by this thread's name, so the thread stays, and never wakes.
+            parked = _thread.allocate_lock()
+            parked.acquire()
+            parked.acquire()
 
     def _wait_for_group(self) -> None:
         while True:
