@@ -1,6 +1,5 @@
 """The time and peak memory of `nccl-exporter analyze` on inputs far larger than usual."""
 
-import argparse
 import json
 import os
 import subprocess
@@ -11,10 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from rich.console import Console
-from rich.progress import track
-from rich.table import Table
-
+from benchmarks.common import arguments, progress, show
 from benchmarks.log_corpus import write_log
 from tests.support.log_lines import OOM, cpp, timeout
 
@@ -76,21 +72,20 @@ def analyze(path: Path) -> tuple[dict, float, float, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=1)
+    parser = arguments(__doc__)
     options = parser.parse_args()
-    table = Table("input", "MB", "seconds", "CPU seconds", "peak MiB", "verdict", "target")
-    for case in track(CASES, "analyze", console=Console(stderr=True), transient=True):
+    rows = []
+    for case in progress(CASES, "analyze"):
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "job.log")
             case.write(path, options.seed)
             report, seconds, cpu_seconds, peak = analyze(path)
             met = peak < MEBIBYTES_ALLOWED and seconds < case.seconds_allowed
             figures = f"{path.stat().st_size / MEGABYTE:.0f} {seconds:.1f} {cpu_seconds:.1f} {peak:.0f}".split()
-            table.add_row(
-                case.name, *figures, "right" if case.is_right(report) else "WRONG", "met" if met else "missed"
+            rows.append(
+                [case.name, *figures, "right" if case.is_right(report) else "WRONG", "met" if met else "missed"]
             )
-    Console(width=120).print(table)
+    show("analyze", ("input", "MB", "seconds", "CPU seconds", "peak MiB", "verdict", "target"), rows)
 
 
 if __name__ == "__main__":

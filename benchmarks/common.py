@@ -17,6 +17,7 @@ from rich.progress import track
 from rich.table import Table
 
 T = TypeVar("T")
+STATUS = Console(stderr=True)
 
 
 def arguments(description: str | None) -> argparse.ArgumentParser:
@@ -26,7 +27,7 @@ def arguments(description: str | None) -> argparse.ArgumentParser:
 
 
 def progress(items: Iterable[T], what: str, total: int | None = None) -> Iterable[T]:
-    return track(items, what, total=total, console=Console(stderr=True), transient=True)
+    return track(items, what, total=total, console=STATUS, transient=True)
 
 
 def pause(seconds: int, what: str) -> None:

@@ -1,14 +1,10 @@
 """Time and size of every dashboard query, on one very large simulated job in a real Prometheus."""
 
-import argparse
 import sys
 import time
 
-from rich.console import Console
-from rich.progress import track
-from rich.table import Table
-
-from benchmarks.rules import STATUS, large_job, stall
+from benchmarks.common import arguments, pause, progress, show
+from benchmarks.rules import large_job, stall
 from tests.support.dashboards import Visit, load_dashboards
 from tests.support.simulation.job import NAMESPACE
 
@@ -24,7 +20,7 @@ def ask_everything(prometheus, start, links):
         end = time.time()
         tries = [
             list(Visit(prometheus, board, start, end, step=(end - start) / POINTS, **links.get(uid, {})).everything())
-            for _ in track(range(TRIES), f"Asking {uid}", console=STATUS)
+            for _ in progress(range(TRIES), f"Asking {uid}")
         ]
         for same in zip(*tries, strict=True):
             answers[uid, same[0].what] = sorted(same, key=lambda answer: answer.seconds)[TRIES // 2]
@@ -32,15 +28,13 @@ def ask_everything(prometheus, start, links):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=0)
+    parser = arguments(__doc__)
     parser.add_argument("--ranks", type=int, default=16_384, help="a multiple of 64")
     parser.add_argument("--seconds", type=int, default=120, help="how long the job is healthy before it stalls")
-    arguments = parser.parse_args()
-    with large_job(arguments.ranks, seed=arguments.seed) as (fleet, prometheus):
+    options = parser.parse_args()
+    with large_job(options.ranks, seed=options.seed) as (fleet, prometheus):
         start = time.time()
-        for _ in track(range(arguments.seconds), "Gathering history", console=STATUS):
-            time.sleep(1)
+        pause(options.seconds, "Gathering history")
         culprit = stall(fleet, prometheus)
         links = {
             "nccl-job": {"training_namespace": NAMESPACE, "training_job": fleet.job.name},
@@ -55,11 +49,9 @@ def main():
     largest = max(len(answer.series) for answer in answers.values() if not answer.what.startswith("variable"))
     slowest = sorted(answers.items(), key=lambda item: -item[1].seconds)
     empty = sum(not answer.series for answer in answers.values())
-    table = Table("Dashboard", "Slowest queries", "Seconds", "Series")
-    table.caption = f"{arguments.ranks} ranks; {len(answers)} queries, {empty} empty; at most {largest} series"
-    for (uid, what), answer in slowest[:15]:
-        table.add_row(uid, what, f"{answer.seconds:.2f}", str(len(answer.series)))
-    Console().print(table)
+    title = f"{options.ranks} ranks; {len(answers)} queries, {empty} empty; at most {largest} series"
+    rows = [(*query, f"{answer.seconds:.2f}", len(answer.series)) for query, answer in slowest[:15]]
+    show(title, ("Dashboard", "Slowest queries", "Seconds", "Series"), rows)
     if slowest[0][1].seconds > MOST_SECONDS or largest > MOST_SERIES:
         sys.exit(f"Over the limit of {MOST_SECONDS} s or {MOST_SERIES} series")
 

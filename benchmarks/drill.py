@@ -1,21 +1,17 @@
 """Time to the page in the three-node drill, with the shipped timings. It takes about 12 minutes."""
 
-import argparse
 import tempfile
 from pathlib import Path
 
-from rich.console import Console
-from rich.progress import track
-
+from benchmarks.common import arguments, progress
 from tests.support.multinode import SHIPPED, Drill
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=0)
+    parser = arguments(__doc__)
     seed = parser.parse_args().seed
     with tempfile.TemporaryDirectory() as folder, Drill(Path(folder), SHIPPED, seed) as drill:
-        for name, scene in track(drill.scenes().items(), "Drilling", console=Console(stderr=True)):
+        for name, scene in progress(drill.scenes().items(), "Drilling"):
             seconds = scene()
             print(f"{name}: {'no notification' if seconds is None else f'alert after {seconds:.0f} s'}", flush=True)
         for page in drill.notifications(0, "critical"):

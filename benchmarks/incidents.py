@@ -1,13 +1,9 @@
 """Accuracy of the shipped rules on simulated incidents. Exits 1 on a wrong name or a wrong number of pages."""
 
-import argparse
 import sys
 from statistics import median
 
-from rich.console import Console
-from rich.progress import track
-from rich.table import Table
-
+from benchmarks.common import arguments, progress, show
 from tests.support.simulation.incidents import FAULTS, SINGLE_FAULTS
 from tests.support.simulation.replay import replay
 
@@ -26,31 +22,28 @@ def row(title, outcomes):
         sum(outcome.pages for outcome in outcomes),
         f"{median(delays):.0f}, {max(delays):.0f}" if delays else "",
     )
-    return title, *map(str, counts)
+    return title, *counts
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=0)
+    parser = arguments(__doc__)
     parser.add_argument("--count", type=int, default=640, help="stories to run; one in eight is harmless")
-    arguments = parser.parse_args()
-    seeds = range(arguments.seed * arguments.count, (arguments.seed + 1) * arguments.count)
+    options = parser.parse_args()
+    seeds = range(options.seed * options.count, (options.seed + 1) * options.count)
     outcomes = []
-    for first in track(range(0, len(seeds), BATCH), "Simulating", console=Console(stderr=True)):
+    for first in progress(range(0, len(seeds), BATCH), "Simulating"):
         for outcome in replay(seeds[first : first + BATCH]):
             outcome.incident.scrapes.clear()
             outcomes.append(outcome)
 
-    table = Table("Fault", "Runs", "Exact", "Some", "None", "Innocent", "Pages", "Page after s (median, max)")
-    for fault in dict.fromkeys(FAULTS):
-        table.add_row(*row(fault, [outcome for outcome in outcomes if outcome.incident.fault == fault]))
-    table.add_section()
+    rows = [row(fault, [o for o in outcomes if o.incident.fault == fault]) for fault in dict.fromkeys(FAULTS)]
     singles = [outcome for outcome in outcomes if outcome.incident.fault in SINGLE_FAULTS]
-    table.add_row(*row("single hangs and kills", singles))
+    rows.append(row("single hangs and kills", singles))
     for left_out in (["earlier_pause"], ["earlier_pause", "missing_node"]):
         kept = [outcome for outcome in singles if outcome.incident.disturbances.isdisjoint(left_out)]
-        table.add_row(*row(f"  without {', '.join(left_out)}", kept))
-    Console(width=140).print(table)
+        rows.append(row(f"  without {', '.join(left_out)}", kept))
+    columns = ("Fault", "Runs", "Exact", "Some", "None", "Innocent", "Pages", "Page after s (median, max)")
+    show("Simulated incidents", columns, rows)
 
     faults = {
         "An innocent rank was named": [o for o in outcomes if o.innocents],

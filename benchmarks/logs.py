@@ -3,7 +3,6 @@
 All three must count the same watchdog timeouts. grep only finds those lines, so it shows the limit.
 """
 
-import argparse
 import resource
 import statistics
 import subprocess
@@ -12,10 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from rich.console import Console
-from rich.progress import track
-from rich.table import Table
-
+from benchmarks.common import arguments, cpu_seconds, progress, show
 from benchmarks.log_corpus import KINDS, write_log
 from tests.support.daemon import Daemon, Metrics
 from tests.support.servers import wait_until
@@ -60,10 +56,6 @@ def run_to_end(*command: object) -> tuple[float, str]:
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime, output
 
 
-def cpu_seconds(pid: int) -> float:
-    return time.clock_gettime((~pid << 3) | 2)  # Linux's id of a process's CPU clock, as in clock_getcpuclockid(3)
-
-
 def total(metrics: Metrics, name: str) -> int:
     return int(sum(sample.value for sample in metrics.select(name)))
 
@@ -74,7 +66,7 @@ def measure(log: Path, rounds: int) -> tuple[dict[str, list[float]], int]:
     speeds: dict[str, list[float]] = {name: [] for name, _ in contenders}
     counts = set()
     turns = [turn for number in range(rounds) for turn in contenders[:: -1 if number % 2 else 1]]
-    for name, run in track(turns, log.stem, console=Console(stderr=True), transient=True):
+    for name, run in progress(turns, log.stem):
         seconds, timeouts = run(log)
         speeds[name].append(log.stat().st_size / 1e6 / seconds)
         counts.add((name, timeouts))
@@ -84,16 +76,14 @@ def measure(log: Path, rounds: int) -> tuple[dict[str, list[float]], int]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=1)
+    parser = arguments(__doc__)
     parser.add_argument("--megabytes", type=int, default=100, help="the size of each log")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--kind", choices=KINDS, action="append", help="default: all")
     options = parser.parse_args()
     if not find_program("mtail"):
         sys.exit("mtail is not installed; `python -m tests.support.toolchain` fetches it")
-    table = Table("log", "timeouts", "daemon", "mtail", "grep -F", "daemon / mtail", "target")
-    table.title = f"MB per CPU-second, median of {options.rounds} rounds"
+    rows = []
     with tempfile.TemporaryDirectory() as folder:
         for kind in options.kind or KINDS:
             log = Path(folder, f"{kind}.log")
@@ -102,14 +92,11 @@ def main() -> None:
             log.unlink()
             ratios = [ours / theirs for ours, theirs in zip(speeds["daemon"], speeds["mtail"], strict=True)]
             ratio = statistics.median(ratios)
-            table.add_row(
-                kind,
-                str(timeouts),
-                *(f"{statistics.median(speed):.1f}" for speed in speeds.values()),
-                f"{ratio:.1f} ({min(ratios):.1f}-{max(ratios):.1f})",
-                f"{TARGETS[kind]}: {'met' if ratio >= TARGETS[kind] else 'missed'}",
-            )
-    Console().print(table)
+            medians = (f"{statistics.median(speed):.1f}" for speed in speeds.values())
+            target = f"{TARGETS[kind]}: {'met' if ratio >= TARGETS[kind] else 'missed'}"
+            rows.append([kind, timeouts, *medians, f"{ratio:.1f} ({min(ratios):.1f}-{max(ratios):.1f})", target])
+    columns = ("log", "timeouts", "daemon", "mtail", "grep -F", "daemon / mtail", "target")
+    show(f"MB per CPU-second, median of {options.rounds} rounds", columns, rows)
 
 
 if __name__ == "__main__":

@@ -2,22 +2,15 @@
 
 import argparse
 import contextlib
-import re
 import time
-from pathlib import Path
 from statistics import median
 
-from rich.console import Console
-from rich.progress import track
-from rich.table import Table
-
+from benchmarks.common import STATUS, arguments, progress, resident_mib, show
 from tests.support.prometheus import Prometheus
 from tests.support.servers import wait_until
 from tests.support.simulation.fleet import Fleet
 from tests.support.simulation.job import Job
 from tests.support.simulation.schedule import Layout
-
-STATUS = Console(stderr=True)
 
 
 @contextlib.contextmanager
@@ -52,42 +45,38 @@ def _value(prometheus, expression):
 def measure(prometheus, phase, seconds):
     """Each group's median evaluation time as Prometheus reports it, which is wall time."""
     times = {}
-    for _ in track(range(0, seconds, 5), f"Measuring, {phase}", console=STATUS):
+    for _ in progress(range(0, seconds, 5), f"Measuring, {phase}"):
         time.sleep(5)
         for group in prometheus.api("rules")["groups"]:
             times.setdefault(group["name"], {})[group["lastEvaluation"]] = group["evaluationTime"]
     assert not prometheus.rule_errors()
     # The first evaluation seen happened before this phase.
     medians = {name: median(list(seen.values())[1:] or seen.values()) for name, seen in times.items()}
-    resident_kib = int(re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{prometheus.process.pid}/status").read_text())[1])
     return {
         **{f"{name}, s": f"{seconds:.3f}" for name, seconds in sorted(medians.items())},
         "All groups, s": f"{sum(medians.values()):.3f}",
         "Nodes up": f"{_value(prometheus, 'sum(up)'):.0f}",
         "Series scraped": f"{_value(prometheus, 'sum(scrape_samples_scraped)'):,.0f}",
         "Series of the largest node": f"{_value(prometheus, 'max(scrape_samples_scraped)'):.0f}",
-        "Prometheus RSS, MiB": f"{resident_kib / 1024:,.0f}",
+        "Prometheus RSS, MiB": f"{resident_mib(prometheus.process.pid):,.0f}",
     }
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=0)
+    parser = arguments(__doc__)
     parser.add_argument("--ranks", type=int, default=16_384, help="a multiple of 64")
     parser.add_argument("--seconds", type=int, default=120, help="length of each phase")
     parser.add_argument("--groups", action=argparse.BooleanOptionalAction, default=True, help="per-group series")
     parser.add_argument("--program", choices=("prometheus", "prometheus-2.42"), default="prometheus")
-    arguments = parser.parse_args()
-    with large_job(arguments.ranks, seed=arguments.seed, groups=arguments.groups, program=arguments.program) as parts:
+    options = parser.parse_args()
+    with large_job(options.ranks, seed=options.seed, groups=options.groups, program=options.program) as parts:
         fleet, prometheus = parts
-        healthy = measure(prometheus, "healthy", arguments.seconds)
+        healthy = measure(prometheus, "healthy", options.seconds)
         assert not prometheus.alerts(), prometheus.alerts()[:3]
         culprit = stall(fleet, prometheus)
-        stalled = measure(prometheus, "stalled", arguments.seconds)
-    table = Table("", "Healthy", "Stalled", caption=f"{arguments.ranks} ranks; the page named rank {culprit}")
-    for name, value in healthy.items():
-        table.add_row(name, value, stalled[name])
-    Console().print(table)
+        stalled = measure(prometheus, "stalled", options.seconds)
+    rows = [(name, value, stalled[name]) for name, value in healthy.items()]
+    show(f"{options.ranks} ranks; the page named rank {culprit}", ("", "Healthy", "Stalled"), rows)
 
 
 if __name__ == "__main__":

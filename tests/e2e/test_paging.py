@@ -49,7 +49,7 @@ def test_timeouts_in_a_watched_log_give_exactly_one_notification(tmp_path, progr
 
 
 def test_three_nodes_page_once_for_each_incident_and_never_otherwise(tmp_path):
-    """The scenes make their own assertions. `python -m benchmarks.drill` runs them with the shipped timings."""
+    """The scenes make their own assertions. `make bench-drill` runs them with the shipped timings."""
     with Drill(tmp_path, SHORTENED) as drill:
         for scene in drill.scenes().values():
             scene()
