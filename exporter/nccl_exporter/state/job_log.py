@@ -107,6 +107,10 @@ class JobLog:
     def ranks(self) -> Set[int]:
         return self._ranks
 
+    def first_ranks(self) -> Iterable[int]:
+        """The global rank of each launcher's first worker, where that is known."""
+        return (first for first in self._first_ranks.values() if first is not None)
+
     def exit_codes(self, *, whole_job: bool = False) -> Mapping[int, int]:
         """By global rank, for the latest failure."""
         return {

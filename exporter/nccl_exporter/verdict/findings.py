@@ -60,15 +60,21 @@ class Failure:
         self.findings.sort(key=lambda finding: finding.sighting.order)
 
     @cached_property
+    def workers_of_launchers(self) -> list[int]:
+        """How many workers each launcher stopped or found dead; 0 where it does not say who died."""
+        counts = []
+        for episode in self.episodes:
+            if episode.stopped_pids:
+                exits = [seen.event for seen in episode.exits.values() if isinstance(seen.event, Exit)]
+                pids = {event.pid for event in exits if event.pid is not None}
+                counts.append(len(episode.stopped_pids | pids) if pids else 0)
+        return counts
+
+    @cached_property
     def stated_size(self) -> int:
         """A lower bound on the world size, from the logs' word and from the workers that one launcher had."""
-        sizes = [self.log.world_size or 0]
-        launchers = [episode for episode in self.episodes if episode.stopped_pids]
-        if len(launchers) == 1:
-            exits = [seen.event for seen in launchers[0].exits.values() if isinstance(seen.event, Exit)]
-            pids = {event.pid for event in exits if event.pid is not None}
-            sizes.append(len(launchers[0].stopped_pids | pids) if pids else 0)
-        return max(sizes)
+        workers = self.workers_of_launchers
+        return max(self.log.world_size or 0, workers[0] if len(workers) == 1 else 0)
 
     @cached_property
     def size(self) -> int:
@@ -82,8 +88,11 @@ class Failure:
             event = finding.sighting.event
             if isinstance(event, Fault):
                 victims.update(event.clears)
-            if finding.rank is not None and finding.role is Role.VICTIM and finding.cause in _FROM_WAITING:
-                victims.add(finding.rank)
+            rank = event.group_rank if finding.rank is None and isinstance(event, Fault) else finding.rank
+            # The watchdog aborts a rank that waits, and that rank's own lines may have been lost.
+            is_aborted = isinstance(event, Exit) and _signal_of(event.code) == signal.SIGABRT and bool(self.timeouts)
+            if rank is not None and (is_aborted or (finding.role is Role.VICTIM and finding.cause in _FROM_WAITING)):
+                victims.add(rank)
         for known in self.counters:
             counters = known.event
             if counters.rank is not None and awaited_by(counters) is not None:

@@ -13,7 +13,7 @@ from nccl_exporter.text import rank_ranges
 from nccl_exporter.verdict.findings import Evidence, Failure, awaited_by
 
 WHOLE_JOB = "these files hold the output of every rank on the nodes that they cover"
-_SMALLEST_NODE = 4
+_SMALL_NODE, _USUAL_NODE = 4, 8
 # Members of these may pass different sizes, or call different operations.
 _UNEVEN = ("all_to_all", "gather", "scatter", "send", "recv", "other")
 
@@ -158,11 +158,21 @@ def _missing_from_world(failure: Failure, present: set[int]) -> set[int]:
     if len(present) < 2 and (failure.stated_size, size) != (2, 2):
         return set()
     # A node with no timeout at all is one whose log is not here, or which was lost.
-    firsts = {rank - rank % _SMALLEST_NODE for rank in present}
-    if len(firsts) * _SMALLEST_NODE < size and len(present) < _SMALLEST_NODE - 1:
+    width = _node_width(failure)
+    firsts = {rank - rank % width for rank in present}
+    if len(firsts) * width < size and len(present) < _SMALL_NODE - 1:
         return set()
-    missing = {rank for first in firsts for rank in range(first, min(size, first + _SMALLEST_NODE))} - failure.victims
-    return missing if _are_few(missing, present) else set()
+    missing = {rank for first in firsts for rank in range(first, min(size, first + width))} - failure.victims
+    # An odd size that only the highest rank vouches for is more likely an excerpt, with one more rank unseen.
+    is_cut = size % 2 and size > max(_SMALL_NODE, failure.stated_size) and missing != {0}
+    return missing if _are_few(missing | {size} if is_cut else missing, present) else set()
+
+
+def _node_width(failure: Failure) -> int:
+    """Ranks 5-7 alone are a node of four less one rank only if a launcher shows that nodes are that small."""
+    workers = max(failure.workers_of_launchers, default=0)
+    starts_midway = any(first % _USUAL_NODE == _SMALL_NODE for first in failure.log.first_ranks())
+    return _SMALL_NODE if workers == _SMALL_NODE or (starts_midway and workers < _SMALL_NODE) else _USUAL_NODE
 
 
 def _missing_from_subgroup(members: list[KnownTimeout]) -> set[int]:

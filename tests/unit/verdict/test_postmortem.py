@@ -109,6 +109,14 @@ STORIES = {
     "the latest run decides": (raised(OOM, 1) + failed(1, 1) + LAUNCH + "\n" + timeouts(0, 1, 3), TIMEOUT, (2,)),
     "a silent restart": (raised(OOM, 1) + failed(1, 1) + timeouts(1, 0, 3), TIMEOUT, (2,)),
     "logs joined end to end": ("".join(steps(1, 3) + timeout(rank) for rank in (0, 1, 3)), TIMEOUT, (2,)),
+    "an excerpt that fills half a node": (timeouts(5, 6, 7), TIMEOUT, ()),
+    "a second node of four": (timeouts(5, 6, 7) + failed(1, -6, rank=5), TIMEOUT, (4,)),
+    "the launcher had four more silent workers": (timeouts(1, 2, 3) + failed(1, -6, stopped=(0, *range(2, 8))), TIMEOUT, ()),
+    "a second node of six": (timeouts(*range(6, 12)), TIMEOUT, ()),
+    "an excerpt that ends at an even rank": (timeouts(0, 2, 3, 4), TIMEOUT, ()),
+    "a stated odd size": (world(5) + timeouts(0, 2, 3, 4), TIMEOUT, (1,)),
+    "a silent rank was aborted like the rest": (timeouts(0, 1, 3) + failed(2, -6, rank=2), TIMEOUT, ()),
+    "a silent rank lost its communicator": (caught(0) + caught(1) + caught(3) + "RuntimeError: NCCL communicator was aborted on rank 2.", TIMEOUT, ()),
 }  # fmt: skip
 
 
@@ -146,6 +154,8 @@ def test_whole_nodes_logs_in_any_order_name_the_culprit_or_nobody(data):
     for node in given_nodes:
         ranks = data.draw(st.permutations(range(node * per_node, (node + 1) * per_node)))
         victims = [rank for rank in ranks if rank != culprit]
-        text = last_words * (culprit in ranks) + timeouts(*victims) + failed(victims[0] % per_node, -6, rank=victims[0])
+        first = victims[0]
+        end = failed(first % per_node, -6, stopped=[rank % per_node for rank in ranks if rank != first], rank=first)
+        text = last_words * (culprit in ranks) + timeouts(*victims) + end
         read(text, f"node{node}.log", log)
     assert judge(log, whole_job=True).suspect_ranks == ((culprit,) if culprit // per_node in given_nodes else ())

@@ -123,7 +123,7 @@ def fault(
     from_trainer: bool = False,
     even_as_warning: bool = False,
 ) -> Rule:
-    """A message that reports a fault. `summary` may name the groups of `then`; a group `blames` lists ranks.
+    """A message that reports a fault. `summary` may name the groups of `then`; `blames` and `clears` list ranks.
 
     An error that a program logs as a warning was handled, so it is only a hint.
     """
@@ -142,6 +142,7 @@ def fault(
             severity=Severity.HINT if handled else severity,
             summary=summary.format_map({k: v.decode() for k, v in fields.items()}) if fields else summary,
             blames=rank_list(fields["blames"]) if "blames" in fields else (),
+            clears=rank_list(fields["clears"]) if "clears" in fields else (),
             from_trainer=from_trainer,
             **context.where,
         )

@@ -159,7 +159,13 @@ RULES = (
     _gave_up("taking the entire process down", summary=_TAKEN_DOWN),
     _gave_up("Some NCCL operations have failed", summary=_TAKEN_DOWN),
     _fatal("remote error detected from rank", Cause.UNKNOWN, Role.VICTIM, "another rank reported an error"),
-    _fatal("NCCL communicator was aborted", Cause.NCCL_ERROR, Role.VICTIM, "the NCCL communicator was aborted"),
+    _fatal(
+        "NCCL communicator was aborted",
+        Cause.NCCL_ERROR,
+        Role.VICTIM,
+        "the NCCL communicator was aborted",
+        then=r"(?: on rank (?P<clears>\d{1,7}))?",
+    ),
     Rule(
         "Detected mismatch between collectives",
         r" on ranks\. Rank (?P<printer>\d{1,7}) is running(?:.{0,700}?, but Rank (?P<other>\d{1,7}) is)?",
