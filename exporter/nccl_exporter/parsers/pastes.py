@@ -18,7 +18,8 @@ _RECORD = (
     r"|[\w.-]{1,64}:\d{1,9}:\d{1,9} \[|(?:[a-z_0-9]{1,30}\.){0,6}[A-Z]\w{1,50}(?:Error|Exception): "
 )
 _STARTS_RECORD = re.compile(rf"\s{{0,16}}(?:{_RECORD}|\d{{1,6}}: |\[\d{{1,5}},|\(\w{{1,60}} pid=|\d{{1,3}}%\|)|\s*$")
-_LOST_NEWLINE = re.compile(rf"(?<=[^\s:\])|]) {{1,8}}(?={_RECORD})|(?<=\)) (?=\[rank|[\w.]{{1,90}}Error: )")
+# A date starts a record, but not the one in Slurm's `CANCELLED AT`.
+_LOST_NEWLINE = re.compile(rf"(?<=[^\s:\])|])(?<! AT) {{1,8}}(?={_RECORD})|(?<=\)) (?=\[rank|[\w.]{{1,90}}Error: )")
 _PREFIXED = re.compile(r"\[rank\d|\[[EF][ \d]|[EW]\d{4} \d|ERROR|what\(\):|\d%\||NCCL WARN")
 _WATCHDOG = re.compile(r"\] Watchdog|operation timeout|by watchdog at|Timeout at NCCL|Received a dump")
 _TELLING_BYTES = 9  # a shorter literal spans two lines by chance
@@ -40,6 +41,8 @@ def _unwrap(lines: list[str]) -> list[str]:
     full = sum(len(line) >= width - 1 for line in lines)
     nearly_full = sum(width - 12 <= len(line) < width - 1 for line in lines)
     cuts_words = full > nearly_full  # as a terminal does; mail and editors break between words
+    if sum(len(line) >= width * 3 // 4 for line in lines) < 2:
+        width = 0  # some line is always the longest, which does not show that it was wrapped
     mended: list[str] = []
     start = 0
     while start < len(lines):

@@ -51,11 +51,13 @@ _HOST_OR_WRAPPER = re.compile(rb"(?:^|[\]>)|]|(?:^|\s)[\w.-]{0,64}[\d.-][\w.-]{0
 # Rich and Lightning draw bars with box characters: `Epoch 3/9 ━━━━ 120/500 0:00:12 • 0:00:40 9.4it/s`
 _RICH_BAR = re.compile(rb"epoch \d{1,6}(?:/-?\d{1,6})? {1,8}\xe2[\x80-\xff ]{0,400}(\d{1,12})/(\d{1,12}) ")
 
+_MEGATRON = rb"iteration {1,12}(?P<step>\d{1,12})/ {0,12}(?P<total>\d{1,12}) \|"
 _TRAINERS = tuple(
     (literal, re.compile(pattern))
     for literal, pattern in (
         # Megatron-LM, Megatron-DeepSpeed, GPT-NeoX
-        (b"consumed samples", rb"iteration {1,12}(?P<step>\d{1,12})/ {0,12}(?P<total>\d{1,12}) \|"),
+        (b"consumed samples", _MEGATRON),
+        (b"elapsed time per", _MEGATRON),
         # NeMo
         (b"global_step", rb"training epoch \d{1,6}, iteration .{0,400}?global_step: (?P<step>\d{1,12})"),
         # MMEngine and MMCV
@@ -202,7 +204,7 @@ def _from_plain(line: bytes) -> Progress | None:
 
 
 def _name(line: bytes, found: re.Match[bytes]) -> bytes:
-    return line.endswith(b"_", 0, found.start()) * b"_" + found[0][:4]
+    return line.endswith(b"_", 0, found.start()) * b"_" + found[0][:4] + (found["plural"] or b"")
 
 
 def _is_step(line: bytes, found: re.Match[bytes], *, has_loss: bool) -> bool:

@@ -48,6 +48,16 @@ def test_damaged_paste_reads_as_the_clean_log(damage):
     assert facts(DAMAGE[damage](CRASH)) == ("cuda_oom", (2,), 12, [], [])
 
 
+def test_a_lone_line_keeps_the_date_inside_it():
+    line = "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-05-20T04:35:03 ***"
+    assert facts(line)[0] == "terminated"
+
+
+def test_the_longest_line_is_not_taken_for_a_wrapped_one():
+    (event,) = scan("ValueError: the shards of this data set are not of one size\nsee above\n", paste=True)
+    assert event.message.endswith("of one size")
+
+
 def test_mending_keeps_line_numbers():
     wrapped = cut(80)(timeouts(0)) + "\nValueError: last\n"
     assert scan(wrapped, paste=True)[-1].line == wrapped.count("\n")

@@ -90,6 +90,8 @@ MESSAGES = {
         WARN + "Cuda failure 'CUDA driver version is insufficient for CUDA runtime version'",
     ],
     "rendezvous_failure": [
+        "[E socket.cpp:610] [c10d] The client socket has failed to connect to any network address of (n1, 29500).",
+        "[E520 10:00:00.1 socket.cpp:1023] [c10d] The client socket has timed out after 60000ms while trying",
         "torch.distributed.DistStoreError: Timed out after 901 seconds waiting for clients. 1/2 clients joined.",
         "RuntimeError: Socket Timeout",
         "TimeoutError: The client socket has timed out after 900s while trying to connect to (n1, 29500).",

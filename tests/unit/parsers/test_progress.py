@@ -32,6 +32,8 @@ BAR = "25%|██▌       | 382/1500 [05:29<15:48, "
         ("INFO:tensorflow:global step 4530: loss = 5.25 (0.5 sec/step)", 4530, None, 0.5, 5.25, None),
         ('{"global_step": 1200, "loss": 0.5}', 1200, None, None, 0.5, None),
         ("Step 1,200/50,000 | 9,000 tokens/s", 1200, 50000, None, None, 9000),
+        (" iteration   8/  900 | elapsed time per iteration (ms): 250.0 | lm loss: 4.5E+00 | number of nan iterations:   0 |", 8, 900, 0.25, 4.5, None),
+        ("step 41 | loss 0.5 | bad steps: 0", 41, None, None, 0.5, None),
         ("[checkpointing.trainer] step 7", 7, None, None, None, None),
     ],
 )  # fmt: skip

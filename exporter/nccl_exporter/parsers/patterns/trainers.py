@@ -10,7 +10,7 @@ RULES = (
     milestone("using world size: ", Stage.SET_UP, then=_WORLD),
     milestone("world_size=", Stage.SET_UP, then=_WORLD + r", (?:worker_count|num_workers_joined)"),
     milestone("store_based_barrier_key:1 with ", Stage.CONNECTED, then=_WORLD),
-    milestone("] [c10d] ", Stage.SET_UP, then="The hostname|The client socket|The server"),
+    milestone("] [c10d] ", Stage.SET_UP, then="(?=The hostname|The client socket|The server)"),
     milestone("***** Running training", Stage.SET_UP),
     milestone("Initializing TorchBackend in DeepSpeed", Stage.SET_UP),
     milestone("Reducer buckets have been rebuilt", Stage.SET_UP),
