@@ -52,6 +52,7 @@ class Stage(StrEnum):
     SET_UP = "set_up"  # a training library announces itself
     CONNECTED = "connected"  # a communicator is ready
     STOPPING = "stopping"  # a launcher stops a worker that is still alive
+    RECOVERED = "recovered"  # a library says that it has worked around the error before
     RANK_DONE = "rank_done"  # a rank reached the end of its program
     FINISHED = "finished"
     ABRIDGED = "abridged"  # a collector left out lines that other ranks repeated

@@ -258,6 +258,8 @@ class JobLog:
                 log.finished = True
                 if episode and not ended:
                     episode.resumed = True
+            case Stage.RECOVERED if episode and not ended:
+                episode.resumed = True
             case Stage.CONNECTED if episode and episode.is_start_up_noise():
                 episode.resumed = True
 

@@ -117,6 +117,8 @@ STORIES = {
     "a stated odd size": (world(5) + timeouts(0, 2, 3, 4), TIMEOUT, (1,)),
     "a silent rank was aborted like the rest": (timeouts(0, 1, 3) + failed(2, -6, rank=2), TIMEOUT, ()),
     "a silent rank lost its communicator": (caught(0) + caught(1) + caught(3) + "RuntimeError: NCCL communicator was aborted on rank 2.", TIMEOUT, ()),
+    "another rank's tuning hides no fatal error": (raised(OOM, 1) + "Ignoring this choice.\n" + failed(1, 1, rank=1), "cuda_oom", (1,)),
+    "a thread's error excuses no other": ("Exception in thread T:\n" + raised("OSError: 9") + raised(BUG, 1), APP, (1,)),
 }  # fmt: skip
 
 

@@ -109,7 +109,7 @@ RULES = (
     # kubectl
     exited("command terminated with exit code ", _CODE),
     # vLLM, SGLang
-    exited(" died, exit code: ", _CODE),
+    exited(" died, exit code: ", "(?!-15)" + _CODE),  # a clean shutdown ends its workers with SIGTERM
     _died("died unexpectedly, shutting down"),
     _died("scheduler is dead"),
     _failed("EngineDeadError", then=":"),

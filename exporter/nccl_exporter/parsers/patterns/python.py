@@ -9,6 +9,7 @@ _NAME_START = re.compile(rb"(?:[A-Z][A-Za-z0-9]{0,60})?$")
 _MODULE_PATH = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_."
 # With no traceback above it, an exception counts only where a message begins, and not inside a sentence.
 _PROSE = re.compile(rb"[A-Za-z]{2} [a-z]{2}(?!d=)|[a-z] $|INFO|[(\"'=]$")
+_MEASURE = re.compile(rb" {0,8}-?(?:\d{1,15}(?:\.\d{1,20}|e-\d)|nan\b|tensor\()(?!\.\d)")
 _BY_NAME = {
     "KeyboardInterrupt": (Cause.TERMINATED, Role.WITNESS),
     "MemoryError": (Cause.HOST_OOM, Role.ORIGIN),
@@ -49,6 +50,11 @@ def _traceback(found: Match, context: Context) -> Fault | None:
     return Fault(cause=Cause.UNKNOWN, role=Role.VICTIM, severity=Severity.ERROR, summary="printed a traceback", **where)
 
 
+def _is_metric(before: bytes, message: bytes) -> bool:
+    """`MeanAbsoluteError: 0.25`, or that name in the table of a model's layers."""
+    return bool(_MEASURE.match(message)) if message else before.rstrip().endswith((b"|", b"\xe2\x94\x82"))
+
+
 def _exception(ending: str, then: str) -> Rule:
     def build(found: Match, context: Context) -> Fault | None:
         head = context.head
@@ -58,7 +64,9 @@ def _exception(ending: str, then: str) -> Rule:
         if is_source_code(head) or (name == "Error" and not head.endswith(b".")):
             return None
         is_bare = name == "Exception" and not head.endswith(b"]: ")
-        if not context.in_traceback and (is_bare or _PROSE.search(before[-80:])):
+        if not context.in_traceback and (
+            is_bare or _PROSE.search(before[-80:]) or _is_metric(before, found["message"])
+        ):
             return None
         cause, role = _BY_NAME.get(name, (Cause.APPLICATION_ERROR, Role.ORIGIN))
         handled = context.excused or is_warning(before)
@@ -85,6 +93,7 @@ RULES = (
         Rule(literal, "", build, repeats=Repeats.COUNT)
         for literal, build in (
             ("Exception ignored ", _announce_harmless),
+            ("Exception in thread ", _announce_harmless),  # the process lives on
             ("--- Logging error ---", _announce_harmless),
             ("Error in atexit._run_exitfuncs", _announce_harmless),
             ("A matching Triton is not available", _announce_harmless),
@@ -98,6 +107,8 @@ RULES = (
         for ending in ("Error", "Exception", "KeyboardInterrupt", "StopIteration")
         for then in (": ", ":\n", "\n")
     ),
+    # TensorFlow's import prints this with a newer protobuf, and goes on.
+    fault("'MessageFactory' object has no", Cause.UNKNOWN, Role.VICTIM, "protobuf is too new", severity=Severity.HINT),
     _usage(": error: argument "),
     _usage(": error: unrecognized arguments"),
     _usage(": error: the following arguments"),

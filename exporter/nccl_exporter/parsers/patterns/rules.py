@@ -13,7 +13,11 @@ Match = re.Match[bytes]
 
 # No pattern sees more of a line than this after its literal, so the cost of a hit is bounded.
 MESSAGE_BYTES = 1024
-_WARNING = re.compile(rb"(?<!NCCL )WARN|[Ww]arning\b|\bW\d{3,4} \d|\[W |\bDEBUG\b|[Rr]etrying|[Ss]kipping|[Ii]gnoring")
+_WARNING = re.compile(
+    rb"(?<!NCCL )WARN|[Ww]arning\b|\bW\d{3,4} \d|\[W |\bDEBUG\b|[Rr]etrying|[Ss]kipping|[Ii]gnoring"
+    rb"|\[I(?:\d{3,4} \d| \w{1,40}\.[ch]pp)|NCCL INFO (?:NET/\w{1,12} ?:? )?$"
+)
+_CARRIES_ON = re.compile(rb"[^\n]{0,160}?\b(?:[Rr]etrying|[Ss]kipping|[Ff]alling back|[Rr]educing (?:the )?batch)")
 _SOURCE_CODE = re.compile(
     rb"(?:^|[:|\])] |\xe2\x94\x82)[\s\d]{0,40}(?:raise|if|elif|assert|except|print|logger\.\w{1,9}|#)[ (]"
 )
@@ -107,6 +111,12 @@ def is_source_code(head: bytes) -> bool:
     return _SOURCE_CODE.search(_own_part(head)) is not None
 
 
+def _is_handled(found: Match, context: Context) -> bool:
+    return (
+        context.excused or is_warning(context.head) or bool(_CARRIES_ON.match(found.string, found.end(), found.endpos))
+    )
+
+
 def _own_part(head: bytes) -> bytes:
     """Less what another rank wrote on the same line."""
     return head[max(0, head.rfind(b"[rank"), head.rfind(b"[E")) :]
@@ -125,7 +135,7 @@ def fault(
 ) -> Rule:
     """A message that reports a fault. `summary` may name the groups of `then`; `blames` and `clears` list ranks.
 
-    An error that a program logs as a warning was handled, so it is only a hint.
+    An error that a program logs as a warning, or says that it works around, was handled, so it is only a hint.
     """
 
     def build(found: Match, context: Context) -> Fault | None:
@@ -133,7 +143,7 @@ def fault(
         if head and is_source_code(head):
             return None
         fields: dict[str, Any] = found.groupdict(b"")
-        handled = severity is Severity.ERROR and not even_as_warning and (context.excused or is_warning(head))
+        handled = severity is Severity.ERROR and not even_as_warning and _is_handled(found, context)
         group = prefixes.group(head) if context.where["rank"] is None and b"Rank " in head else None
         return Fault(
             group_rank=group.rank if group and not group.is_subgroup else None,

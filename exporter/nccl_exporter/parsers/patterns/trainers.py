@@ -14,6 +14,7 @@ RULES = (
     milestone("***** Running training", Stage.SET_UP),
     milestone("Initializing TorchBackend in DeepSpeed", Stage.SET_UP),
     milestone("Reducer buckets have been rebuilt", Stage.SET_UP),
+    milestone("Ignoring this choice", Stage.RECOVERED),  # Inductor, of a kernel that it could not build
     milestone("`Trainer.fit` stopped", Stage.FINISHED),
     milestone("{'train_runtime': ", Stage.FINISHED),
     milestone("[after training is done]", Stage.FINISHED),
