@@ -12,6 +12,7 @@ _TORCH_RANK = re.compile(rb"\[rank(\d{1,7})\]")
 _USUAL = re.compile(rb"\[rank(\d{1,7})\]:(?: |\[[EWF])")
 _OTHER_RANK = re.compile(
     rb"\[\d{1,5},(?:mpirank:)?(\d{1,7})(?:,[\w.-]{1,64})?\]<std(?:out|err)>"  # mpirun --tag-output, SageMaker
+    rb"|\[(\d{1,7})\]<std(?:out|err)>"  # horovodrun
     rb"|\[rank: (\d{1,7})\]"  # Lightning
     rb"|\((?:VllmWorker rank=|VllmWorker TP|Worker_TP)(\d{1,4})(?:_EP\d{1,4})? pid="  # vLLM
     rb"|:\d\d(?:\.\d{1,6})? TP(\d{1,4})(?: EP\d{1,4})?\]"  # SGLang without data or pipeline parallelism

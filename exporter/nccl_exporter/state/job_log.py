@@ -27,7 +27,7 @@ from nccl_exporter.state.timeouts import KnownTimeout, TimeoutBook
 
 _ROOM_FOR_CAUSES = 1024  # kept free of what victims print
 _RANKS_PER_NODE = 8
-_LOST_CONTACT = (Cause.RENDEZVOUS_FAILURE, Cause.NETWORK_ERROR)
+_TEARDOWN = (Cause.RENDEZVOUS_FAILURE, Cause.NETWORK_ERROR, Cause.TERMINATED)
 
 
 class _File:
@@ -209,13 +209,13 @@ class JobLog:
     def _add_fault(self, event: Fault, sighting: Sighting, log: _File) -> None:
         self.is_training = self.is_training or event.from_trainer
         severity = event.severity
-        if log.finished and event.role is Role.VICTIM and event.cause in _LOST_CONTACT:
+        if log.finished and event.role is Role.VICTIM and event.cause in _TEARDOWN:
             severity = Severity.HINT  # the first rank to exit takes the store and its sockets with it
         if severity is Severity.HINT and log.episode and log.episode.severity and log.episode.resumed:
             return
         episode = self._episode(sighting, log, severity)
         episode.note_fault(event)
-        if event.cause is Cause.TERMINATED and severity and sighting.time is not None:
+        if event.cause is Cause.TERMINATED and event.role is not Role.VICTIM and severity and sighting.time is not None:
             self.terminated_at = sighting.time
         key = event.summary, severity, event.rank, event.local_rank, event.blames + event.clears
         if key not in episode.faults and self._has_room(0 if event.role is Role.VICTIM else _ROOM_FOR_CAUSES):

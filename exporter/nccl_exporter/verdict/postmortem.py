@@ -81,6 +81,9 @@ def _at_fault(failure: Failure, roots: list[Finding]) -> Lead:
         own = [f for f in failure.findings if f.cause is Cause.PROCESS_KILLED and f.role is Role.ORIGIN]
     if not own:
         return Lead()
+    if own[0].cause is Cause.CUDA_ERROR:
+        # A kernel's own message has no prefix. The exception that follows has one, and may be worded otherwise.
+        own = [root for root in own if root.rank is not None] or own
     # Ranks that fail differently from the first may only be reacting to it.
     alike = next((root for root in own if root.is_exit and root.rank is not None), own[0]).summary
     own = [root for root in own if root.summary == alike or root.cause is Cause.CUDA_OOM]

@@ -10,6 +10,7 @@ XID = "[ 912.5] NVRM: Xid (PCI:0000:9b:00): "
 
 MESSAGES = {
     "collective_timeout": [
+        "RuntimeError: DeepEP error: CPU recv timeout",
         GLOO_TIMEOUT,
         "[Rank 0] Watchdog caught collective operation timeout: WorkNC",
         "[Rank 1] To avoid data inconsistency, we are taking the entire process down.",
@@ -27,12 +28,16 @@ MESSAGES = {
         "Terminating the process after attempting to dump debug info, due to ProcessGroupNCCL watchdog hang.",
     ],
     "collective_mismatch": [
+        "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate more than 1EB memory.",
+        "RuntimeError: disagreement between rank0 and rank3: [1], [2]",
+        "accelerate.utils.operations.DistributedOperationException: shapes differ",
         "RuntimeError: Detected mismatch between collectives on ranks. Rank 1 is running collective: CollectiveFingerPrint(",
         "RuntimeError: DDP expects same model across all ranks, but Rank 0 has 12 params",
         "  what():  [enforce fail at pair.cc:456] op.preamble.length <= op.nbytes. 256 vs 128",
         WARN + "Message truncated : received 1024 bytes instead of 256",
     ],
     "cuda_oom": [
+        "Exception in thread Pinner:\n" + raised("RuntimeError: CUDA error: out of memory"),
         OOM,
         "RuntimeError: CUDA error: out of memory",
         "RuntimeError: CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`",
@@ -43,6 +48,12 @@ MESSAGES = {
         WARN + "Cuda failure 2 'out of memory'",
     ],
     "cuda_error": [
+        "RuntimeError: No CUDA GPUs are available",
+        "RuntimeError: Unexpected error from cudaGetDeviceCount(). Error 802",
+        "RuntimeError: CUDA unknown error - check the environment",
+        "RuntimeError: CUDA driver initialization failed",
+        "RuntimeError: gemm.cu:4 in function gemm: cuBLAS Error: an internal operation failed",
+        "Queue 0x7f aborting with error : HSA_STATUS_ERROR_EXCEPTION",
         "torch.AcceleratorError: CUDA error: an illegal memory access was encountered",
         "RuntimeError: cuDNN error: CUDNN_STATUS_EXECUTION_FAILED",
         "Indexing.cu:1289: indexSelect: block: [4,0,0], thread: [31,0,0] Assertion `srcIndex < size` failed.",
@@ -51,6 +62,7 @@ MESSAGES = {
         XID + "31, pid=7, name=python, Ch 00000018, MMU Fault",
     ],
     "gpu_fault": [
+        "HW Exception by GPU node-2 (Agent handle: 0x5) reason :GPU Hang",
         "RuntimeError: CUDA error: uncorrectable ECC error encountered",
         "RuntimeError: CUDA error: Invalid access of peer GPU memory over nvlink or a hardware error",
         XID + "79, pid='<unknown>', name=<unknown>, GPU has fallen off the bus.",
@@ -58,6 +70,7 @@ MESSAGES = {
         "nvidia-nvswitch0: SXid (PCI:0000:05:00.0): 20034, Fatal, Link 62 LTSSM Fault Up",
     ],
     "host_oom": [
+        "TERM_MEMLIMIT: job killed after reaching the limit",
         "Memory cgroup out of memory: Killed process 4121 (python) total-vm:9000kB",
         "oom-kill:constraint=CONSTRAINT_MEMCG,task=python,pid=4121,uid=0",
         "slurmstepd: error: Detected 1 oom_kill event in StepId=5.0. Some of the step tasks have been OOM Killed.",
@@ -68,6 +81,8 @@ MESSAGES = {
         raised("MemoryError"),
     ],
     "network_error": [
+        "RuntimeError: [gloo/transport/tcp/pair.cc:378] Socket closed [192.0.2.4]:9",
+        "horovod.common.exceptions.HorovodInternalError: shut down",
         REMOTE_ERROR,
         GLOO_PEER_GONE,
         WARN + "NET/IB : Got completion from peer 192.0.2.1<4242> with error 12, opcode 0, len 0, vendor err 129",
@@ -81,6 +96,13 @@ MESSAGES = {
         "ncclSystemError: System call failed.\nLast error:\nsocketStartConnect: Connect to 192.0.2.1<9> failed : No route to host",
     ],
     "nccl_error": [
+        WARN + "Bootstrap Root : mismatch in rank count from procs 8 : 4",
+        WARN + "failed to open CUDA IPC handle : 1",
+        WARN + "Failed to bind NVLink SHARP (NVLS) Multicast memory",
+        WARN + "Error: network IB not found.",
+        WARN + "[Proxy Service 1] Failed to execute operation Connect from rank 1, retcode 3",
+        "RuntimeError: HCCL error in: ProcessGroupHCCL.cpp:64",
+        "ray.exceptions.RayTaskError(DistBackendError): ray::Runner.run()",
         "RuntimeError: NCCL error in: ProcessGroupNCCL.cpp:825, unhandled system error, NCCL version 2.7.8",
         "RuntimeError: NCCL Error 1: unhandled cuda error",
         "ncclInvalidUsage: This usually reflects invalid usage of NCCL library.",
@@ -90,6 +112,9 @@ MESSAGES = {
         WARN + "Cuda failure 'CUDA driver version is insufficient for CUDA runtime version'",
     ],
     "rendezvous_failure": [
+        "RuntimeError: [gloo/transport/tcp/pair.h:311] Connect timeout [none]",
+        "RuntimeError: [enforce fail at device.cc:208] ss1.ss_family == ss2.ss_family. 2 vs 10",
+        "RuntimeError: Connection refused",
         "[E socket.cpp:610] [c10d] The client socket has failed to connect to any network address of (n1, 29500).",
         "[E520 10:00:00.1 socket.cpp:1023] [c10d] The client socket has timed out after 60000ms while trying",
         "torch.distributed.DistStoreError: Timed out after 901 seconds waiting for clients. 1/2 clients joined.",
@@ -105,6 +130,10 @@ MESSAGES = {
         '[rank7]:[W624 12:52:07.2 ProcessGroupNCCL.cpp:1659] Failed to check the "should dump" flag on TCPStore, with error: Broken pipe',
     ],
     "process_killed": [
+        "double free or corruption (out)",
+        "free(): invalid pointer",
+        "=   KILLED BY SIGNAL: 9 (Killed)",
+        "ray.exceptions.ActorUnavailableError: gone",
         "Killed",
         "run.sh: line 28:  8156 Killed                  python3 main.py",
         "Segmentation fault (core dumped)",
@@ -119,12 +148,18 @@ MESSAGES = {
         "command terminated with exit code 137",
     ],
     "terminated": [
+        "=>> PBS: job killed: walltime 61 exceeded limit 60",
+        "TERM_RUNLIMIT: job killed after reaching the limit",
+        "[rank: 0] Received SIGTERM: 15",
+        "[exiting program after receiving SIGTERM.] datetime: now",
         "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-05-20T04:35:03 DUE TO PREEMPTION ***",
         "W0520 10:00:00.1 7 api.py:719] Received 15 death signal, shutting down workers",
         "torch.distributed.elastic.multiprocessing.api.SignalException: Process 7 got signal: 1",
         raised("KeyboardInterrupt"),
     ],
     "application_error": [
+        raised("torch._dynamo.exc.BackendCompilerFailed: no compiler"),
+        "Expected to have finished reduction in the prior iteration",
         "ValueError: too many values to unpack",
         raised("AssertionError"),
         raised("Exception: no shards"),
@@ -133,8 +168,12 @@ MESSAGES = {
         "train.py: error: unrecognized arguments: --local-rank=1",
         "RuntimeError: DataLoader timed out after 60 seconds",
     ],
-    "unknown": [raised("mylib.Unlucky: no usual ending"), "[INFO] [launch.py:131:sigkill_handler] Killing subprocess 250621"],
+    "unknown": ["MPI_ABORT was invoked on rank 2", "RuntimeError: cancelled", raised("mylib.Unlucky: no usual ending"), "[INFO] [launch.py:131:sigkill_handler] Killing subprocess 250621"],
     "none": [
+        "Download Failed: trying the mirror",
+        "the helper exited with code 1",
+        "Training completed.\n[rank: 0] Received SIGTERM: 15",
+        WARN + "[Proxy Service 0] Failed to execute operation Close from rank 0, retcode 3",
         "Exception in thread Uploader:\n" + raised("ConnectionError: the dashboard is down"),
         "n1:41:52 [0] NCCL INFO Call to ibv_modify_qp failed with 110 Connection timed out",
         "[I520 10:00:00.1 ProcessGroupNCCL.cpp:1501] [PG 0 Rank 1] exiting (CUDA error: driver shutting down",

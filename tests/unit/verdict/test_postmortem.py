@@ -28,6 +28,8 @@ NO_ID = (
     "RuntimeError: [{}] is setting up NCCL communicator and retreiving ncclUniqueId from [0] via c10d key-value store "
     "by key '0', but store->get('0') got error: {}"
 )
+IN_COLLECTIVE = '  File "torch/distributed/distributed_c10d.py", line 9, in gather\n[rank1]: EOFError: no input'
+ASSERTION = "Loss.cu:9: kernel: block: [0,0,0], thread: [3,0,0] Assertion `t < n` failed.\n"
 
 
 def world(size):
@@ -119,6 +121,13 @@ STORIES = {
     "a silent rank lost its communicator": (caught(0) + caught(1) + caught(3) + "RuntimeError: NCCL communicator was aborted on rank 2.", TIMEOUT, ()),
     "another rank's tuning hides no fatal error": (raised(OOM, 1) + "Ignoring this choice.\n" + failed(1, 1, rank=1), "cuda_oom", (1,)),
     "a thread's error excuses no other": ("Exception in thread T:\n" + raised("OSError: 9") + raised(BUG, 1), APP, (1,)),
+    "an error inside a collective may be any rank's": (raised(IN_COLLECTIVE, 1), APP, ()),
+    "and yields to one outside": (raised(IN_COLLECTIVE, 1) + raised(BUG, 2), APP, (2,)),
+    "a checkpoint relays another rank's error": (raised("a.CheckpointException: ranks", 0) + "[rank0]: Traceback (most recent call last): (RANK 3)\n[rank0]: OSError: full", APP, ()),
+    "a kernel's assertion belongs to the rank that then fails": (ASSERTION + raised("RuntimeError: CUDA error: CUBLAS_STATUS_NOT_INITIALIZED", 2), "cuda_error", (2,)),
+    "DeepEP traps after its timeout": ("DeepEP timeout check failed: 0\n" + raised(ILLEGAL, 0), TIMEOUT, ()),
+    "PALS names the rank": ("n2: rank 9 exited with code 139\nn1: rank 0 died from signal 15\n", KILLED, (9,)),
+    "horovodrun tags the rank": (f"[3]<stderr>:{OOM}", "cuda_oom", (3,)),
 }  # fmt: skip
 
 

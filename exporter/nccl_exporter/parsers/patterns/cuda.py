@@ -32,6 +32,14 @@ _hardware = partial(fault, cause=Cause.GPU_FAULT, role=Role.ORIGIN, severity=Sev
 _TEXT = r"(?P<text>[A-Za-z_-]{1,40}(?: (?!CUDA|Search|Compile|For|when)[A-Za-z_/-]{1,20}){0,9})"
 
 RULES = (
+    # A rank that is out of step in an object collective reads another call's bytes as a length.
+    fault(
+        "CUDA out of memory",
+        Cause.COLLECTIVE_MISMATCH,
+        Role.WITNESS,
+        "a collective delivered a size of over 1 EB",
+        then=r"\. Tried to allocate more than 1EB",
+    ),
     _oom("CUDA out of memory"),
     _oom("HIP out of memory"),
     _oom("XPU out of memory"),
@@ -77,5 +85,12 @@ RULES = (
     ),
     _error("cuDNN error: ", then=r"(?P<text>CUDNN_[A-Z_]{1,50})(?<!ALLOC_FAILED)\b", summary="cuDNN error: {text}"),
     _error("], thread: [", then=r"[\d,]{5,20}\] Assertion", summary="CUDA error: device-side assert triggered"),
+    _error("cuBLAS Error: ", summary="a cuBLAS call failed"),
+    _error("No CUDA GPUs are available", summary="CUDA found no GPU"),
+    _error("Error: Unexpected error from cudaGetDeviceCount", summary="CUDA could not start"),
+    _error("Error: CUDA unknown error", summary="CUDA could not start"),
+    _error("Error: CUDA driver initialization failed", summary="CUDA could not start"),
+    _error("aborting with error", then=" ?: HSA_STATUS_ERROR", summary="ROCm aborted a queue"),
+    _hardware("HW Exception by GPU", summary="a GPU hung"),
     _error("Memory access fault by GPU", summary="a GPU memory access fault"),
 )

@@ -58,6 +58,8 @@ RULES = (
     _crashed("*** SIGSEGV received", summary="crashed: Segmentation fault"),
     _aborted("Fatal Python error: Aborted"),
     _aborted("*** SIGABRT received"),
+    _aborted("double free or corruption"),
+    _aborted("free(): invalid "),
     _aborted("Aborted", then=r" +\(core dumped\)"),
     _aborted("terminate called ", then="after throwing|without an active", cause=Cause.UNKNOWN),
     Rule("Killed", r"\s*$|(?P<command> +\S)", _killed),

@@ -1,5 +1,6 @@
 """What starts the ranks and reports their end: torchrun, mp.spawn, DeepSpeed, Lightning, MPI, Slurm, Ray, vLLM."""
 
+import re
 from functools import partial
 
 from nccl_exporter.events.logs import Cause, Exit, Role, Severity, Stage
@@ -28,6 +29,16 @@ def _spawned_traceback(found: Match, context: Context) -> None:
     context.quoted = None, int(found["local_rank"]), False
 
 
+def _rank_ended(found: Match, context: Context) -> Exit | None:
+    """Cray's PALS puts the rank before the words: `node: rank 3 died from signal 9`."""
+    named = _RANK_BEFORE.search(context.head[-16:])
+    if named is None:
+        return None
+    context.where["rank"], context.where["local_rank"] = int(named[1]), None
+    return Exit(code=int(found["code"]) * (-1 if "signal" in found.re.groupindex else 1), **context.where)
+
+
+_RANK_BEFORE = re.compile(rb": rank (\d{1,7})$")
 _fatal = partial(fault, severity=Severity.FATAL)
 _stopped = partial(_fatal, cause=Cause.TERMINATED, role=Role.WITNESS)
 _died = partial(_fatal, cause=Cause.PROCESS_KILLED, role=Role.VICTIM, summary="a worker process died")
@@ -77,6 +88,10 @@ RULES = (
     # MPI
     exited("noticed that process rank ", r"(?P<rank>\d{1,7}) with PID .{0,200}?exited on signal (?P<signal>\d{1,2})"),
     _failed("or more processes exited with non-zero status"),
+    Rule(" died from signal ", "(?P<signal>)" + _CODE, _rank_ended),
+    Rule(" exited with code ", _CODE, _rank_ended),
+    exited("KILLED BY SIGNAL: ", r"(?P<signal>\d{1,2})"),
+    _failed("MPI_ABORT was invoked on rank"),
     _failed("BAD TERMINATION OF ONE OF YOUR"),
     # Slurm. A task may be a rank or a whole node's launcher, so its number is not taken for a rank.
     _fatal(
@@ -95,11 +110,18 @@ RULES = (
         exited("srun: error: ", _TASKS + text, code=-signal)
         for text, signal in (("Aborted", 6), ("Bus error", 7), ("Killed", 9), ("Segmentation", 11), ("Terminated", 15))
     ),
+    # PBS, LSF
+    _stopped("PBS: job killed: ", then="walltime", summary="PBS ended the job at its time limit"),
+    _stopped(
+        "TERM_", then="(?P<reason>RUNLIMIT|OWNER|ADMIN|PREEMPT): job killed", summary="LSF ended the job: {reason}"
+    ),
+    _fatal("TERM_", Cause.HOST_OOM, Role.WITNESS, "LSF ended the job at its memory limit", then="MEMLIMIT: job killed"),
     # Ray
     _fatal("node running low on memory", Cause.HOST_OOM, Role.WITNESS, "Ray killed a worker to free host memory"),
     _fatal("killed due to memory pressure", Cause.HOST_OOM, Role.WITNESS, "Ray killed a worker to free host memory"),
     milestone("x across cluster]", Stage.ABRIDGED),
     _died("RayTaskError(", then="ActorDiedError|RayActorError|WorkerCrashedError"),
+    _failed("RayTaskError(", then="DistBackendError", cause=Cause.NCCL_ERROR, summary="an NCCL call failed"),
     _failed("RayTaskError(", cause=Cause.APPLICATION_ERROR, summary="a Ray task raised an exception"),
     _died("A worker died or was killed"),
     _died("its worker process has died"),
@@ -112,6 +134,7 @@ RULES = (
     exited(" died, exit code: ", "(?!-15)" + _CODE),  # a clean shutdown ends its workers with SIGTERM
     _died("died unexpectedly, shutting down"),
     _died("scheduler is dead"),
+    _failed("RuntimeError: cancelled", severity=Severity.ERROR, summary="a worker was told to stop waiting"),
     _failed("EngineDeadError", then=":"),
     _failed("Engine core initialization failed", then=r"\. See"),
     _fatal("Watchdog timeout (self.watchdog_timeout", Cause.WATCHDOG_HANG, Role.VICTIM, "SGLang's watchdog fired"),

@@ -74,6 +74,11 @@ RULES = (
     _setup("Duplicate GPU detected", summary="two ranks use the same GPU"),
     _setup("Multiple Ranks are using the same GPU", summary="two ranks use the same GPU"),
     _setup("Mismatched NCCL version detected", summary="ranks run different NCCL versions"),
+    _setup("mismatch in rank count from procs", summary="ranks disagree on the size of the job"),
+    _setup("failed to open CUDA IPC handle", summary="NCCL could not map a peer GPU's memory"),
+    _setup("Failed to bind NVLink SHARP", summary="NCCL could not set up NVLink SHARP"),
+    _setup("WARN Error: network ", then=r"\w{1,32} not found", summary="the network in NCCL_NET is not there"),
+    _vague("Failed to execute operation ", then="Connect|Setup", summary="NCCL could not set up a connection"),
     _mismatch("essage truncated : receiv"),
     _mismatch("collective mismatch error"),
     _no_memory("Cuda failure ", then=r"(?:2 )?'out of memory'"),
@@ -95,5 +100,6 @@ RULES = (
     _vague("ncclInternalError", summary="NCCL reported an internal error"),
     _vague("NCCL error", then=r" in: |: ", summary="an NCCL call failed"),
     _vague("NCCL Error ", then=r"\d", summary="an NCCL call failed"),
+    _vague("HCCL error", then=r" in: ", summary="an HCCL call failed"),
     _vague("Test NCCL failure", summary="an NCCL call failed"),
 )

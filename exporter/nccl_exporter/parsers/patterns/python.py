@@ -10,14 +10,28 @@ _MODULE_PATH = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_
 # With no traceback above it, an exception counts only where a message begins, and not inside a sentence.
 _PROSE = re.compile(rb"[A-Za-z]{2} [a-z]{2}(?!d=)|[a-z] $|INFO|[(\"'=]$")
 _MEASURE = re.compile(rb" {0,8}-?(?:\d{1,15}(?:\.\d{1,20}|e-\d)|nan\b|tensor\()(?!\.\d)")
+# These are words too, so they count only in a traceback and with a module before them.
+_RARE_ENDINGS = ("Failed", "NotFound", "Unsupported")
 _BY_NAME = {
     "KeyboardInterrupt": (Cause.TERMINATED, Role.WITNESS),
     "MemoryError": (Cause.HOST_OOM, Role.ORIGIN),
     "DistBackendError": (Cause.NCCL_ERROR, Role.VICTIM),
-    "TimeoutError": (Cause.APPLICATION_ERROR, Role.WITNESS),
+    "DistributedOperationException": (Cause.COLLECTIVE_MISMATCH, Role.WITNESS),
+    "HorovodInternalError": (Cause.NETWORK_ERROR, Role.VICTIM),
+    **dict.fromkeys(("ActorDiedError", "ActorUnavailableError", "RayActorError"), (Cause.PROCESS_KILLED, Role.VICTIM)),
+    **dict.fromkeys(
+        ("TimeoutError", "CheckpointException", "DeadlockDetectedException"), (Cause.APPLICATION_ERROR, Role.WITNESS)
+    ),
     # The other end of a pipe, a queue or a task went first.
     **dict.fromkeys(
-        ("BrokenPipeError", "ConnectionResetError", "CancelledError", "CalledProcessError"),
+        (
+            "BrokenPipeError",
+            "ConnectionResetError",
+            "CancelledError",
+            "CalledProcessError",
+            "WorkerGroupError",
+            "TrainingFailedError",
+        ),
         (Cause.APPLICATION_ERROR, Role.VICTIM),
     ),
 }
@@ -28,6 +42,11 @@ def _announce_harmless(found: Match, context: Context) -> None:
     context.excused = True
 
 
+def _announce_thread(found: Match, context: Context) -> None:
+    _announce_harmless(found, context)
+    context.in_thread = True
+
+
 def _show_harmless(found: Match, context: Context) -> None:
     context.excused = True
 
@@ -36,10 +55,15 @@ def _chain(found: Match, context: Context) -> None:
     context.excused = context.last_was_excused
 
 
+def _enter_collective(found: Match, context: Context) -> None:
+    context.in_collective = True
+
+
 def _traceback(found: Match, context: Context) -> Fault | None:
     # An excuse covers one traceback, even if that ended in an exception with an unusual name.
     context.excused = (context.excused and not context.in_traceback) or is_warning(context.head)
     context.in_traceback = True
+    context.in_collective = found["relayed"] is not None
     where = context.where
     # Some loggers prefix only the first line.
     if where["rank"] is not None and b"[rank" not in context.head:
@@ -63,12 +87,16 @@ def _exception(ending: str, then: str) -> Rule:
         name = (start[0].decode() if start else "") + ending
         if is_source_code(head) or (name == "Error" and not head.endswith(b".")):
             return None
+        if ending in _RARE_ENDINGS and not (context.in_traceback and b"." in head[len(before) :]):
+            return None
         is_bare = name == "Exception" and not head.endswith(b"]: ")
         if not context.in_traceback and (
             is_bare or _PROSE.search(before[-80:]) or _is_metric(before, found["message"])
         ):
             return None
         cause, role = _BY_NAME.get(name, (Cause.APPLICATION_ERROR, Role.ORIGIN))
+        if role is Role.ORIGIN and context.in_collective:
+            role = Role.WITNESS
         handled = context.excused or is_warning(before)
         return Fault(
             cause=cause,
@@ -88,12 +116,14 @@ def _usage(literal: str) -> Rule:
 
 
 RULES = (
-    Rule("Traceback (most recent call last)", "", _traceback),
+    # Every rank of a distributed checkpoint prints the traceback of the one that failed.
+    Rule("Traceback (most recent call last)", r"(?P<relayed>: \(RANK)?", _traceback),
+    Rule('distributed_c10d.py", line', "", _enter_collective),
     *(
         Rule(literal, "", build, repeats=Repeats.COUNT)
         for literal, build in (
             ("Exception ignored ", _announce_harmless),
-            ("Exception in thread ", _announce_harmless),  # the process lives on
+            ("Exception in thread ", _announce_thread),
             ("--- Logging error ---", _announce_harmless),
             ("Error in atexit._run_exitfuncs", _announce_harmless),
             ("A matching Triton is not available", _announce_harmless),
@@ -107,6 +137,7 @@ RULES = (
         for ending in ("Error", "Exception", "KeyboardInterrupt", "StopIteration")
         for then in (": ", ":\n", "\n")
     ),
+    *(_exception(ending, ": ") for ending in _RARE_ENDINGS),
     # TensorFlow's import prints this with a newer protobuf, and goes on.
     fault("'MessageFactory' object has no", Cause.UNKNOWN, Role.VICTIM, "protobuf is too new", severity=Severity.HINT),
     _usage(": error: argument "),

@@ -46,13 +46,25 @@ class Repeats(Enum):
 class Context:
     """What a rule may know besides its match. One lives as long as its file, so a rule can leave word for later."""
 
-    __slots__ = ("excused", "head", "in_traceback", "last_was_excused", "quoted", "record", "where")
+    __slots__ = (
+        "excused",
+        "head",
+        "in_collective",
+        "in_thread",
+        "in_traceback",
+        "last_was_excused",
+        "quoted",
+        "record",
+        "where",
+    )
 
     where: Where
     head: bytes  # the text before the literal, back to the previous record or the start of the line
 
     def __init__(self) -> None:
         self.in_traceback = False
+        self.in_thread = False
+        self.in_collective = False  # the traceback passes through a call that depends on other ranks
         self.excused = self.last_was_excused = False  # an exception that was announced as harmless
         self.record: tuple[int, int] | None = None  # rank and local rank of the current row in torchrun's table
         # Rank, local rank and whether it is a reprint, for an exception that will come with no prefix.
@@ -69,7 +81,7 @@ class Context:
 
     def end_traceback(self) -> None:
         self.last_was_excused = self.excused
-        self.in_traceback = self.excused = False
+        self.in_traceback = self.in_collective = self.in_thread = self.excused = False
         self.quoted = None
 
 
@@ -112,9 +124,9 @@ def is_source_code(head: bytes) -> bool:
 
 
 def _is_handled(found: Match, context: Context) -> bool:
-    return (
-        context.excused or is_warning(context.head) or bool(_CARRIES_ON.match(found.string, found.end(), found.endpos))
-    )
+    # A process outlives a thread's exception, but not a fault of the GPU or the network that the thread met.
+    is_excused = context.excused and not context.in_thread
+    return is_excused or is_warning(context.head) or bool(_CARRIES_ON.match(found.string, found.end(), found.endpos))
 
 
 def _own_part(head: bytes) -> bytes:

@@ -50,6 +50,7 @@ RULES = (
     _no_route("client socket has timed out after"),
     _no_route("client socket has failed to connect to any"),
     _no_route("connect() timed out"),
+    _no_route("RuntimeError: Connection refused"),
     _no_route("network addresses of (", then=r".{0,300}cannot be retrieved", role=Role.VICTIM, severity=Severity.HINT),
     _no_route("RendezvousConnectionError", then=r"(?::|\s*$)", role=Role.VICTIM),
     _failed("server socket has failed to listen on any", summary="the store's port is in use"),

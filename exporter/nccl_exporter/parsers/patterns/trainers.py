@@ -1,9 +1,16 @@
-"""How training frameworks announce their start and their end."""
+"""How training frameworks announce their start and their end, and the failures that they word themselves."""
+
+from functools import partial
 
 from nccl_exporter.events.logs import Cause, Role, Severity, Stage
 from nccl_exporter.parsers.patterns.rules import fault, milestone
 
 _WORLD = r"(?P<world_size>\d{1,7})"
+# A launcher sends this to the survivors of any failure.
+_signalled = partial(fault, cause=Cause.TERMINATED, role=Role.VICTIM, summary="received SIGTERM")
+_waited = partial(
+    fault, cause=Cause.COLLECTIVE_TIMEOUT, role=Role.WITNESS, summary="DeepEP timed out waiting for a peer"
+)
 
 RULES = (
     milestone("GLOBAL_RANK: ", Stage.SET_UP, then=r"(?P<rank>\d{1,7}), MEMBER: \d{1,7}/" + _WORLD),
@@ -21,6 +28,24 @@ RULES = (
     milestone("Training completed", Stage.FINISHED),
     milestone("Reporting training SUCCESS", Stage.FINISHED),
     milestone("worker group successfully finished", Stage.FINISHED),
+    _signalled("Received SIGTERM: 15"),
+    _signalled("exiting program after receiving SIGTERM"),
+    _waited("DeepEP error: CPU recv timeout"),
+    _waited("DeepEP timeout check failed"),
+    fault(
+        "disagreement between rank",
+        Cause.COLLECTIVE_MISMATCH,
+        Role.WITNESS,
+        "ZeRO ranks fetched different parameters",
+        then=r"\d",
+    ),
+    fault(
+        "Expected to have finished reduction in the prior",
+        Cause.APPLICATION_ERROR,
+        Role.ORIGIN,
+        "DDP found parameters that got no gradient",
+        from_trainer=True,
+    ),
     fault(
         "Detected KeyboardInterrupt",
         Cause.TERMINATED,
