@@ -130,6 +130,7 @@ MESSAGES = {
         '[rank7]:[W624 12:52:07.2 ProcessGroupNCCL.cpp:1659] Failed to check the "should dump" flag on TCPStore, with error: Broken pipe',
     ],
     "process_killed": [
+        "python[7]: segfault at 8 ip 00007f sp 00007e error 4 in libtorch_cuda.so[7f+5c]",
         "double free or corruption (out)",
         "free(): invalid pointer",
         "=   KILLED BY SIGNAL: 9 (Killed)",
@@ -148,6 +149,7 @@ MESSAGES = {
         "command terminated with exit code 137",
     ],
     "terminated": [
+        "WARNING:torch.distributed.elastic:Sending process 7 closing signal SIGHUP",
         "=>> PBS: job killed: walltime 61 exceeded limit 60",
         "TERM_RUNLIMIT: job killed after reaching the limit",
         "[rank: 0] Received SIGTERM: 15",
@@ -170,6 +172,7 @@ MESSAGES = {
     ],
     "unknown": ["MPI_ABORT was invoked on rank 2", "RuntimeError: cancelled", raised("mylib.Unlucky: no usual ending"), "[INFO] [launch.py:131:sigkill_handler] Killing subprocess 250621"],
     "none": [
+        "sshd[7]: segfault at 8 ip 00007f sp 00007e error 4 in libc.so.6[7f+5c]",
         "Download Failed: trying the mirror",
         "the helper exited with code 1",
         "Training completed.\n[rank: 0] Received SIGTERM: 15",

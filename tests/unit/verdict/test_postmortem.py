@@ -128,6 +128,7 @@ STORIES = {
     "DeepEP traps after its timeout": ("DeepEP timeout check failed: 0\n" + raised(ILLEGAL, 0), TIMEOUT, ()),
     "PALS names the rank": ("n2: rank 9 exited with code 139\nn1: rank 0 died from signal 15\n", KILLED, (9,)),
     "horovodrun tags the rank": (f"[3]<stderr>:{OOM}", "cuda_oom", (3,)),
+    "megatron gives the rank in its message": (raised("AssertionError: Rank 9: found NaN in the loss"), APP, (9,)),
 }  # fmt: skip
 
 

@@ -55,6 +55,7 @@ RULES = (
     _crashed("Segmentation fault", then=r" *(?:\(core dumped\)|\(11\)|$)|  ", summary="crashed: Segmentation fault"),
     _crashed("Bus error", then=r" +\(core dumped\)", summary="crashed: Bus error"),
     _crashed("Illegal instruction", then=r" +\(core dumped\)", summary="crashed: Illegal instruction"),
+    _crashed("]: segfault at ", then=r".{0,120} in lib(?:torch|c10|nccl|cuda)", summary="crashed: Segmentation fault"),
     _crashed("*** SIGSEGV received", summary="crashed: Segmentation fault"),
     _aborted("Fatal Python error: Aborted"),
     _aborted("*** SIGABRT received"),

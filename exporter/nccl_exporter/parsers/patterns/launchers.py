@@ -52,6 +52,13 @@ RULES = (
     milestone("Setting OMP_NUM_THREADS environment variable", Stage.LAUNCHED),
     milestone("Starting elastic_operator with launch configs", Stage.LAUNCHED),
     milestone("will restart worker group", Stage.LAUNCHED),
+    # After a failure it sends SIGTERM. Any other signal is one that it received and passes on.
+    _stopped(
+        "Sending process ",
+        then=r"\d{1,9} closing signal SIG(?:HUP|INT)",
+        summary="the launcher was told to stop",
+        from_trainer=True,
+    ),
     milestone("Sending process ", Stage.STOPPING, then=r"(?P<pid>\d{1,9}) closing signal"),
     exited("failed (exitcode: ", _CODE + r"\) local_rank: (?P<local_rank>\d{1,4})(?: \(pid: (?P<pid>\d{1,9})\))?"),
     *(

@@ -10,6 +10,7 @@ _MODULE_PATH = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_
 # With no traceback above it, an exception counts only where a message begins, and not inside a sentence.
 _PROSE = re.compile(rb"[A-Za-z]{2} [a-z]{2}(?!d=)|[a-z] $|INFO|[(\"'=]$")
 _MEASURE = re.compile(rb" {0,8}-?(?:\d{1,15}(?:\.\d{1,20}|e-\d)|nan\b|tensor\()(?!\.\d)")
+_OWN_RANK = re.compile(rb"Rank (\d{1,7})(?:: found NaN|, node )")  # Megatron's checks give the global rank
 # These are words too, so they count only in a traceback and with a module before them.
 _RARE_ENDINGS = ("Failed", "NotFound", "Unsupported")
 _BY_NAME = {
@@ -94,6 +95,8 @@ def _exception(ending: str, then: str) -> Rule:
             is_bare or _PROSE.search(before[-80:]) or _is_metric(before, found["message"])
         ):
             return None
+        if context.where["rank"] is None and (own := _OWN_RANK.match(found["message"])):
+            context.where["rank"] = int(own[1])
         cause, role = _BY_NAME.get(name, (Cause.APPLICATION_ERROR, Role.ORIGIN))
         if role is Role.ORIGIN and context.in_collective:
             role = Role.WITNESS
