@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from nccl_exporter.outputs.report_advice import ADVICE
+from nccl_exporter.outputs.report_advice import ADVICE, RECORDER
 from nccl_exporter.text import printable, rank_ranges
 from nccl_exporter.verdict.analysis import Analysis
 from nccl_exporter.verdict.findings import Evidence, describe_exit
@@ -31,7 +31,7 @@ def as_json(analysis: Analysis, notes: Sequence[str]) -> str:
         "seqnums": analysis.seqnums,
         "exits": [{"rank": rank, "code": code} for rank, code in analysis.exit_codes.items()],
         "evidence": [_printable(evidence) for evidence in verdict.evidence],
-        "next_steps": ADVICE[verdict.cause].steps,
+        "next_steps": _next_steps(analysis),
         "notes": [printable(note, _PATH_CHARS) for note in notes],
     }
     return msgspec.json.encode(report).decode() + "\n"
@@ -42,7 +42,7 @@ def as_text(analysis: Analysis, notes: Sequence[str]) -> str:
     sections = {
         "Ranks": list(_table(analysis)),
         "Evidence": [_cite(_printable(evidence)) for evidence in verdict.evidence],
-        "Next steps": [f"{number}. {step}" for number, step in enumerate(ADVICE[verdict.cause].steps, 1)],
+        "Next steps": [f"{number}. {step}" for number, step in enumerate(_next_steps(analysis), 1)],
         "Notes": [printable(note, _PATH_CHARS) for note in notes],
     }
     lines = list(_summary(analysis))
@@ -50,6 +50,10 @@ def as_text(analysis: Analysis, notes: Sequence[str]) -> str:
         if rows:
             lines += ["", title, *(f"  {row}" for row in rows)]
     return "\n".join(lines) + "\n"
+
+
+def _next_steps(analysis: Analysis) -> list[str]:
+    return [step for step in ADVICE[analysis.verdict.cause].steps if step != RECORDER or not analysis.has_dumps]
 
 
 def _summary(analysis: Analysis) -> Iterator[str]:
@@ -60,9 +64,11 @@ def _summary(analysis: Analysis) -> Iterator[str]:
         suspects = printable(name_ranks(verdict.suspect_ranks)) if verdict.suspect_ranks else "none can be named"
         yield f"Suspect: {suspects}" + (f", assuming that {verdict.assumption}" if verdict.assumption else "")
         if verdict.evidence:
-            yield f"Why: {_printable(verdict.evidence[0]).text}"
+            yield "Why: " + "; ".join(_printable(item).text for item in verdict.evidence[: verdict.reason_items])
     else:
         yield f"OK: {advice.headline}"
+        if analysis.last_step is not None and not analysis.finished:
+            yield "This does not rule out a hang, which logs nothing until its timeout."
     if verdict.resumed:
         yield "The job was started again after this failure, and has not failed since."
     if analysis.last_step is not None:
@@ -75,16 +81,18 @@ def _table(analysis: Analysis) -> Iterator[str]:
     """One row for all ranks that have the same to show."""
     suspects = set(analysis.verdict.suspect_ranks)
     counters = defaultdict(list)
+    has_groups = len({row.group for row in analysis.seqnums}) > 1
     for row in analysis.seqnums:
         if row.rank is not None:
-            counters[row.rank].append(f"{_or_dash(row.last_completed)}/{_or_dash(row.last_enqueued)}")
+            group = f"group {row.group}: " if has_groups else ""
+            counters[row.rank].append(f"{group}{_or_dash(row.last_completed)}/{_or_dash(row.last_enqueued)}")
     alike = defaultdict(list)
     for rank in sorted({*suspects, *analysis.seen_of_rank, *counters, *analysis.exit_codes}):
         code = analysis.exit_codes.get(rank)
         cells = (
             "suspect" if rank in suspects else "",
             analysis.seen_of_rank.get(rank, "-"),
-            " ".join(counters.get(rank, "-")),
+            ", ".join(counters.get(rank, "-")),
             "-" if code is None else describe_exit(code),
         )
         alike[cells].append(rank)

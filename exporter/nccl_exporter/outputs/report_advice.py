@@ -10,7 +10,7 @@ class Advice(NamedTuple):
     steps: tuple[str, ...]
 
 
-_RECORDER = (
+RECORDER = (
     "Set TORCH_NCCL_TRACE_BUFFER_SIZE=2000 and TORCH_NCCL_DUMP_ON_TIMEOUT=1, and analyze the dumps with the logs."
 )
 _LIVE = "Start the job with `nccl-exporter run --`, so that the daemon names the rank while it still hangs."
@@ -20,8 +20,8 @@ ADVICE = {
     Cause.COLLECTIVE_TIMEOUT: Advice(
         "a collective timed out",
         (
-            "Look at what the late rank did last (checkpoint, evaluation, data loading); those that timed out waited.",
-            _RECORDER,
+            "Ranks that timed out were waiting. Look at what the late one did last: checkpoint, evaluation, data.",
+            RECORDER,
             _LIVE,
         ),
     ),
@@ -37,7 +37,7 @@ ADVICE = {
         (
             "Look for a CUDA call that never returned, or a thread that holds the GIL: take stacks with py-spy.",
             "Check the node's kernel log for Xid errors.",
-            _RECORDER,
+            RECORDER,
         ),
     ),
     Cause.CUDA_OOM: Advice(
@@ -94,6 +94,7 @@ ADVICE = {
         "a process was killed or crashed",
         (
             "For SIGKILL, look for the OOM killer in the node's kernel log or the pod's status.",
+            "If a node or a Ray worker was lost, read that node's own logs.",
             "For SIGBUS, enlarge /dev/shm. For SIGSEGV or SIGABRT, run with PYTHONFAULTHANDLER=1.",
         ),
     ),
@@ -103,7 +104,10 @@ ADVICE = {
     ),
     Cause.APPLICATION_ERROR: Advice(
         "the training program raised an error",
-        ("Read the first traceback; later errors on other ranks usually follow from it.",),
+        (
+            "Read the first traceback; later errors on other ranks usually follow from it.",
+            "If there is only an exit code, find that rank's standard error (torchrun --tee 3 shows it).",
+        ),
     ),
     Cause.UNKNOWN: Advice(
         "the job ended, and these logs do not say why",

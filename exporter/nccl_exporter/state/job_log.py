@@ -65,6 +65,10 @@ class JobLog:
     def dropped(self) -> int:
         return self._dropped + self._timeouts.dropped + self._counters.dropped
 
+    @property
+    def finished(self) -> bool:
+        return any(log.finished for log in self._files.values())
+
     def add(self, event: LogEvent, file: str, at: float | None = None) -> None:
         """`at` is the time by the daemon's clock. Without it, events are dated by their own lines."""
         add = _ADD.get(type(event))

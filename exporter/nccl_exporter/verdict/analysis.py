@@ -36,6 +36,8 @@ class SeqNumsRow(Struct, frozen=True, gc=False):
 
 class Analysis(Struct, frozen=True, kw_only=True):
     verdict: Verdict
+    has_dumps: bool
+    finished: bool  # a log says that training reached its end
     last_step: int | None
     non_finite_losses: int
     world_size: int | None
@@ -56,6 +58,8 @@ def analyse(log: JobLog, dumps: Sequence[RecorderDump]) -> Analysis:
     timeouts = sorted(log.timeouts(whole_job=True), key=lambda known: known.sighting.order)
     return Analysis(
         verdict=verdict,
+        has_dumps=bool(dumps),
+        finished=log.finished,
         last_step=log.last_step,
         non_finite_losses=log.non_finite_losses,
         world_size=log.world_size,
@@ -82,6 +86,7 @@ def _merge(verdict: Verdict, dumps: DumpFindings) -> Verdict:
         cause=verdict.cause if verdict.cause is Cause.COLLECTIVE_MISMATCH else dumps.cause,
         suspect_ranks=dumps.suspect_ranks,
         evidence=evidence + verdict.evidence,
+        reason_items=min(2, len(evidence)),
     )
 
 

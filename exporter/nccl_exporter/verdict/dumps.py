@@ -118,7 +118,7 @@ def _conclusions(job: _Job, finding: Finding, suspects: tuple[int, ...]) -> Iter
     if finding.kind == "root":
         for rank in finding.suspects:
             if suspects:
-                yield job.ranked[rank].file, f"rank {rank} waits in nothing, and has not joined what others wait in"
+                yield job.ranked[rank].file, f"rank {rank} is in no collective, and never started the awaited one"
             else:
                 yield job.ranked[rank].file, f"rank {rank} is behind, but a send or receive may be holding it up"
     elif finding.involved:

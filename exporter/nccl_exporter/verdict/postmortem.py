@@ -21,6 +21,7 @@ class Verdict(Struct, frozen=True, kw_only=True):
     cause: Cause
     suspect_ranks: tuple[int, ...] = ()
     evidence: tuple[Evidence, ...] = ()  # the reason comes first
+    reason_items: int = 1  # how many of those it takes
     assumption: str | None = None  # what the suspects rest on
     resumed: bool = False  # the job was started again after this failure
 
@@ -39,17 +40,20 @@ def judge_failure(failure: Failure, *, quote: bool) -> Verdict:
     root_ids = set(map(id, roots))
     others = [finding for finding in failure.findings if id(finding) not in root_ids]
     reasons, waits = _describe(failure, roots, quote), list(describe_waits(failure))
+    reason_items = 2 if lead.evidence else 1
     if roots[0].cause is not Cause.COLLECTIVE_TIMEOUT:
-        evidence = [*reasons, *lead.evidence, *waits]
+        evidence = [*reasons[:1], *lead.evidence, *reasons[1:], *waits]
     elif cause is Cause.COLLECTIVE_MISMATCH:
         evidence = [*lead.evidence, *waits, *reasons]
     else:
         evidence = [*waits[:1], *lead.evidence, *waits[1:], *reasons]
+        reason_items = reason_items if waits else 1
     return Verdict(
         failed=True,
         cause=cause,
         suspect_ranks=lead.suspects,
         evidence=tuple(evidence + _describe(failure, others, quote))[:_EVIDENCE_KEPT],
+        reason_items=reason_items,
         assumption=lead.assumption if lead.suspects else None,
         resumed=all(episode.resumed for episode in failure.episodes if episode.severity > Severity.HINT),
     )
@@ -68,7 +72,10 @@ def _blame(failure: Failure, roots: list[Finding]) -> tuple[Cause, Lead]:
     if cause is Cause.COLLECTIVE_MISMATCH:
         # Each rank names the first that differs from itself, so the odd one is named by all the others.
         is_clear = bool(votes) and votes[0][1] >= 2 and all(count == 1 for _, count in votes[1:])
-        return cause, Lead((votes[0][0],) if is_clear else ())
+        if not is_clear:
+            return cause, Lead()
+        text = f"{votes[0][1]} ranks say that rank {votes[0][0]} differs from them"
+        return cause, Lead((votes[0][0],), (Evidence.at(roots[0].sighting, text),))
     if cause is Cause.RENDEZVOUS_FAILURE:
         is_clear = len(votes) == 1 and all(root.rank != votes[0][0] for root in roots)
         return cause, Lead((votes[0][0],) if is_clear else ())

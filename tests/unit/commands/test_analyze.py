@@ -73,6 +73,7 @@ def test_text_leads_with_the_verdict_and_folds_equal_ranks(run):
     lines = [" ".join(line.split()) for line in text.splitlines()]
     assert lines[0] == "FAILED: a collective timed out (collective_timeout)"
     assert lines[1].startswith("Suspect: rank 2, assuming")
+    assert lines[2] == "Why: ranks 0-1,3 timed out after 600 s in ALLREDUCE 100; rank 2 logged no timeout"
     assert {"0-1,3 timed out in ALLREDUCE 100 99/102", "2 suspect - -", "Next steps"} <= set(lines)
 
 
@@ -81,7 +82,19 @@ def test_every_cause_has_advice():
 
 
 def test_healthy_job_exits_with_0(run):
-    assert run({"job.log": steps(1, 5)}, "job.log") == (0, "OK: no failure found\nLast step: 5\n")
+    log = steps(1, 5) + "Training completed\n"
+    assert run({"job.log": log}, "job.log") == (0, "OK: no failure found\nLast step: 5\n")
+
+
+def test_a_log_that_just_stops_may_be_a_hang(run):
+    status, text = run({"job.log": steps(1, 5)}, "job.log")
+    assert status == 0
+    assert "does not rule out a hang" in text
+
+
+def test_counters_of_several_groups_are_labelled(run):
+    _, text = run({"job.log": timeouts(0) + timeouts(1, seq=7, group="4(tp)")}, "job.log")
+    assert "group 4: 6/9" in text
 
 
 @pytest.mark.parametrize(

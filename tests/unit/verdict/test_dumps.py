@@ -26,7 +26,7 @@ def test_the_rank_that_waits_in_nothing_is_named():
         (2, "0", 9, 9),
     ]
     assert findings.evidence == (
-        ("trace_rank_2", "rank 2 waits in nothing, and has not joined what others wait in"),
+        ("trace_rank_2", "rank 2 is in no collective, and never started the awaited one"),
         ("trace_rank_0", "ranks 0-1,3 wait in all_reduce 10 (256 Float) of group 0"),
     )
 
