@@ -23,6 +23,8 @@ from tests.support.jobs import FAULT_STATES, Job
 LAYOUTS = ("ddp", "fsdp", "tp_dp", "pipeline")
 LEVELS = {"probe": drills.LIVE_COLLECTORS, "passive": ("logs", "processes", "stacks")}
 PATIENCE = 25
+# Each watcher parses the whole page twice a second, so finished jobs on it would add to the times measured.
+_SHORT_PAGE = "--job.retention=5s"
 
 
 class Fault(NamedTuple):
@@ -106,8 +108,8 @@ def main() -> None:
     faults = draw(options.faults, random.Random(options.seed))
     with (
         tempfile.TemporaryDirectory() as scratch,
-        Daemon(collectors=LEVELS["probe"]) as probe,
-        Daemon(collectors=LEVELS["passive"]) as passive,
+        Daemon(_SHORT_PAGE, collectors=LEVELS["probe"]) as probe,
+        Daemon(_SHORT_PAGE, collectors=LEVELS["passive"]) as passive,
         ThreadPoolExecutor(options.side_by_side) as pool,
     ):
         daemons = {"probe": probe, "passive": passive}

@@ -39,7 +39,7 @@ def main():
     rows = [row(fault, [o for o in outcomes if o.incident.fault == fault]) for fault in dict.fromkeys(FAULTS)]
     singles = [outcome for outcome in outcomes if outcome.incident.fault in SINGLE_FAULTS]
     rows.append(row("single hangs and kills", singles))
-    for left_out in (["earlier_pause"], ["earlier_pause", "missing_node"]):
+    for left_out in (["missing_node"], ["missing_node", "exporter_restart"]):
         kept = [outcome for outcome in singles if outcome.incident.disturbances.isdisjoint(left_out)]
         rows.append(row(f"  without {', '.join(left_out)}", kept))
     columns = ("Fault", "Runs", "Exact", "Some", "None", "Innocent", "Pages", "Page after s (median, max)")

@@ -97,9 +97,12 @@ class Assessor:
         limit = threshold(self._policy, override, ranks, job.training.gaps) if ranks else self._policy.after
         # While a rank is blocked, steps in the log are one rank's own affair, such as an evaluation.
         stepped = None if any(rank.blocked for rank in ranks) else job.training.moved_at
+        moved = [rank.record.progress or 0 for rank in ranks if rank.record]
+        all_moved = min(moved) if len(moved) > 1 else None
+        situations = [self._situation(job, rank, stepped, all_moved, limit, now) for rank in ranks]
         views = [
-            self._rank_view(rank, self._situation(job, rank, stepped, limit, now), memory.ranks[rank.process.key], now)
-            for rank in ranks
+            self._rank_view(rank, at, memory.ranks[rank.process.key], now)
+            for rank, at in zip(ranks, situations, strict=True)
         ]
         views = _clear_later_exits(views)
         stall = judge_stall(views)
@@ -121,7 +124,9 @@ class Assessor:
             bus_bandwidth=dict(job.latency.bus_bandwidth),
         )
 
-    def _situation(self, job: Job, rank: Rank, stepped: float | None, limit: float, now: Instant) -> Situation:
+    def _situation(
+        self, job: Job, rank: Rank, stepped: float | None, all_moved: float | None, limit: float, now: Instant
+    ) -> Situation:
         process = rank.process
         age = now.wall - process.started
         if stepped is not None and stepped < now.mono - age:
@@ -136,6 +141,7 @@ class Assessor:
             now=now.mono,
             age=age,
             progress=progress,
+            all_moved=all_moved,
             threshold=limit,
             gpu=self._gpu(rank),
             terminating=bool(

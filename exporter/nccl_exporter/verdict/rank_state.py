@@ -24,6 +24,7 @@ class Situation(NamedTuple):
     now: float
     age: float
     progress: float | None
+    all_moved: float | None  # the earliest last progress of the job's ranks here, where two or more report theirs
     threshold: float
     gpu: GpuReading | None
     terminating: bool
@@ -88,6 +89,7 @@ class Alibi:
     def __init__(self) -> None:
         self._in_the_clear: bool | None = None
         self._waited_at = self._gave_up_at = float("-inf")
+        self._recovered_after = float("inf")
 
     def holds(self, rank: Rank, state: RankState, at: Situation) -> bool:
         if at.gpu and at.gpu.lost:
@@ -95,7 +97,7 @@ class Alibi:
         if rank.ended or rank.run_state == "T":
             if self._in_the_clear is None:  # It was like this when the daemon first saw it.
                 self._in_the_clear = at.progress is None
-            if rank.blocked or (rank.ended and (at.progress or 0) < self._waited_at + _MOVED_ON):
+            if rank.blocked or (rank.ended and self._may_have_given_up(at)):
                 self._in_the_clear = True
         elif state is RankState.UNRESPONSIVE:
             self._in_the_clear = False
@@ -104,9 +106,16 @@ class Alibi:
             self._note_waiting(rank, state, at)
         return self._in_the_clear or (at.progress or 0) < self._gave_up_at + _MOVED_ON
 
+    def _may_have_given_up(self, at: Situation) -> bool:
+        return (at.progress or 0) < self._waited_at + _MOVED_ON and (at.all_moved or 0) <= self._recovered_after
+
     def _note_waiting(self, rank: Rank, state: RankState, at: Situation) -> None:
         if state is RankState.WAITING:
             self._waited_at = at.now
+            # A wait that ends for every rank here, short of its timeout, has ended well.
+            pending = rank.record.pending if rank.record else ()
+            is_timed = bool(pending) and all(op.timeout for op in pending)
+            self._recovered_after = (at.progress or 0) + at.threshold if is_timed else float("inf")
         waited = at.now - (at.progress or at.now)
         if rank.record and any(op.timeout and waited >= op.timeout - 3 for op in rank.record.pending):
             self._gave_up_at = at.now

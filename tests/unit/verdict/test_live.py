@@ -163,16 +163,29 @@ def test_only_the_first_exit_is_a_suspect():
     assert node.scrape().by("rank", "nccl_halted_info").keys() == {"2"}
 
 
-def test_a_rank_that_is_killed_soon_after_a_stall_has_cleared_is_a_suspect():
+@pytest.mark.parametrize("seconds", [1, 4])
+def test_a_rank_that_is_killed_soon_after_a_stall_has_cleared_is_a_suspect(seconds):
     node, ranks = running()
     hang(ranks)
     node.tick(12)
     recover(ranks)
-    node.tick(4)
+    node.tick(seconds)
     ranks[0].exit()
     hang(ranks[1:], culprit=None)
     node.tick(12)
     assert node.suspects() == (0,)
+
+
+def test_a_rank_whose_wait_ends_in_an_error_while_the_others_still_wait_is_not_named():
+    node, ranks = running()
+    hang(ranks)
+    node.tick(12)
+    ranks[0].resume()
+    node.tick()
+    ranks[0].groups["0"] = (5, 5)
+    ranks[0].exit()
+    node.tick(12)
+    assert node.suspects() == (2,)
 
 
 def test_two_exits_at_once_name_neither():
