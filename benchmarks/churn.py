@@ -36,7 +36,7 @@ def run_jobs(daemon: Daemon, folder: Path, jobs: int, at_once: int) -> int:
         seen.update(exported)
         return bool(exported)
 
-    with stand_ins(folder, jobs=jobs, ranks=1, groups=1, seconds=5, at_once=at_once) as runner:
+    with stand_ins(folder, jobs=jobs, ranks=1, groups=1, seconds=8, at_once=at_once) as runner:
         for _ in progress(runner.stdout, "jobs", jobs):
             if time.monotonic() - scraped > 4:
                 scraped = time.monotonic()
@@ -48,7 +48,7 @@ def run_jobs(daemon: Daemon, folder: Path, jobs: int, at_once: int) -> int:
 def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--jobs", type=int, default=10_000)
-    parser.add_argument("--at-once", type=int, default=200)
+    parser.add_argument("--at-once", type=int, default=300)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, Daemon("--job.retention=4s", collectors=LIVE_COLLECTORS) as daemon:
         rows = [["at start", "", *footprint(daemon)]]

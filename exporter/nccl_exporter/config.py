@@ -206,7 +206,7 @@ def daemon_parser(prog: str = "nccl-exporter", description: str = "") -> Parser:
     )
     add("--probe.dir", "a folder that probes write to, where /proc does not show them", dest="probe_dir", metavar="DIR")
     add("--probe.install-dir", "write the probe into this folder at start", dest="probe_install_dir", metavar="DIR")
-    add("--nvml.interval", "how often to read the GPUs", dest="nvml_interval", default="5s", **duration)
+    add("--nvml.interval", "how often to read the GPUs", dest="nvml_interval", default="10s", **duration)
     add("--nvml.library", "the path of libnvidia-ml.so.1, if the loader lacks it", dest="nvml_library", metavar="FILE")
     add(
         "--nvml.release-file",

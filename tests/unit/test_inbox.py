@@ -2,6 +2,8 @@ import threading
 
 from nccl_exporter.daemon.inbox import Inbox
 from nccl_exporter.events.base import CollectorHealth, Dropped
+from nccl_exporter.events.files import LogRead
+from nccl_exporter.events.logs import Timeout
 
 
 def test_readings_coalesce_and_failures_all_arrive():
@@ -9,6 +11,14 @@ def test_readings_coalesce_and_failures_all_arrive():
     for event in (CollectorHealth("logs", True), failure, failure, CollectorHealth("logs", False)):
         inbox.put(event)
     assert inbox.take(0) == [CollectorHealth("logs", False), failure, failure]
+
+
+def test_reads_that_found_nothing_coalesce_by_file():
+    inbox, found = Inbox(), LogRead("a.log", (1, 1), (Timeout(),))
+    empty, other = LogRead("a.log", (1, 1), ()), LogRead("b.log", (1, 2), ())
+    for event in (empty, found, empty, found, other):
+        inbox.put(event)
+    assert inbox.take(0) == [empty, found, found, other]
 
 
 def test_a_full_queue_holds_its_source_back_and_loses_nothing():

@@ -26,6 +26,7 @@ def run(settings: Settings) -> int:
     log.info("nccl-exporter %s on %s, listening on %s:%d", __version__, settings.node, settings.address[0], server.port)
     log.info("following %s", ", ".join([*settings.logs, "the logs of the ranks that it finds"]))
     gc.freeze()  # Later collections need not walk the imported modules.
+    gc.set_threshold(10_000)  # One chunk of a noisy log makes thousands of short-lived objects.
     server.start()
     try:
         loop.run(until=lambda: bool(received))

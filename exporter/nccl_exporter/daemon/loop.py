@@ -14,7 +14,9 @@ from nccl_exporter.verdict.assessor import Assessor
 from nccl_exporter.verdict.threshold import StallPolicy
 
 _TICK = 1.0
-_LEAST_GAP = 0.25
+_FIRST_LOOK = 0.25
+_LEAST_GAP = 0.1
+_JUDGING_SHARE = 0.01  # of a core, for snapshots between ticks
 
 
 def _now() -> Instant:
@@ -40,18 +42,19 @@ class StateLoop:
     def run(self, until: Callable[[], bool]) -> None:
         self._sources.start(self._inbox.put)
         try:
-            self._apply(self._inbox.take(_LEAST_GAP, until_half_full=True))
+            self._apply(self._inbox.take(_FIRST_LOOK, until_half_full=True))
             while not until():
+                started = time.thread_time()
                 self._publish()
-                self._gather()
+                self._gather(gap=min(max((time.thread_time() - started) / _JUDGING_SHARE, _LEAST_GAP), _TICK))
         finally:
             self._inbox.close()
             self._sources.stop()
 
-    def _gather(self) -> None:
-        """News is published at once, but a flood of it no more than a few times a second."""
+    def _gather(self, gap: float) -> None:
+        """News is published at once, but a flood of it only every `gap` seconds."""
         self._apply(self._inbox.take(_TICK))
-        while (left := self.snapshot.at.mono + _LEAST_GAP - time.monotonic()) > 0:
+        while (left := self.snapshot.at.mono + gap - time.monotonic()) > 0:
             self._apply(self._inbox.take(left, until_half_full=True))
 
     def _apply(self, events: list[Event]) -> None:

@@ -28,6 +28,9 @@ class LogRead(Event, frozen=True):
     # moment at which an undated event can have happened. A file that has just been created has no such bytes.
     replayed_until: float | None = None
 
+    def coalesce_key(self) -> Hashable | None:
+        return None if self.events else ("log grew", self.path)
+
 
 class LogClosed(Event, frozen=True):
     """The path is gone and its last file is drained."""

@@ -6,7 +6,7 @@ from functools import cache
 from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
 
 from nccl_exporter.parsers.patterns import RULES
-from nccl_exporter.parsers.patterns.rules import Rule
+from nccl_exporter.parsers.patterns.rules import Repeats, Rule
 from nccl_exporter.parsers.progress import NON_FINITE_LITERALS, PROGRESS_LITERALS
 
 Hit = tuple[int, int, int]  # the literal's index, start and end
@@ -24,6 +24,11 @@ def find_progress(text: bytes) -> list[Hit]:
 def rules_of_literal() -> list[list[Rule]]:
     """By a hit's index. A literal with no rule marks a NaN or an infinity."""
     return list(_rules().values())
+
+
+@cache
+def repeats_of_literal() -> list[Repeats]:
+    return [rules[0].repeats if rules else Repeats.COUNT for rules in rules_of_literal()]
 
 
 def _rules() -> dict[bytes, list[Rule]]:

@@ -7,13 +7,14 @@ few are parsed.
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from operator import itemgetter
 
 from msgspec.structs import replace
 
 from nccl_exporter.events.logs import LogEvent, NonFiniteLoss, Progress
 from nccl_exporter.limits import KIB
 from nccl_exporter.parsers.framing import CRI_HEADER, Framer
-from nccl_exporter.parsers.literals import Hit, find_messages, find_progress, rules_of_literal
+from nccl_exporter.parsers.literals import Hit, find_messages, find_progress, repeats_of_literal, rules_of_literal
 from nccl_exporter.parsers.locator import Locator
 from nccl_exporter.parsers.patterns.rules import MESSAGE_BYTES, Context, Match, Repeats, Rule
 from nccl_exporter.parsers.progress import has_non_finite_loss, parse_progress
@@ -64,7 +65,7 @@ class LogScanner:
     def peek(self) -> list[LogEvent]:
         """The progress in lines that have not ended yet: tqdm ends a bar only when it draws the next."""
         # A number at the very end may still lack digits.
-        lines = (line[-_PROGRESS_LINE_BYTES:].rstrip(b"0123456789,.") for line in self._framer.unfinished())
+        lines = [line[-_PROGRESS_LINE_BYTES:].rstrip(b"0123456789,.") for line in self._framer.unfinished()]
         return [progress for line in lines if (progress := parse_progress(line, self._step_patterns))]
 
     def _scan(self, block: bytes) -> list[LogEvent]:
@@ -75,14 +76,16 @@ class LogScanner:
         hits = find_messages(text)
         if any("loss" in pattern.groupindex for pattern in self._step_patterns):
             hits += [(0, *found.span()) for found in _NON_FINITE.finditer(text)]
-            hits.sort(key=lambda hit: hit[1])
+            hits.sort(key=itemgetter(1))
         is_dense = len(hits) > _FLOOD_HITS
         is_flood = is_dense and not self.exact
         self._locator.enter(block, in_records=self._framer.in_records, looks_back=not is_flood)
         if is_flood:
             hits = _without_repeats(text, hits)
-        has_progress = not is_dense or bool(self._step_patterns or find_progress(text))
-        events = self._read(text, hits, has_progress)
+        # Searching the whole block pays where it is small, or would be searched between each two hits.
+        is_worth_a_search = is_dense or len(text) < _PROGRESS_LINE_BYTES
+        has_progress = not is_worth_a_search or bool(self._step_patterns or find_progress(text))
+        events = self._read(text, hits, has_progress) if hits or has_progress else []
         self._locator.leave()
         return events
 
@@ -194,9 +197,9 @@ def _is_explained(text: bytes, hits: list[Hit], index: int, line_end: int) -> bo
 
 def _without_repeats(text: bytes, hits: list[Hit]) -> list[Hit]:
     """Of hits that say the same, keep the first and the last."""
-    repeats = [rules[0].repeats if rules else Repeats.COUNT for rules in rules_of_literal()]
-    count, replace_earlier = Repeats.COUNT, Repeats.REPLACE
+    repeats, count, replace_earlier = repeats_of_literal(), Repeats.COUNT, Repeats.REPLACE
     kept = []
+    first: dict[tuple[int, bytes], Hit] = {}
     last: dict[tuple[int, bytes], Hit] = {}
     line_start = line_end = 0
     for hit in hits:
@@ -211,7 +214,6 @@ def _without_repeats(text: bytes, hits: list[Hit]) -> list[Hit]:
             kept.append(hit)
             continue
         key = literal, text[line_start : end if kind is replace_earlier else line_end]
-        if key not in last:
-            kept.append(hit)
-        last[key] = hit
-    return sorted({*kept, *last.values()}, key=lambda hit: hit[1])
+        if first.setdefault(key, hit) is not hit:
+            last[key] = hit
+    return sorted([*kept, *first.values(), *last.values()], key=itemgetter(1))

@@ -1,5 +1,7 @@
 """One job as this node sees it: its ranks here, and what its logs have said."""
 
+from collections.abc import Iterable
+
 from nccl_exporter.events.base import Instant, JobKey
 from nccl_exporter.events.logs import CollectiveTimed, LogEvent, NonFiniteLoss, Progress, Transport
 from nccl_exporter.events.schedulers import Pod
@@ -39,30 +41,35 @@ class Job:
         ordered = sorted(self.members.values(), key=lambda rank: (rank.process.proof, rank.process.started))
         return [rank for _, rank in sorted({rank.number: rank for rank in ordered}.items())]
 
-    def add_log_event(self, event: LogEvent, file: str, at: float | None, now: Instant, live: bool) -> bool:
-        """`at` is the event's Unix time, where it has one. Returns False if a limit turned it away."""
-        match event:
-            case CollectiveTimed():
+    def add_log_events(
+        self, events: Iterable[tuple[LogEvent, float | None]], file: str, now: Instant, live: bool
+    ) -> int:
+        """Each comes with its Unix time, where it has one. Returns how many a limit turned away."""
+        refused = -self.log.dropped
+        for event, at in events:
+            if isinstance(event, CollectiveTimed):
                 self.needs_proof = False
-                return self.latency.observe(
+                refused += not self.latency.observe(
                     event.op, event.size_bytes, event.seconds, "inspector", event.bus_bytes_per_second
                 )
-            case Progress():
-                moment = now.mono if live or at is None else now.mono - (now.wall - at)
-                if self.training.note_step(event.step, moment, live):
-                    for rank in self.members.values():
-                        if rank.record is None:
-                            rank.progressed()
-            case NonFiniteLoss():
+                continue
+            self.log.add(event, file, at)
+            self.log_changes += 1
+            if isinstance(event, Progress):
+                self._note_progress(event, now.mono if live or at is None else now.mono - (now.wall - at), live)
+            elif isinstance(event, NonFiniteLoss):
                 self.training.add_nonfinite(event, file, at)
-            case Transport():
+            elif isinstance(event, Transport):
                 self.transports.add(event.name)
-        dropped = self.log.dropped
-        self.log.add(event, file, at)
-        self.log_changes += 1
-        if isinstance(event, Progress) and event.step in (None, self.log.last_step):
+        return refused + self.log.dropped
+
+    def _note_progress(self, event: Progress, at: float, live: bool) -> None:
+        if self.training.note_step(event.step, at, live):
+            for rank in self.members.values():
+                if rank.record is None:
+                    rank.progressed()
+        if event.step in (None, self.log.last_step):
             self.training.note_figures(event)
-        return self.log.dropped == dropped
 
     @property
     def is_training(self) -> bool:

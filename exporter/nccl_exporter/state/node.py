@@ -1,7 +1,7 @@
 """All that is known on this node. Events go in; each rank and log is filed under its job."""
 
 from collections import deque
-from collections.abc import Container, Iterable
+from collections.abc import Collection, Container, Iterable
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -23,6 +23,7 @@ from nccl_exporter.state.rank import Rank
 # A log's job may be learnt some seconds after its first lines. This much is kept to be filed again.
 _HELD_EVENTS = 512
 _HELD_SECONDS = 300.0
+_Dated = tuple[LogEvent, float | None]  # with its Unix time, where it has one
 
 
 @dataclass(slots=True)
@@ -31,8 +32,16 @@ class _Log:
     file_id: FileId
     job: JobKey
     guessed: bool  # no process has vouched for `job` yet
-    held: deque[tuple[LogEvent, float | None]] = field(default_factory=lambda: deque(maxlen=_HELD_EVENTS))
+    held: deque[_Dated] = field(default_factory=lambda: deque(maxlen=_HELD_EVENTS))
     held_at: float = 0.0
+
+    def hold(self, events: list[_Dated], now: float) -> None:
+        for dated in events:
+            if not isinstance(dated[0], CollectiveTimed):
+                if isinstance(dated[0], Progress) and self.held and isinstance(self.held[-1][0], Progress):
+                    self.held.pop()
+                self.held.append(dated)
+                self.held_at = now
 
 
 class NodeState:
@@ -221,8 +230,7 @@ class NodeState:
         key = writer.job if writer and writer.job else self._job_by_path(log.origin) if log.guessed else log.job
         old, log.job = log.job, key
         if key != old and log.guessed:
-            for event, at in log.held:
-                self._file_event(path, log, event, at, now, live=False)
+            self._file_events(path, log, log.held, now, live=False)
             abandoned = self.jobs.get(old)
             if abandoned and not abandoned.members and all(other.job != old for other in self._logs.values()):
                 del self.jobs[old]
@@ -239,27 +247,31 @@ class NodeState:
         self._refile(read.path, log, now)
         if log.job in self.jobs and read.replayed_until is None:
             self.jobs[log.job].active_at = now.mono
-        last_step = max((i for i, event in enumerate(read.events) if isinstance(event, Progress)), default=-1)
-        for index, event in enumerate(read.events):
-            at: float | None = now.wall
-            if read.replayed_until is not None:
-                # An undated line with training after it is from some unknown earlier time, and must not look new.
-                undated = None if index < last_step else read.replayed_until
-                at = undated if event.time is None else min(event.time, read.replayed_until)
-            if event.local_rank is None and log.origin.local_rank is not None:
-                event = replace(event, local_rank=log.origin.local_rank)
-            if log.guessed and not isinstance(event, CollectiveTimed):
-                if log.held and isinstance(event, Progress) and isinstance(log.held[-1][0], Progress):
-                    log.held.pop()
-                log.held.append((event, at))
-                log.held_at = now.mono
-            self._file_event(read.path, log, event, at, now, live=read.replayed_until is None)
+        dated = _dated(read, log.origin.local_rank, now)
+        if log.guessed:
+            log.hold(dated, now.mono)
+        self._file_events(read.path, log, dated, now, live=read.replayed_until is None)
 
-    def _file_event(self, path: str, log: _Log, event: LogEvent, at: float | None, now: Instant, live: bool) -> None:
-        job = self._job(log.job, now, needs_proof=log.origin.pod is not None)
+    def _file_events(self, path: str, log: _Log, events: Collection[_Dated], now: Instant, live: bool) -> None:
+        job = self._job(log.job, now, needs_proof=log.origin.pod is not None) if events else None
         if job is None:
             return
         job.active_at = now.mono
         job.log_pod = log.origin.pod or job.log_pod
-        if not job.add_log_event(event, path, at, now, live):
-            self.refusals.append(Dropped("state", "job_too_large", detail=f"{path} names too many ranks or groups"))
+        if refused := job.add_log_events(events, path, now, live):
+            self.refusals.append(Dropped("state", "job_too_large", refused, f"{path} names too many ranks or groups"))
+
+
+def _dated(read: LogRead, local_rank: int | None, now: Instant) -> list[_Dated]:
+    events = read.events
+    if local_rank is not None:
+        events = tuple(replace(e, local_rank=local_rank) if e.local_rank is None else e for e in events)
+    until = read.replayed_until
+    if until is None:
+        return [(event, now.wall) for event in events]
+    # An undated line with training after it is from some unknown earlier time, and must not look new.
+    last_step = max((index for index, event in enumerate(events) if isinstance(event, Progress)), default=-1)
+    return [
+        (event, (None if index < last_step else until) if event.time is None else min(event.time, until))
+        for index, event in enumerate(events)
+    ]

@@ -11,7 +11,7 @@ from nccl_exporter.sources.logs.reports import Reports
 from nccl_exporter.sources.logs.table import PROCESS, FileTable
 from nccl_exporter.sources.logs.tail import Tail
 
-POLL_SECONDS = 0.7
+POLL_SECONDS = 0.85
 DELETED_LINGER_SECONDS = 10.0  # An open descriptor keeps the disk space.
 PROCESS_LINGER_SECONDS = 60.0  # The launcher writes its failure table after the ranks have died.
 _VERIFY_SECONDS = 30.0  # A rewrite to the very same size shows only in the time.

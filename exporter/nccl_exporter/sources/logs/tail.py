@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 CHUNK_BYTES = 256 * KIB
 _OVERLAP_BYTES = 256
-_QUIET_READ_SECONDS = 1.0
+_QUIET_READ_SECONDS = 10.0
 _LINE_END = re.compile(rb"[\r\n]")
 
 

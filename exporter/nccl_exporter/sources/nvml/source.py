@@ -66,7 +66,7 @@ class NvmlSource:
     def __init__(
         self,
         *,
-        interval: float = 5.0,
+        interval: float = 10.0,
         library: str | None = None,
         release_file: str | None = None,
         sysfs: str = "/sys",

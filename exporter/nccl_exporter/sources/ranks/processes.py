@@ -19,7 +19,7 @@ from nccl_exporter.sources.ranks.scan import Candidate, Scanner
 from nccl_exporter.sources.ranks.tracked import TrackedProcess, output_files
 
 LOOK_EVERY = 1.0
-SCAN_EVERY = 3.0
+SCAN_EVERY = 5.0
 _DENIED = "may not look into training processes: run as root with SYS_PTRACE and DAC_READ_SEARCH, or as the job's user"
 
 
@@ -119,6 +119,7 @@ class ProcessSource:
                 pidfd = os.pidfd_open(pid)
                 self._key_of_pidfd[pidfd] = key
                 self._exits.register(pidfd, select.POLLIN)
+                self._tracked[key].exit_is_watched = True
 
     def _wait_for_exits(self, until: float, emit: Emit) -> None:
         while (left := until - time.monotonic()) > 0:

@@ -19,6 +19,7 @@ from nccl_exporter.sources.ranks.records import RecordReader
 from nccl_exporter.sources.ranks.scan import LAUNCHER, Candidate
 
 _MEMORY_FILE = re.compile(r"(/memfd:nccl-probe|/dev/shm/#\d+) \(deleted\)")
+_JUST_WRITTEN = 1.2
 
 
 def output_files(procfs: Procfs, pid: int) -> Iterator[ProcessLog]:
@@ -45,6 +46,7 @@ class TrackedProcess:
         self._start_ticks = candidate.stat.start_ticks
         self._parent = candidate.stat.parent
         self.reader: RecordReader | None = None
+        self.exit_is_watched = False
         self._probe_tried = False
         self.logs: tuple[ProcessLog, ...] = ()
         self._own_logs: tuple[ProcessLog, ...] = ()
@@ -111,16 +113,23 @@ class TrackedProcess:
 
     def look(self, closely: bool, emit: Emit) -> RankSeen:
         """Raises ProcessLookupError or FileNotFoundError once the process has ended."""
+        record = self.reader.read(emit) if self.reader else None
+        # A probe that has just written shows that its process is not stopped.
+        is_writing = record is not None and time.monotonic() - record.written < _JUST_WRITTEN
+        run_state = "S" if is_writing and self.exit_is_watched and not closely else self._run_state()
+        return RankSeen(
+            process=self.process,
+            record=record,
+            run_state=run_state,
+            activity=self._activity(run_state) if closely else None,
+            at=time.monotonic(),
+        )
+
+    def _run_state(self) -> str:
         now = self._procfs.stat(self.pid)
         if now.start_ticks != self._start_ticks or now.state in "ZX":
             raise ProcessLookupError(self.pid)
-        return RankSeen(
-            process=self.process,
-            record=self.reader.read(emit) if self.reader else None,
-            run_state=now.state,
-            activity=self._activity(now.state) if closely else None,
-            at=time.monotonic(),
-        )
+        return now.state
 
     def _activity(self, run_state: str) -> Activity | None:
         try:

@@ -125,12 +125,12 @@ def test_a_flood_takes_turns_with_other_files(tail, tmp_path):
     assert tailer.follower.review(0)[1].unread_bytes == 4096 * 1024 - CHUNK_BYTES
 
 
-def test_growth_without_events_is_announced_once_a_second(tail, tmp_path):
+def test_growth_without_events_is_announced_every_ten_seconds(tail, tmp_path):
     log = append(tmp_path / "a.log", "")
     tailer = tail(log)
     for _ in range(6):
         append(log, ".")
-        tailer.tick(0.75)
+        tailer.tick(7.5)
     assert len(tailer.reads()) == 3
 
 
