@@ -114,7 +114,7 @@ class Framer:
 
     def _from_cri(self, record: bytes) -> bytes:
         header = CRI_HEADER.match(record)
-        if header is None:
+        if header is None or (header[3] == b"F" and not (header[2] in self._streams and self._streams[header[2]].tail)):
             return record
         return self._join(header[1], header[2], record[header.end() :], final=header[3] == b"F")
 

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
+from operator import itemgetter
 
 from msgspec import Struct
 
@@ -191,7 +192,7 @@ def _missing_from_subgroup(members: list[KnownTimeout]) -> set[int]:
 
 def _is_one_group(members: list[KnownTimeout]) -> bool:
     """Timeouts often name no group, and sibling groups count alike. Only even spacing shows that they are one."""
-    places = sorted((known.event.group_rank or 0, known.event.rank) for known in members)
+    places = sorted(((known.event.group_rank or 0, known.event.rank) for known in members), key=itemgetter(0))
     if len({place for place, _ in places}) < len(places):
         return False
     ranked = [(place, rank) for place, rank in places if rank is not None]

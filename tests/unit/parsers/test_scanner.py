@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from nccl_exporter.events.logs import Clock, Fault, NonFiniteLoss, Progress, SeqNums, Timeout
 from nccl_exporter.limits import LINE_BYTES
+from nccl_exporter.parsers.framing import Framer
 from nccl_exporter.parsers.scanner import LogScanner
 from tests.support.log_lines import NOW, OOM, STORY, as_cri, as_docker, caught, cpp, scan, steps, timeout
 
@@ -85,6 +86,15 @@ def test_partial_records_are_joined_within_their_stream():
     first, *rest = as_cri(OLD, 60).splitlines(keepends=True)
     events = scan(first + as_cri("step 4", stream="stdout") + b"".join(rest))
     assert [type(event) for event in events] == [Progress, Timeout]
+
+
+def test_whole_records_pass_unchanged_whether_or_not_a_partial_one_shares_their_chunk():
+    whole = b"2026-05-20T10:00:00.5Z stdout F\n2026-05-20T10:00:00.5Z stdout F done\n"
+    partial = b"2026-05-20T10:00:00.5Z stderr P half\n"
+    together, apart = Framer(), Framer()
+    together.feed(whole), apart.feed(whole)
+    assert together.feed(whole + partial) == apart.feed(whole) + apart.feed(partial) == whole + b"\n"
+    assert together.finish() == apart.finish() == b"half\r"
 
 
 def test_last_partial_record_is_read_at_the_end():

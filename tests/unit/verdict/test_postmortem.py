@@ -171,3 +171,9 @@ def test_whole_nodes_logs_in_any_order_name_the_culprit_or_nobody(data):
         text = last_words * (culprit in ranks) + timeouts(*victims) + end
         read(text, f"node{node}.log", log)
     assert judge(log, whole_job=True).suspect_ranks == ((culprit,) if culprit // per_node in given_nodes else ())
+
+
+def test_a_timeout_that_lost_its_prefixes_sits_beside_one_from_the_first_rank_of_a_group():
+    bare = caught(0, elapsed=600099).removeprefix("[Rank 0] ")
+    verdict = judge(read(bare + timeout(0) + timeout(1, op="BROADCAST")), whole_job=True)
+    assert (verdict.cause, verdict.suspect_ranks) == (TIMEOUT, ())
