@@ -1,10 +1,11 @@
 """What the probe costs a rank: CPU, memory, step time and its longest pause.
 
-Whole runs with and without the probe alternate. Runs differ from each other by more than the probe costs, so
-one long run then holds the probe still for every other stretch of steps, and compares neighbours.
+Two runs of one job, with and without the probe, take turns of a few steps each. A machine's speed drifts by far
+more than the probe costs, and only turns this short let both meet the same drift.
 """
 
 import argparse
+import gc
 import json
 import math
 import os
@@ -13,109 +14,115 @@ import statistics
 import subprocess
 import sys
 import time
-from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
 
 from benchmarks.common import arguments, progress, resident_mib, show
 from tests.support.daemon import EXPORTER
 from tests.support.servers import free_port
 
 WARM_UP_SECONDS = 10
-STRETCH_STEPS = 20
+TURN_STEPS = 10
 
 
-def probe_cpu_seconds() -> float:
-    threads = [task for task in Path("/proc/self/task").iterdir() if "nccl_probe" in (task / "comm").read_text()]
-    return sum(int((task / "schedstat").read_text().split()[0]) for task in threads) / 1e9
-
-
-def be_rank(seconds: float, in_turns: bool, seed: int) -> dict[str, Any]:
-    """A one-rank DDP job, so that it has a core to itself. Its Python is busy, which is the worst case for the GIL."""
-    import gc
-
+def be_rank() -> None:
+    """A one-rank DDP job that takes a turn for each line of input. Its Python is busy: the worst case for the GIL."""
     import torch
     import torch.distributed as dist
 
     dist.init_process_group("gloo", init_method=f"tcp://127.0.0.1:{free_port()}", rank=0, world_size=1)
     layers = torch.nn.Sequential(*(torch.nn.Linear(128, 128) for _ in range(24)))
     model, batch = torch.nn.parallel.DistributedDataParallel(layers, bucket_cap_mb=0.5), torch.randn(32, 128)
-
-    def stretch() -> float:
+    for _ in sys.stdin:
         started = time.perf_counter()
-        for _ in range(STRETCH_STEPS):
+        for _ in range(TURN_STEPS):
             model(batch).sum().backward()
-        return (time.perf_counter() - started) / STRETCH_STEPS
+        print((time.perf_counter() - started) / TURN_STEPS, flush=True)
+    if seconds := dump_seconds():
+        print(json.dumps(seconds))
 
-    def stretches(seconds: float) -> list[float]:
-        deadline = time.monotonic() + seconds
-        return [stretch() for _ in iter(lambda: time.monotonic() < deadline, False)]
 
-    stretches(WARM_UP_SECONDS)
-    cpu, started = probe_cpu_seconds(), time.monotonic()
-    result: dict[str, Any] = {"step": statistics.fmean(stretches(60 if in_turns else seconds))}
-    result.update(cpu=(probe_cpu_seconds() - cpu) / (time.monotonic() - started), mib=resident_mib(os.getpid()))
-    if in_turns:
-        runner = next(thing for thing in gc.get_objects() if type(thing).__name__ == "Runner")
-        chance, deadline = random.Random(seed), time.monotonic() + seconds
-        result["pairs"] = []
-        while time.monotonic() < deadline:
-            pair = {}
-            for held in chance.sample((False, True), 2):
-                with runner._lock if held else nullcontext():
-                    # Ticks and dumps that were held back fall into this first stretch, which is not counted.
-                    stretch()
-                    pair[held] = statistics.fmean(stretches(1))
-            result["pairs"].append((pair[False], pair[True]))
+def dump_seconds() -> list[float]:
+    """Entry dumps of a full ring, and their reading: the longest that the probe can hold the GIL."""
+    seconds = []
+    for runner in [thing for thing in gc.get_objects() if type(thing).__name__ == "Runner"]:
         with runner._lock:
-            result["pause"] = max(dump_seconds(runner._probe) for _ in range(30))
-    return result
+            for _ in range(10):
+                started = time.thread_time()
+                runner._probe._read_entries(time.monotonic())
+                seconds.append(time.thread_time() - started)
+    return seconds
 
 
-def dump_seconds(probe: Any) -> float:
-    """An entry dump of a full ring, and its reading: the longest that the probe can hold the GIL."""
-    started = time.thread_time()
-    probe._read_entries(time.monotonic())
-    return time.thread_time() - started
+class Run(subprocess.Popen[str]):
+    def __init__(self, probed: bool, seed: int) -> None:
+        command = [*([EXPORTER, "run", "--"] if probed else []), sys.executable, "-m", "benchmarks.probe", "--rank"]
+        # The same ring either way, or the probe's shorter one would pay for its memory.
+        env = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", "TORCH_FR_BUFFER_SIZE": "512"}
+        env |= {"PYTHONHASHSEED": str(seed)}
+        super().__init__(command, env=os.environ | env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+    def turn(self) -> float:
+        print(file=self.stdin, flush=True)
+        return float(self.stdout.readline())
+
+    def probe_cpu_seconds(self) -> float:
+        tasks = Path(f"/proc/{self.pid}/task").iterdir()
+        [thread] = [task for task in tasks if "nccl_probe" in (task / "comm").read_text()]
+        return int((thread / "schedstat").read_text().split()[0]) / 1e9
 
 
-def run(probed: bool, *flags: object) -> dict[str, Any]:
-    command = [*([EXPORTER, "run", "--"] if probed else []), sys.executable, "-m", "benchmarks.probe", *map(str, flags)]
-    # The same ring either way, or the probe's shorter one would pay for its memory.
-    env = {**os.environ, "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", "TORCH_FR_BUFFER_SIZE": "512"}
-    return json.loads(subprocess.run(command, env=env, check=True, stdout=subprocess.PIPE).stdout)
+def take_turns(runs: list[Run], seconds: float, chance: random.Random) -> list[float]:
+    """Each run's mean step time."""
+    steps: dict[Run, list[float]] = {run: [] for run in runs}
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        for run in chance.sample(runs, len(runs)):
+            steps[run].append(run.turn())
+    return [statistics.fmean(steps[run]) for run in runs]
 
 
-def slowdown(pairs: list[tuple[float, float]]) -> str:
+def measure_pair(seconds: int, chance: random.Random) -> dict[str, float]:
+    seed = chance.randrange(1000)
+    with Run(True, seed) as probed, Run(False, seed) as plain:
+        probed.turn(), plain.turn()
+        take_turns([probed, plain], WARM_UP_SECONDS, chance)
+        cpu, started = probed.probe_cpu_seconds(), time.monotonic()
+        with_probe, without = take_turns([probed, plain], seconds, chance)
+        return {
+            "step": without,
+            "slowdown": with_probe / without - 1,
+            "cpu": (probed.probe_cpu_seconds() - cpu) / (time.monotonic() - started),
+            "mib": resident_mib(probed.pid) - resident_mib(plain.pid),
+            "pause": max(json.loads(probed.communicate()[0])),
+        }
+
+
+def with_interval(changes: list[float]) -> str:
     """The mean, with its 95% confidence interval."""
-    changes = [with_probe / without - 1 for with_probe, without in pairs]
     student = 1.96 + 2.4 / (len(changes) - 1) + 3 / (len(changes) - 1) ** 2  # within 1% from four pairs on
     margin = student * statistics.stdev(changes) / math.sqrt(len(changes))
-    return f"{statistics.fmean(changes):+.2%} +- {margin:.2%} ({len(pairs)} pairs)"
+    return f"{statistics.fmean(changes):+.2%} +- {margin:.2%} ({len(changes)} pairs of runs)"
 
 
 def main() -> None:
     parser = arguments(__doc__)
-    parser.add_argument("--pairs", type=int, default=6, help="of whole runs")
-    parser.add_argument("--seconds", type=int, default=300, help="of the long run")
-    parser.add_argument("--rank", choices=("plain", "in-turns"), help=argparse.SUPPRESS)
+    parser.add_argument("--pairs", type=int, default=12, help="of runs")
+    parser.add_argument("--seconds", type=int, default=40, help="for each pair; the probe dumps every 20")
+    parser.add_argument("--rank", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.rank:
-        print(json.dumps(be_rank(options.seconds, options.rank == "in-turns", options.seed)))
+        be_rank()
         return
-    runs = [
-        {probed: run(probed, "--rank=plain", "--seconds=20") for probed in (pair % 2 == 0, pair % 2 == 1)}
-        for pair in progress(range(options.pairs), "whole runs")
-    ]
-    long = run(True, "--rank=in-turns", f"--seconds={options.seconds}", f"--seed={options.seed}")
+    chance = random.Random(options.seed)
+    pairs = [measure_pair(options.seconds, chance) for _ in progress(range(options.pairs), "pairs of runs")]
+    figures = {name: [pair[name] for pair in pairs] for name in pairs[0]}
     rows = [
-        ("CPU of its thread", f"{long['cpu']:.3%} of a core"),
-        ("memory", f"{statistics.median(pair[True]['mib'] - pair[False]['mib'] for pair in runs):.1f} MiB"),
-        ("step time, whole runs", slowdown([(pair[True]["step"], pair[False]["step"]) for pair in runs])),
-        ("step time, within one run", slowdown(long["pairs"])),
-        ("longest pause", f"{long['pause'] * 1000:.1f} ms"),
+        ("CPU of its thread", f"{statistics.fmean(figures['cpu']):.3%} of a core"),
+        ("memory", f"{statistics.median(figures['mib']):.1f} MiB"),
+        ("step time", with_interval(figures["slowdown"])),
+        ("longest pause", f"{max(figures['pause']) * 1000:.1f} ms"),
     ]
-    show(f"The probe, on a step of {long['step'] * 1000:.1f} ms", ("cost", "measured"), rows)
+    show(f"The probe, on a step of {statistics.median(figures['step']) * 1000:.1f} ms", ("cost", "measured"), rows)
 
 
 if __name__ == "__main__":
