@@ -47,7 +47,7 @@ etcd --data-dir /run/etcd --listen-client-urls http://127.0.0.1:2379 --advertise
     --listen-peer-urls http://127.0.0.1:2380 >etcd.log 2>&1 &
 # A test may kill the API server; it stays down while the file api-down exists.
 while true; do
-    [ -e api-down ] || kube-apiserver --etcd-servers=http://127.0.0.1:2379 --secure-port=443 \
+    [ -e api-down ] || exec kube-apiserver --etcd-servers=http://127.0.0.1:2379 --secure-port=443 \
         --advertise-address=$node_ip --tls-cert-file=tls.crt --tls-private-key-file=tls.key \
         --token-auth-file=tokens.csv --authorization-mode=RBAC --allow-privileged \
         --service-account-issuer=https://test.invalid --service-account-key-file=tls.crt \
