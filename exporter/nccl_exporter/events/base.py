@@ -12,6 +12,10 @@ class Instant(NamedTuple):
     mono: float
     wall: float
 
+    def wall_as_of(self, now: "Instant") -> float:
+        """What the wall clock would have shown, had it been set then as it is now."""
+        return self.wall + round((now.wall - now.mono) - (self.wall - self.mono))
+
 
 class JobKey(NamedTuple):
     namespace: str

@@ -28,7 +28,7 @@ class Job:
 
     def admit(self, rank: Rank) -> list[Rank]:
         """Add a rank. Returns the ranks that it shows to be of an earlier run."""
-        earlier = [old for old in self.members.values() if old.ended and old.ended.wall < rank.process.started + 0.02]
+        earlier = [old for old in self.members.values() if old.ended and old.ended.mono < rank.started.mono + 0.02]
         for old in earlier:
             del self.members[old.process.key]
         self.restarts += bool(earlier)
@@ -38,7 +38,7 @@ class Job:
 
     def ranks(self) -> list[Rank]:
         """One process for each rank: the best proven, and of equals the newest."""
-        ordered = sorted(self.members.values(), key=lambda rank: (rank.process.proof, rank.process.started))
+        ordered = sorted(self.members.values(), key=lambda rank: (rank.process.proof, rank.started))
         return [rank for _, rank in sorted({rank.number: rank for rank in ordered}.items())]
 
     def add_log_events(

@@ -134,7 +134,7 @@ class NodeState:
     def _see_rank(self, seen: RankSeen, now: Instant) -> None:
         rank = self._ranks.get(seen.process.key)
         if rank is None:
-            rank = self._ranks[seen.process.key] = Rank(seen.process)
+            rank = self._ranks[seen.process.key] = Rank(seen.process, now)
         batch = rank.last_record.timing_batch if rank.last_record else 0
         if rank.see(seen):
             self._place(rank, now)
@@ -207,7 +207,7 @@ class NodeState:
         if self._writers is None:
             self._writers = {
                 claim: rank
-                for rank in sorted(self._ranks.values(), key=lambda rank: rank.process.started)
+                for rank in sorted(self._ranks.values(), key=lambda rank: rank.started)
                 if rank.job
                 for claim in (*rank.process.logs, rank.process.pod_uid)
                 if claim

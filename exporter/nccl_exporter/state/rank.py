@@ -13,8 +13,9 @@ PROBE_SILENCE = 4.0
 
 
 class Rank:
-    def __init__(self, process: Process) -> None:
+    def __init__(self, process: Process, now: Instant) -> None:
         self.process = process
+        self.started = Instant(now.mono - (now.wall - process.started), process.started)
         self.record: ProbeRecord | None = None  # None while there is no working probe
         self.last_record: ProbeRecord | None = None  # for identity, which outlives the probe
         self.env: Mapping[str, str] = process.env

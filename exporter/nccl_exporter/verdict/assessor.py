@@ -111,7 +111,7 @@ class Assessor:
         return JobView(
             key=job.key,
             ranks=tuple(views),
-            world_size=max(ranks, key=lambda rank: rank.process.started).world_size if ranks else memory.log.world_size,
+            world_size=max(ranks, key=lambda rank: rank.started).world_size if ranks else memory.log.world_size,
             restarts=job.restarts,
             threshold=limit,
             paging=all(pod.paging for pod in pods) and all(environment.wants_paging(rank.env) for rank in ranks),
@@ -128,8 +128,8 @@ class Assessor:
         self, job: Job, rank: Rank, stepped: float | None, all_moved: float | None, limit: float, now: Instant
     ) -> Situation:
         process = rank.process
-        age = now.wall - process.started
-        if stepped is not None and stepped < now.mono - age:
+        age = now.mono - rank.started.mono
+        if stepped is not None and stepped < rank.started.mono:
             stepped = None  # an earlier run's
         progress = rank.record.progress if rank.record else stepped
         if rank.record and progress is not None and stepped is not None:
@@ -181,14 +181,14 @@ class Assessor:
             state=state,
             basis="probe" if rank.has_seqnums else "passive",
             halted=state in HALTED and not has_alibi,
-            started=rank.process.started,
+            started=rank.started.wall_as_of(now),
             pid=rank.process.pid,
             local_rank=environment.local_rank(rank.env),
             pod=pod.name if pod else "",
             gpu_uuid=printable(rank.gpu_uuid),
             backend=rank.backend,
             last_progress=None if at.progress is None else round(now.wall - (now.mono - at.progress), 2),
-            ended=rank.ended.wall if rank.ended else None,
+            ended=rank.ended.wall_as_of(now) if rank.ended else None,
             exit_code=rank.exit_code,
             communication_seconds=record.communication_seconds if record else None,
             groups=record.groups if record and rank.has_seqnums else (),

@@ -345,6 +345,15 @@ def spy_on_a_hang(node, ranks):
     node.tick(4)
 
 
+@pytest.mark.parametrize("step", [-7200, 7200])
+def test_a_step_of_the_wall_clock_neither_blinds_a_job_with_no_probe_nor_puts_its_start_after_its_progress(step):
+    node, ranks = passive()
+    node.wall_offset += step
+    spy_on_a_hang(node, ranks)
+    assert (node.states(), node.suspects()) == (["waiting", "waiting", "stuck", "waiting"], (2,))
+    assert {rank.last_progress - rank.started for rank in node.job.ranks} == {5}
+
+
 def test_with_no_probe_steps_are_the_progress_and_stacks_tell_who_waits():
     node, ranks = passive()
     spy_on_a_hang(node, ranks)
