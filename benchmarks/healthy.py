@@ -67,8 +67,8 @@ def act_out(job: Job, event: str, chance: random.Random) -> None:
 
 def main() -> None:
     parser = arguments(__doc__)
-    parser.add_argument("--jobs", type=int, default=12, help="at once; each takes about 600 MiB")
-    parser.add_argument("--minutes", type=int, default=25)
+    parser.add_argument("--jobs", type=int, default=15, help="at once; each takes about 600 MiB")
+    parser.add_argument("--minutes", type=int, default=20)
     options = parser.parse_args()
     with (
         tempfile.TemporaryDirectory() as scratch,

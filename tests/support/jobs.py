@@ -68,7 +68,8 @@ class Job:
 
     @property
     def step(self):
-        return max(map(int, re.findall(r"^step (\d+) loss", self.log[-4000:], re.MULTILINE)), default=0)
+        """Counted across restarts, after which the log's own numbers begin again."""
+        return len(re.findall(r"^step \d+ loss", self.log, re.MULTILINE))
 
     def wait_for_steps(self, count=3, timeout=240):
         target = self.step + count
