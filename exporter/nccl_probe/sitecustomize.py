@@ -23,7 +23,7 @@ WIRE_VERSION = 1
 THREAD_NAME = "nccl_probe"
 # A dump of PyTorch's default 2,000 entries holds the GIL for 35 ms and takes 14 MiB; this many, a quarter of that.
 BUFFER_ENTRIES = 512
-TICK = 0.3
+TICK = 0.4
 PUBLISH_EVERY = 0.8
 FROZEN_AFTER = 3.0
 DUMP_EVERY = 20.0
