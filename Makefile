@@ -38,24 +38,24 @@ lint: $(VENV)/.installed-dev
 
 # The drills mostly wait, so there are more workers than a small machine has cores.
 test: lint
-	$(BIN)/python -m tests.support.toolchain
+	$(BIN)/python -m lab.toolchain
 	$(BIN)/pytest -n 4 --dist loadfile $(ARGS)
 
 test-gpu: $(VENV)/.installed-dev
 	$(BIN)/pytest -m gpu tests/gpu $(ARGS)
 
 test-cluster: $(VENV)/.installed-dev
-	$(BIN)/python -m tests.support.toolchain
+	$(BIN)/python -m lab.toolchain
 	$(BIN)/pytest -m cluster tests/cluster $(ARGS)
 
 generate: $(VENV)/.installed-dev
 	$(BIN)/python -m grafana
-	$(BIN)/python -m tests.support.reference
+	$(BIN)/python -m lab.reference
 	deploy/kubernetes/render.sh
 
 fuzz: $(VENV)/.installed-dev $(VENV)/.installed-fuzz
 	$(BIN)/python -m benchmarks.fuzz --seed $(SEED) $(ARGS)
 
 $(BENCHMARKS:%=bench-%): bench-%: $(VENV)/.installed-dev
-	@$(BIN)/python -m tests.support.toolchain
+	@$(BIN)/python -m lab.toolchain
 	$(BIN)/python -m benchmarks.$* --seed $(SEED) $(ARGS)

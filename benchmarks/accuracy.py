@@ -16,9 +16,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.common import arguments, percentile, progress, show
-from tests.support import drills
-from tests.support.daemon import Daemon
-from tests.support.jobs import FAULT_STATES, Job
+from lab import drills
+from lab.daemon import Daemon
+from lab.jobs import FAULT_STATES, Job
 
 LAYOUTS = ("ddp", "fsdp", "tp_dp", "pipeline")
 LEVELS = {"probe": drills.LIVE_COLLECTORS, "passive": ("logs", "processes", "stacks")}

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from benchmarks.common import arguments, progress, show
 from benchmarks.log_corpus import write_log
-from tests.support.log_lines import OOM, cpp, timeout
+from lab.log_lines import OOM, cpp, timeout
 
 MEGABYTE = 1_000_000
 MEBIBYTES_ALLOWED = 150

@@ -9,9 +9,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.common import arguments, progress, resident_mib, show, stand_ins
-from tests.support.daemon import Daemon
-from tests.support.drills import LIVE_COLLECTORS
+from benchmarks.common import arguments, light_ranks, progress, resident_mib, show
+from lab.daemon import Daemon
+from lab.drills import LIVE_COLLECTORS
 
 
 def footprint(daemon: Daemon) -> list[object]:
@@ -36,7 +36,7 @@ def run_jobs(daemon: Daemon, folder: Path, jobs: int, at_once: int) -> int:
         seen.update(exported)
         return bool(exported)
 
-    with stand_ins(folder, jobs=jobs, ranks=1, groups=1, seconds=8, at_once=at_once) as runner:
+    with light_ranks(folder, jobs=jobs, ranks=1, groups=1, seconds=8, at_once=at_once) as runner:
         for _ in progress(runner.stdout, "jobs", jobs):
             if time.monotonic() - scraped > 4:
                 scraped = time.monotonic()

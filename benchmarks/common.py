@@ -61,12 +61,12 @@ def with_children(pid: int) -> list[int]:
 
 
 @contextmanager
-def stand_ins(
+def light_ranks(
     folder: Path, *, jobs: int, ranks: int, groups: int, seconds: int, at_once: int
 ) -> Iterator[subprocess.Popen[bytes]]:
     """Prints a line for each job that it has started."""
     numbers = map(str, (jobs, ranks, groups, seconds, at_once))
-    command = [sys.executable, "-m", "tests.support.stand_in", str(folder), *numbers]
+    command = [sys.executable, "-m", "lab.light_ranks", str(folder), *numbers]
     with subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True) as process:
         try:
             yield process

@@ -5,8 +5,8 @@ import time
 
 from benchmarks.common import arguments, pause, progress, show
 from benchmarks.rules import large_job, stall
-from tests.support.dashboards import Visit, load_dashboards
-from tests.support.simulation.job import NAMESPACE
+from lab.dashboards import Visit, load_dashboards
+from lab.simulation.job import NAMESPACE
 
 MOST_SECONDS, MOST_SERIES = 2.0, 200
 POINTS = 240

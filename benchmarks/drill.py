@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.common import arguments, progress
-from tests.support.multinode import SHIPPED, Drill
+from lab.multinode import SHIPPED, Drill
 
 
 def main():

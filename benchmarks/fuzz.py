@@ -25,9 +25,9 @@ with atheris.instrument_imports(include=["nccl_exporter"]):
 
 import msgspec
 
+from lab import dumps, log_lines
 from nccl_exporter.events import probe
 from nccl_exporter.parsers.patterns import RULES
-from tests.support import dumps, log_lines
 from tests.unit.parsers.test_patterns import MESSAGES
 from tests.unit.verdict.test_postmortem import STORIES
 

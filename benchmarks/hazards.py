@@ -17,12 +17,12 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from benchmarks.common import arguments, progress, show
-from tests.support import drills, hung_mount
-from tests.support.daemon import EXPORTER, Daemon
-from tests.support.fake_nvml import FakeNvml
-from tests.support.jobs import Job
-from tests.support.servers import fetch
-from tests.support.stand_in import timeout_line
+from lab import drills, hung_mount
+from lab.daemon import EXPORTER, Daemon
+from lab.fake_nvml import FakeNvml
+from lab.jobs import Job
+from lab.light_ranks import timeout_line
+from lab.servers import fetch
 
 # The machine's own clock is left alone: the daemon's is moved by the seconds in a file.
 _STEPPED_CLOCK = """

@@ -11,10 +11,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.common import arguments, pause, show
-from tests.support.daemon import Daemon
-from tests.support.drills import LAYOUTS, LIVE_COLLECTORS
-from tests.support.jobs import Job
-from tests.support.prometheus import Alertmanager, Prometheus, Webhook, example_config
+from lab.daemon import Daemon
+from lab.drills import LAYOUTS, LIVE_COLLECTORS
+from lab.jobs import Job
+from lab.prometheus import Alertmanager, Prometheus, Webhook, example_config
 
 # For each: the fault that acts it out, the ranks that do, and its least and most seconds.
 PHASES = {

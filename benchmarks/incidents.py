@@ -4,8 +4,8 @@ import sys
 from statistics import median
 
 from benchmarks.common import arguments, progress, show
-from tests.support.simulation.incidents import FAULTS, SINGLE_FAULTS
-from tests.support.simulation.replay import replay
+from lab.simulation.incidents import FAULTS, SINGLE_FAULTS
+from lab.simulation.replay import replay
 
 BATCH = 32
 

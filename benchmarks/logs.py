@@ -13,9 +13,9 @@ from pathlib import Path
 
 from benchmarks.common import arguments, cpu_seconds, progress, show
 from benchmarks.log_corpus import KINDS, write_log
-from tests.support.daemon import Daemon, Metrics
-from tests.support.servers import wait_until
-from tests.support.toolchain import find_program
+from lab.daemon import Daemon, Metrics
+from lab.servers import wait_until
+from lab.toolchain import find_program
 
 TARGETS = {"mixed": 8, "cri": 8, "collectives": 3, "errors": 3}  # times mtail
 
@@ -82,7 +82,7 @@ def main() -> None:
     parser.add_argument("--kind", choices=KINDS, action="append", help="default: all")
     options = parser.parse_args()
     if not find_program("mtail"):
-        sys.exit("mtail is not installed; `python -m tests.support.toolchain` fetches it")
+        sys.exit("mtail is not installed; `python -m lab.toolchain` fetches it")
     rows = []
     with tempfile.TemporaryDirectory() as folder:
         for kind in options.kind or KINDS:

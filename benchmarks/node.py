@@ -12,11 +12,11 @@ import urllib.request
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks.common import arguments, cpu_seconds, pause, progress, resident_mib, show, stand_ins, with_children
-from tests.support.daemon import COLLECTORS, Daemon
-from tests.support.fake_nvml import FakeNvml
-from tests.support.servers import fetch, wait_until
-from tests.support.stand_in import timeout_line
+from benchmarks.common import arguments, cpu_seconds, light_ranks, pause, progress, resident_mib, show, with_children
+from lab.daemon import COLLECTORS, Daemon
+from lab.fake_nvml import FakeNvml
+from lab.light_ranks import timeout_line
+from lab.servers import fetch, wait_until
 
 GROUPS = 6
 # Ranks, and log files besides theirs. Ten times the ranks have ten times the groups in all.
@@ -49,7 +49,7 @@ def measure(folder: Path, ranks: int, files: int, seconds: int, chance: random.R
     with ExitStack() as stack:
         daemon = stack.enter_context(Daemon("--logs", folder / "logs", collectors=collectors, env=nvml.env))
         if ranks:
-            stack.enter_context(stand_ins(folder, jobs=ranks // 8, ranks=8, groups=GROUPS, seconds=9999, at_once=99))
+            stack.enter_context(light_ranks(folder, jobs=ranks // 8, ranks=8, groups=GROUPS, seconds=9999, at_once=99))
         daemon.wait_for(
             lambda m: (
                 len(m.select("nccl_last_completed_seqnum")) == ranks * GROUPS

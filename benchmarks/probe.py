@@ -17,8 +17,8 @@ import time
 from pathlib import Path
 
 from benchmarks.common import arguments, progress, resident_mib, show
-from tests.support.daemon import EXPORTER
-from tests.support.servers import free_port
+from lab.daemon import EXPORTER
+from lab.servers import free_port
 
 WARM_UP_SECONDS = 10
 TURN_STEPS = 10

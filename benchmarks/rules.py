@@ -6,11 +6,11 @@ import time
 from statistics import median
 
 from benchmarks.common import STATUS, arguments, progress, resident_mib, show
-from tests.support.prometheus import Prometheus
-from tests.support.servers import wait_until
-from tests.support.simulation.fleet import Fleet
-from tests.support.simulation.job import Job
-from tests.support.simulation.schedule import Layout
+from lab.prometheus import Prometheus
+from lab.servers import wait_until
+from lab.simulation.fleet import Fleet
+from lab.simulation.job import Job
+from lab.simulation.schedule import Layout
 
 
 @contextlib.contextmanager

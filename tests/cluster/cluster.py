@@ -7,11 +7,11 @@ import subprocess
 
 import yaml
 
+from lab.daemon import Metrics
+from lab.servers import fetch, wait_until
+from lab.toolchain import require
 from tests.cluster.images import EXPORTER, KUBERNETES, ROOT, run
 from tests.cluster.sandbox import Sandbox, cgroup_hierarchies, remove_cgroups
-from tests.support.daemon import Metrics
-from tests.support.servers import fetch, wait_until
-from tests.support.toolchain import require
 
 CHART = ROOT / "deploy/helm/nccl-exporter"
 RELEASE = NAMESPACE = "nccl-exporter"

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.toolchain import TOOLS
+from lab.toolchain import TOOLS
 
 ROOT = Path(__file__).resolve().parents[2]
 CACHE = TOOLS / "cluster"

@@ -6,7 +6,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from tests.support.servers import wait_until
+from lab.servers import wait_until
 
 CGROUPS = Path("/sys/fs/cgroup")
 CLONE_NEWNET = 0x40000000

@@ -3,9 +3,9 @@
 import pytest
 import yaml
 
+from lab.servers import wait_until
 from tests.cluster.cluster import CHART
 from tests.cluster.images import BASE, ROOT
-from tests.support.servers import wait_until
 
 pytestmark = pytest.mark.cluster
 

@@ -7,9 +7,9 @@ import urllib.request
 
 import pytest
 
+from lab.servers import wait_until
 from tests.cluster.cluster import NAMESPACE, RELEASE
 from tests.cluster.images import EXPORTER, ROOT, run
-from tests.support.servers import wait_until
 
 pytestmark = pytest.mark.cluster
 

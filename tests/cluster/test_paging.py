@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 import yaml
 
+from lab.prometheus import Prometheus
+from lab.servers import wait_until
 from tests.cluster.cluster import NAMESPACE, RELEASE
 from tests.cluster.images import BASE
-from tests.support.prometheus import Prometheus
-from tests.support.servers import wait_until
 
 pytestmark = pytest.mark.cluster
 

@@ -6,10 +6,10 @@ import sysconfig
 
 import pytest
 
+from lab.daemon import Daemon
+from lab.servers import wait_until
 from tests.cluster.images import ROOT, check_machine, run, wheels
 from tests.cluster.sandbox import CGROUPS, Sandbox, remove_cgroups
-from tests.support.daemon import Daemon
-from tests.support.servers import wait_until
 
 pytestmark = pytest.mark.cluster
 

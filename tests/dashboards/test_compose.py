@@ -5,8 +5,8 @@ import subprocess
 
 import yaml
 
-from tests.support.prometheus import DEPLOY, rule_files
-from tests.support.toolchain import require
+from lab.prometheus import DEPLOY, rule_files
+from lab.toolchain import require
 
 FOLDER = DEPLOY / "compose"
 SERVICES = yaml.safe_load((FOLDER / "compose.yaml").read_text())["services"]

@@ -10,8 +10,8 @@ import pytest
 
 from grafana import colors
 from grafana.__main__ import main
-from tests.support.dashboards import FOLDER, load_dashboards, panels_of, variables_in
-from tests.support.prometheus import rule_files
+from lab.dashboards import FOLDER, load_dashboards, panels_of, variables_in
+from lab.prometheus import rule_files
 
 # The SDK deprecates the dashboard format that every Grafana reads in favour of one that only the newest do.
 pytestmark = pytest.mark.filterwarnings("ignore:Prefer using dashboardv2")

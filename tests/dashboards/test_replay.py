@@ -3,8 +3,8 @@
 import math
 
 from grafana.colors import JOB_STATES, RANK_STATES
-from tests.support.dashboards import load_dashboards
-from tests.support.live_job import CULPRIT, CULPRIT_GPU, CULPRIT_NODE, STRAGGLER, LiveJob
+from lab.dashboards import load_dashboards
+from lab.live_job import CULPRIT, CULPRIT_GPU, CULPRIT_NODE, STRAGGLER, LiveJob
 
 
 def verdict(live, end):

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.dashboards import load_dashboards, panels_of
-from tests.support.toolchain import TOOLS, require, unavailable
+from lab.dashboards import load_dashboards, panels_of
+from lab.toolchain import TOOLS, require, unavailable
 
 PACKAGES = ("@grafana/schema@12.4.11", "typescript@5.9.3")
 HEADER = """

@@ -7,7 +7,7 @@ import pytest
 
 from grafana.colors import JOB_STATES
 from grafana.verdict import job_sentences, job_state
-from tests.support.toolchain import require
+from lab.toolchain import require
 
 JOB = 'training_job="llama"'
 STARTED = ("nccl_job:start_timestamp_seconds:max", "", 100)

@@ -11,8 +11,8 @@ import yaml
 from kubernetes_validate import validate
 
 import nccl_exporter
-from tests.support.prometheus import rule_files
-from tests.support.toolchain import require
+from lab.prometheus import rule_files
+from lab.toolchain import require
 
 ROOT = Path(__file__).resolve().parents[2]
 CHART = ROOT / "deploy/helm/nccl-exporter"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.toolchain import require
+from lab.toolchain import require
 
 DEPLOY = Path(__file__).resolve().parents[2] / "deploy"
 

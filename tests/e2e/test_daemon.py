@@ -9,12 +9,12 @@ from pathlib import Path
 
 import pytest
 
+from lab.daemon import COLLECTORS, EXPORTER, Daemon
+from lab.fake_nvml import FakeNvml
+from lab.servers import fetch
+from lab.toolchain import require
 from nccl_exporter import __version__
-from tests.support.daemon import COLLECTORS, EXPORTER, Daemon
-from tests.support.fake_nvml import FakeNvml
 from tests.support.ranks import Node
-from tests.support.servers import fetch
-from tests.support.toolchain import require
 
 GOLDEN = Path(__file__).parents[1] / "golden"
 VOLATILE = re.compile(r"(?m)^(process_\w+|nccl_exporter_collector_last_success_timestamp_seconds\S*) \S+$")

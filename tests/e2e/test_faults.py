@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.support import drills
-from tests.support.daemon import Daemon
-from tests.support.jobs import FAULT_STATES
+from lab import drills
+from lab.daemon import Daemon
+from lab.jobs import FAULT_STATES
 
 
 @pytest.fixture(scope="module")

@@ -9,10 +9,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.support.daemon import EXPORTER, Daemon
-from tests.support.drills import LIVE_COLLECTORS, check, observe, suspects, wait_until_running
-from tests.support.jobs import Job
-from tests.support.servers import fetch
+from lab.daemon import EXPORTER, Daemon
+from lab.drills import LIVE_COLLECTORS, check, observe, suspects, wait_until_running
+from lab.jobs import Job
+from lab.servers import fetch
 
 
 @pytest.fixture(scope="module")

@@ -7,11 +7,11 @@ import threading
 
 import pytest
 
+from lab.servers import free_port, wait_until
 from nccl_exporter.events.base import CollectorHealth, Dropped
 from nccl_exporter.events.schedulers import Pod, PodsSeen
 from nccl_exporter.sources.kubernetes import KubernetesSource
 from tests.support.kubernetes_api import CUT, END, ApiServer, api_pod, uid
-from tests.support.servers import free_port, wait_until
 
 
 class Seen(list):

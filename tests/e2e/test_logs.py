@@ -9,13 +9,13 @@ import threading
 
 import pytest
 
+from lab import hung_mount
+from lab.daemon import EXPORTER, Daemon
+from lab.servers import wait_until
 from nccl_exporter.events.base import CollectorHealth
 from nccl_exporter.events.files import LogRead
 from nccl_exporter.sources.logs import LogSource, lane, searcher
-from tests.support import hung_mount
-from tests.support.daemon import EXPORTER, Daemon
 from tests.support.logs import append, open_under, process_log
-from tests.support.servers import wait_until
 
 
 def timeout_line(rank, seq=7):

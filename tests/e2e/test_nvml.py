@@ -3,9 +3,9 @@
 import time
 from pathlib import Path
 
-from tests.support.daemon import Daemon
-from tests.support.fake_nvml import FakeNvml
-from tests.support.servers import wait_until
+from lab.daemon import Daemon
+from lab.fake_nvml import FakeNvml
+from lab.servers import wait_until
 
 
 def nvml_up(metrics):

@@ -6,12 +6,12 @@ import time
 
 import pytest
 
+from lab import fake_nvml
+from lab.fake_nvml import FakeNvml
+from lab.servers import wait_until
 from nccl_exporter.outputs.metrics.gpus import samples
 from nccl_exporter.sources.nvml import NvmlSource, read_once, reader, source
-from tests.support import fake_nvml
-from tests.support.fake_nvml import FakeNvml
 from tests.support.gpu_sources import Running, series, value
-from tests.support.servers import wait_until
 
 
 @pytest.fixture(autouse=True)

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from lab.daemon import Daemon
+from lab.fake_nvml import FakeNvml
 from nccl_exporter import __version__
-from tests.support.daemon import Daemon
-from tests.support.fake_nvml import FakeNvml
 
 ROOT = Path(__file__).parents[2]
 

@@ -4,11 +4,11 @@ import time
 
 import pytest
 
-from tests.support.daemon import Daemon
+from lab.daemon import Daemon
+from lab.multinode import SHORTENED, Drill
+from lab.prometheus import Alertmanager, Prometheus, Webhook, example_config, tuned_rules
+from lab.servers import wait_until
 from tests.support.logs import append
-from tests.support.multinode import SHORTENED, Drill
-from tests.support.prometheus import Alertmanager, Prometheus, Webhook, example_config, tuned_rules
-from tests.support.servers import wait_until
 
 SPEED = 20
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.daemon import EXPORTER, Daemon
-from tests.support.servers import fetch, free_port
+from lab.daemon import EXPORTER, Daemon
+from lab.servers import fetch, free_port
 
 AWKWARD = Path(__file__).parents[1] / "support/awkward.py"
 PROBED = (EXPORTER, "run", "--")

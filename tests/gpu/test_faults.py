@@ -3,9 +3,9 @@
 import pytest
 import torch
 
-from tests.support import drills
-from tests.support.daemon import Daemon
-from tests.support.jobs import FAULT_STATES, Job
+from lab import drills
+from lab.daemon import Daemon
+from lab.jobs import FAULT_STATES, Job
 
 pytestmark = [
     pytest.mark.gpu,

@@ -6,9 +6,9 @@ import urllib.request
 
 import pytest
 
-from tests.support.prometheus import DEPLOY, Alertmanager, Webhook, example_config
-from tests.support.servers import fetch, wait_until
-from tests.support.toolchain import require
+from lab.prometheus import DEPLOY, Alertmanager, Webhook, example_config
+from lab.servers import fetch, wait_until
+from lab.toolchain import require
 
 CONFIG = DEPLOY / "alertmanager/alertmanager.yml"
 MARKUP = "<!channel> <https://evil.example|click> & {{ .Status }} *bold*"

@@ -9,9 +9,9 @@ from urllib.parse import quote_plus
 import pytest
 import yaml
 
+from lab.prometheus import DEPLOY, rule_files, tuned_rules
+from lab.toolchain import require
 from nccl_exporter.outputs.metrics.exposition import declared_metrics
-from tests.support.prometheus import DEPLOY, rule_files, tuned_rules
-from tests.support.toolchain import require
 
 SUITES = sorted(Path(__file__).parent.glob("*.test.yml"))
 RULES = [

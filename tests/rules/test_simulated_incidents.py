@@ -2,10 +2,10 @@
 
 import pytest
 
-from tests.support.simulation.incidents import FAULTS, SINGLE_FAULTS
-from tests.support.simulation.job import Job
-from tests.support.simulation.replay import replay
-from tests.support.simulation.schedule import Layout, Schedule
+from lab.simulation.incidents import FAULTS, SINGLE_FAULTS
+from lab.simulation.job import Job
+from lab.simulation.replay import replay
+from lab.simulation.schedule import Layout, Schedule
 
 
 def test_the_rules_page_once_and_name_the_culprit_or_nobody():

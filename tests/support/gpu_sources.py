@@ -3,10 +3,10 @@
 import threading
 import time
 
+from lab.servers import wait_until
 from nccl_exporter.events.base import CollectorHealth, Dropped, Instant
 from nccl_exporter.outputs.metrics.gpus import samples
 from nccl_exporter.state.gpus import GpuState
-from tests.support.servers import wait_until
 
 
 def series(view, name, **wanted):

@@ -8,7 +8,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
-from tests.support.toolchain import require
+from lab.toolchain import require
 
 END, CUT = "end", "cut"
 

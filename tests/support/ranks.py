@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 from prometheus_client import generate_latest
 
+from lab.daemon import Metrics
 from nccl_exporter.events.base import CollectorHealth, Instant
 from nccl_exporter.events.probe import Frame, Group, Pending, ProbeRecord, Stack, Work
 from nccl_exporter.events.ranks import Process, Proof, RankGone, RankSeen
@@ -10,7 +11,6 @@ from nccl_exporter.outputs.metrics.exposition import SnapshotCollector
 from nccl_exporter.state.node import NodeState
 from nccl_exporter.verdict.assessor import Assessor
 from nccl_exporter.verdict.threshold import StallPolicy
-from tests.support.daemon import Metrics
 
 EPOCH = 1_800_000_000.0
 C10D = "/venv/lib/python3.11/site-packages/torch/distributed/distributed_c10d.py"

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from tests.support import reference
+from lab import reference
 
 ROOT = reference.DOCS.parent
 PAGES = sorted([ROOT / "README.md", *reference.DOCS.glob("*.md")])

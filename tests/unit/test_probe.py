@@ -8,12 +8,12 @@ import threading
 import msgspec
 import pytest
 
+from lab.fake_torch import FakeNccl
 from nccl_exporter.events.probe import Pending, ProbeRecord, Timing
 from nccl_exporter.identity import environment
 from nccl_exporter.parsers import stacks
 from nccl_exporter.parsers.probe_record import parse_record
 from nccl_probe import sitecustomize as probe_module
-from tests.support.fake_torch import FakeNccl
 
 
 class Probed:

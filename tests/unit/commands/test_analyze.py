@@ -8,12 +8,12 @@ import zipfile
 
 import pytest
 
+from lab.dumps import document, entry
+from lab.log_lines import GLOO_TIMEOUT, OOM, raised, steps, timeouts
 from nccl_exporter.cli import main
 from nccl_exporter.commands import analyze
 from nccl_exporter.events.logs import Cause
 from nccl_exporter.outputs.report_advice import ADVICE
-from tests.support.dumps import document, entry
-from tests.support.log_lines import GLOO_TIMEOUT, OOM, raised, steps, timeouts
 
 HANG = steps(1, 42) + timeouts(0, 1, 3)
 

@@ -4,11 +4,11 @@ from wsgiref.util import setup_testing_defaults
 
 import pytest
 
+from lab.daemon import Metrics
 from nccl_exporter.events.probe import Frame, Stack
 from nccl_exporter.outputs.routes import Routes
 from nccl_exporter.outputs.status import print_status
 from nccl_exporter.outputs.summary import summarise
-from tests.support.daemon import Metrics
 from tests.support.ranks import Node
 
 HOSTILE = '<script>[bold]"\\\n\x1b[2J'

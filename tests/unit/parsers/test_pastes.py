@@ -2,9 +2,9 @@ import textwrap
 
 import pytest
 
+from lab.log_lines import OOM, failed, raised, read, scan, steps, timeouts
 from nccl_exporter.parsers.secrets import without_secrets
 from nccl_exporter.verdict.postmortem import judge
-from tests.support.log_lines import OOM, failed, raised, read, scan, steps, timeouts
 
 HANG = steps(1, 12) + timeouts(0, 1, 3, time="10:00:00") + failed(1, -6, stopped=(0, 2, 3), rank=1)
 CRASH = steps(1, 12) + raised(OOM, 2) + failed(2, 1, stopped=(0, 1, 3), rank=2)

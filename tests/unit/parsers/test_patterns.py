@@ -1,9 +1,9 @@
 import pytest
 
+from lab.log_lines import GLOO_PEER_GONE, GLOO_TIMEOUT, INSPECTOR, OOM, REMOTE_ERROR, cpp, raised, read, scan
 from nccl_exporter.events.logs import CollectiveTimed, Exit, Fault, Milestone, SeqNums, Timeout, Transport
 from nccl_exporter.parsers.patterns import RULES
 from nccl_exporter.verdict.postmortem import judge
-from tests.support.log_lines import GLOO_PEER_GONE, GLOO_TIMEOUT, INSPECTOR, OOM, REMOTE_ERROR, cpp, raised, read, scan
 
 WARN = "n1:41:52 [0] misc/socket.cc:49 NCCL WARN "
 XID = "[ 912.5] NVRM: Xid (PCI:0000:9b:00): "

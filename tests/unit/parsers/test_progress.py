@@ -1,8 +1,8 @@
 import pytest
 
+from lab.log_lines import scan
 from nccl_exporter.events.logs import NonFiniteLoss, Progress
 from nccl_exporter.parsers.progress import compile_step_pattern
-from tests.support.log_lines import scan
 
 BAR = "25%|██▌       | 382/1500 [05:29<15:48, "
 

@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lab.dumps import document, entry
 from nccl_exporter import limits
 from nccl_exporter.events.recorder import PendingCall
 from nccl_exporter.parsers.plain_pickle import load_plain_pickle
 from nccl_exporter.parsers.recorder import looks_like_dump, parse_dump, rank_in_name
 from nccl_exporter.verdict.dumps import judge_dumps
-from tests.support.dumps import document, entry
 
 DOCUMENT = document(entry(7), entry(8, False), entry(9, False), members={"0": [0, 1]}, status=[(9, 7)])
 PICKLE = pickle.dumps(DOCUMENT, 2)

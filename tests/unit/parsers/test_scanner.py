@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from lab.log_lines import NOW, OOM, STORY, as_cri, as_docker, caught, cpp, scan, steps, timeout
 from nccl_exporter.events.logs import Clock, Fault, NonFiniteLoss, Progress, SeqNums, Timeout
 from nccl_exporter.limits import LINE_BYTES
 from nccl_exporter.parsers.framing import Framer
 from nccl_exporter.parsers.scanner import LogScanner
-from tests.support.log_lines import NOW, OOM, STORY, as_cri, as_docker, caught, cpp, scan, steps, timeout
 
 OLD = "[E ProcessGroupNCCL.cpp:737] " + caught(1)
 

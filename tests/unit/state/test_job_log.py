@@ -1,10 +1,6 @@
 import pytest
 
-from nccl_exporter.events.logs import SeqNums
-from nccl_exporter.limits import GROUPS_PER_RANK, RANKS_PER_JOB
-from nccl_exporter.state.job_log import JobLog
-from nccl_exporter.verdict.postmortem import judge
-from tests.support.log_lines import (
+from lab.log_lines import (
     GLOO_TIMEOUT,
     LAUNCH,
     OOM,
@@ -17,6 +13,10 @@ from tests.support.log_lines import (
     timeout,
     timeouts,
 )
+from nccl_exporter.events.logs import SeqNums
+from nccl_exporter.limits import GROUPS_PER_RANK, RANKS_PER_JOB
+from nccl_exporter.state.job_log import JobLog
+from nccl_exporter.verdict.postmortem import judge
 
 POD = "/var/log/pods/ml_train-0_0c9a1f7e-1111-2222-3333-444455556666/main/"
 

@@ -1,9 +1,9 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from lab.dumps import dump, entry
 from nccl_exporter.events.logs import Cause
 from nccl_exporter.verdict.dumps import judge_dumps
-from tests.support.dumps import dump, entry
 
 TIMEOUT, MISMATCH = Cause.COLLECTIVE_TIMEOUT, Cause.COLLECTIVE_MISMATCH
 WORLD = {"0": [0, 1, 2, 3]}

@@ -2,8 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nccl_exporter.verdict.postmortem import judge
-from tests.support.log_lines import (
+from lab.log_lines import (
     GLOO_PEER_GONE,
     GLOO_TIMEOUT,
     LAUNCH,
@@ -18,6 +17,7 @@ from tests.support.log_lines import (
     timeout,
     timeouts,
 )
+from nccl_exporter.verdict.postmortem import judge
 
 TIMEOUT, MISMATCH, APP, KILLED = "collective_timeout", "collective_mismatch", "application_error", "process_killed"
 BUG = "IndexError: list index out of range"

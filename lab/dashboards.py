@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-FOLDER = Path(__file__).resolve().parents[2] / "grafana/dashboards"
+FOLDER = Path(__file__).resolve().parents[1] / "grafana/dashboards"
 VARIABLE = re.compile(r"\$(?:\{(?P<braced>[a-z_][^}:]*)(?::\w+)?\}|(?P<bare>[a-z_]\w*))")
 
 

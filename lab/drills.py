@@ -4,7 +4,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from tests.support.jobs import FAULT_STATES, Job
+from lab.jobs import FAULT_STATES, Job
 
 LIVE_COLLECTORS = ("logs", "processes", "probe", "stacks")
 LAYOUTS = ("ddp", "tp_dp", "pipeline")

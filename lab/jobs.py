@@ -10,8 +10,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from tests.support.daemon import EXPORTER
-from tests.support.servers import free_port, wait_until
+from lab.daemon import EXPORTER
+from lab.servers import free_port, wait_until
 
 TRAIN = str(Path(__file__).with_name("train.py"))
 TORCHRUN = str(Path(sys.executable).with_name("torchrun"))

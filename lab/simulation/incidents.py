@@ -3,10 +3,10 @@
 import random
 from dataclasses import dataclass, field
 
+from lab.simulation.job import Job
+from lab.simulation.node import Node
+from lab.simulation.schedule import Layout
 from nccl_exporter.outputs.metrics.exposition import samples
-from tests.support.simulation.job import Job
-from tests.support.simulation.node import Node
-from tests.support.simulation.schedule import Layout
 
 SCRAPE_INTERVAL = 15
 DURATION = 260

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.servers import fetch, free_port, wait_until
+from lab.servers import fetch, free_port, wait_until
 
 EXPORTER = str(Path(sys.executable).with_name("nccl-exporter"))
 COLLECTORS = ("logs", "nvml", "processes", "probe", "stacks", "kubernetes", "slurm", "kernel", "infiniband")

@@ -9,12 +9,12 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
-from tests.support.daemon import EXPORTER, Daemon
-from tests.support.drills import LIVE_COLLECTORS
-from tests.support.jobs import Job
-from tests.support.prometheus import Alertmanager, Prometheus, Webhook, example_config, faster, tuned_rules
-from tests.support.servers import free_port, wait_until
-from tests.support.toolchain import require, unavailable
+from lab.daemon import EXPORTER, Daemon
+from lab.drills import LIVE_COLLECTORS
+from lab.jobs import Job
+from lab.prometheus import Alertmanager, Prometheus, Webhook, example_config, faster, tuned_rules
+from lab.servers import free_port, wait_until
+from lab.toolchain import require, unavailable
 
 RANKS_BY_NODE = {"node-a": [0], "node-b": [1, 2], "node-c": [3]}
 NODE_OF_RANK = {rank: node for node, ranks in RANKS_BY_NODE.items() for rank in ranks}

@@ -1,6 +1,6 @@
 """Ranks that cost almost nothing: the real probe over a fake torch, for benchmarks that need many.
 
-`python -m tests.support.stand_in FOLDER JOBS RANKS GROUPS SECONDS AT_ONCE` runs JOBS jobs, AT_ONCE at a time.
+`python -m lab.light_ranks FOLDER JOBS RANKS GROUPS SECONDS AT_ONCE` runs JOBS jobs, AT_ONCE at a time.
 Each rank writes steps to a log of its own in FOLDER. Every tenth job ends in a watchdog timeout.
 """
 
@@ -8,8 +8,8 @@ import os
 import sys
 import time
 
+from lab.fake_torch import FakeNccl
 from nccl_probe import sitecustomize as probe
-from tests.support.fake_torch import FakeNccl
 
 
 def timeout_line(rank, seq):
@@ -17,7 +17,7 @@ def timeout_line(rank, seq):
 
 
 def be_rank(folder, job, rank, world, groups, seconds):
-    os.environ.update(NCCL_EXPORTER_JOB=f"stand-in-{job}", TORCH_FR_BUFFER_SIZE="512")
+    os.environ.update(NCCL_EXPORTER_JOB=f"light-{job}", TORCH_FR_BUFFER_SIZE="512")
     path = f"{folder}/{job}-{rank}.log"
     log = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     os.dup2(log, 1), os.dup2(log, 2)

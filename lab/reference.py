@@ -7,7 +7,7 @@ from pathlib import Path
 from nccl_exporter.config import daemon_parser
 from nccl_exporter.outputs.metrics.exposition import declared_metrics
 
-DOCS = Path(__file__).parents[2] / "docs"
+DOCS = Path(__file__).parents[1] / "docs"
 _GENERATED = re.compile(r"(<!-- generated: make generate -->\n).*(<!-- end -->)", re.DOTALL)
 
 

@@ -1,4 +1,4 @@
-"""`python -m tests.support.hung_mount FOLDER COMMAND...` runs a command for which FOLDER is a hung mount.
+"""`python -m lab.hung_mount FOLDER COMMAND...` runs a command for which FOLDER is a hung mount.
 
 It is a FUSE mount whose server never answers, in a mount namespace that ends with the command.
 """

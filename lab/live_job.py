@@ -6,6 +6,11 @@ import re
 import threading
 import time
 
+from lab.dashboards import Visit, load_dashboards
+from lab.fake_nvml import FakeNvml
+from lab.prometheus import Prometheus, tuned_rules
+from lab.simulation.job import NAMESPACE, Job
+from lab.simulation.schedule import Layout
 from nccl_exporter.events.base import CollectorHealth, Dropped
 from nccl_exporter.events.files import LogRead, LogTotals
 from nccl_exporter.events.gpus import OomKilled
@@ -13,11 +18,6 @@ from nccl_exporter.events.logs import CollectiveTimed, Timeout
 from nccl_exporter.outputs.http import WebServer
 from nccl_exporter.outputs.routes import Routes
 from nccl_exporter.sources.nvml import NvmlSource
-from tests.support.dashboards import Visit, load_dashboards
-from tests.support.fake_nvml import FakeNvml
-from tests.support.prometheus import Prometheus, tuned_rules
-from tests.support.simulation.job import NAMESPACE, Job
-from tests.support.simulation.schedule import Layout
 
 STRAGGLER, CULPRIT = 26, 21
 CULPRIT_NODE, CULPRIT_GPU = f"llama-node-{CULPRIT // 8}", CULPRIT % 8

@@ -1,6 +1,6 @@
 """The real programs that tests run against: taken from PATH, or unpacked into `.tools/`.
 
-`python -m tests.support.toolchain` unpacks what is missing. It needs no root, leaves the system's
+`python -m lab.toolchain` unpacks what is missing. It needs no root, leaves the system's
 package state alone, and exits 0 where it cannot fetch: `require` decides what a missing program means.
 """
 
@@ -15,7 +15,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-TOOLS = Path(__file__).resolve().parents[2] / ".tools"
+TOOLS = Path(__file__).resolve().parents[1] / ".tools"
 KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 OLD, NEW, CONDA = "bookworm", "sid", "conda"
 
@@ -54,7 +54,7 @@ def find_program(name):
 
 def require(name):
     """For tests: a missing program is a skip for a user, and a failure in CI."""
-    return find_program(name) or unavailable(f"{name} is not installed; `python -m tests.support.toolchain` fetches it")
+    return find_program(name) or unavailable(f"{name} is not installed; `python -m lab.toolchain` fetches it")
 
 
 def unavailable(reason):

@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 import yaml
 
-from tests.support.servers import fetch, free_port, wait_until
-from tests.support.toolchain import require
+from lab.servers import fetch, free_port, wait_until
+from lab.toolchain import require
 
-DEPLOY = Path(__file__).resolve().parents[2] / "deploy"
+DEPLOY = Path(__file__).resolve().parents[1] / "deploy"
 
 
 def rule_files():

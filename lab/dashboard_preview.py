@@ -8,9 +8,9 @@ from pathlib import Path
 
 from rich.console import Console
 
-from tests.support.dashboards import FOLDER, load_dashboards, panels_of
-from tests.support.live_job import LiveJob
-from tests.support.toolchain import find_program
+from lab.dashboards import FOLDER, load_dashboards, panels_of
+from lab.live_job import LiveJob
+from lab.toolchain import find_program
 
 BUNDLE = FOLDER.parent / "preview/build"
 WIDTH, GRID_ROW_PIXELS = 1600, 38

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from lab.simulation.node import Node
+from lab.simulation.schedule import Schedule
 from nccl_exporter.events.files import LogRead
 from nccl_exporter.events.logs import Exit, Progress
 from nccl_exporter.events.probe import Frame, Group, ProbeRecord, Stack, Timing, Work
 from nccl_exporter.events.ranks import Process, Proof, RankGone, RankSeen
 from nccl_exporter.events.schedulers import Pod, PodsSeen
-from tests.support.simulation.node import Node
-from tests.support.simulation.schedule import Schedule
 
 NAMESPACE = "research"
 FROZEN_AFTER = 3.0  # when the probe begins to report pending operations and stacks

@@ -7,9 +7,9 @@ import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tests.support.prometheus import DEPLOY
-from tests.support.simulation.incidents import DURATION, HARMLESS, Incident, simulate
-from tests.support.toolchain import require
+from lab.prometheus import DEPLOY
+from lab.simulation.incidents import DURATION, HARMLESS, Incident, simulate
+from lab.toolchain import require
 
 RULES = [DEPLOY / "prometheus" / name for name in ("settings.rules.yml", "stalls.rules.yml")]
 PAGE = 'ALERTS{alertname="NcclJobStalled",alertstate="firing"}'

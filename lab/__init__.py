@@ -1,0 +1,1 @@
+"""What tests and benchmarks share: real jobs and servers, stand-ins for hardware, the simulator and the drills."""
