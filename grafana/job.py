@@ -16,12 +16,13 @@ OPERATIONS = f'{JOB}, op=~"$op", size_class=~"$size_class"'
 LATENCY = "nccl_job:collective_duration_seconds_bucket:rate2m"
 SUSPECTS = f"nccl_rank:suspect:info{{{JOB}}}"
 STALL_START = f"nccl_job:stall_start_timestamp_seconds:min{{{JOB}}}"
+MEASURED = 'method!="watchdog_poll"'  # That method, which older probes send, is mostly time in the GPU's queue.
 MEDIAN_WAIT = f"max(nccl_job:communication_ratio:median{{{JOB}}})"
 RANKS_SHOWN = 16
 
 NEEDS_RANKS = "No live ranks: the exporter needs the host's PID namespace, or the probe"
 NEEDS_PROBE = "Needs the probe: launch with `nccl-exporter run --`"
-NEEDS_TIMING = "Needs the probe (`nccl-exporter run --`) or NCCL Inspector"
+NEEDS_TIMING = "Needs `nccl-exporter run --timing --`, or NCCL Inspector"
 NEEDS_LOGS = "None in the logs: point --logs at the job's output"
 RANK_COLUMN = Column("Rank", "rank", width=80)
 STATE_COLUMN = Column("State", "state", width=120, states=colors.RANK_STATES)
@@ -75,7 +76,7 @@ def _variables() -> list[QueryVariable]:
         any_of("group", "Groups", f"label_values(nccl_last_completed_seqnum{{{RANKS}}}, group)", all_value=None),
         any_of("op", "Operation", f"label_values({LATENCY}{{{JOB}}}, op)"),
         any_of("size_class", "Size", f'label_values({LATENCY}{{{JOB}, op=~"$op"}}, size_class)'),
-        one_of("method", "Timed by", f"label_values({LATENCY}{{{OPERATIONS}}}, method)"),
+        one_of("method", "Timed by", f"label_values({LATENCY}{{{OPERATIONS}, {MEASURED}}}, method)"),
     ]
 
 
@@ -262,7 +263,8 @@ def _behind() -> panels.Panel:
 def _stragglers() -> panels.Panel:
     return panels.graph(
         "Stragglers: time spent in collectives",
-        "The rank that arrives last waits least. A rank is drawn only while it is well below the job's median.",
+        "The rank that arrives last waits least. A rank is drawn only while it is well below the job's median. "
+        "On NCCL without timing this includes time in the GPU's queue, so it shows a late host but not a slow GPU.",
         {"job median": MEDIAN_WAIT, "rank {{rank}}": f"min by (rank) ({_late(RANKS)})"},
         unit="percentunit",
         empty=NEEDS_PROBE,
@@ -275,7 +277,7 @@ def _collectives() -> list[str | Line]:
     percentiles = panels.graph(
         "Collective latency",
         "Percentiles over all nodes, for the operations and sizes chosen above. Latency includes waiting for the "
-        "slowest rank. Only inspector and gpu_timing are exact.",
+        "slowest rank. Only inspector and gpu_timing are exact. On NCCL it needs timing or NCCL Inspector.",
         {f"p{share}": f"histogram_quantile(0.{share}, sum by (le) ({rates}))" for share in (50, 90, 99)},
         unit="s",
         empty=NEEDS_TIMING,

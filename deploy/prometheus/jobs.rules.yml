@@ -119,6 +119,8 @@ groups:
             bottomk by (cluster, training_namespace, training_job) (8, rate(nccl_rank_communication_seconds_total[2m]))
           )
 
+      # It communicates for under half as long as the median rank, or does other things for over twice as long.
+      # The second finds a late host on NCCL without timing, where queueing keeps every rank's share near 1.
       # Only while every rank runs: a checkpoint or a stall looks like an extreme straggler.
       - alert: NcclRankStraggling
         expr: |
@@ -127,8 +129,12 @@ groups:
               nccl_job:communication_ratio:median
               - on (cluster, training_namespace, training_job) group_right () nccl_rank:communication_ratio:bottom8
               >= scalar(max(nccl_setting:straggler_gap_ratio))
-              and 2 * nccl_rank:communication_ratio:bottom8
-              < on (cluster, training_namespace, training_job) group_left () nccl_job:communication_ratio:median
+              and (
+                2 * nccl_rank:communication_ratio:bottom8
+                < on (cluster, training_namespace, training_job) group_left () nccl_job:communication_ratio:median
+                or 1 - nccl_rank:communication_ratio:bottom8
+                > on (cluster, training_namespace, training_job) group_left () 2 * (1 - nccl_job:communication_ratio:median)
+              )
             )
             * on (cluster, instance) group_left (node) nccl_exporter:node:info
           )
@@ -138,7 +144,7 @@ groups:
           severity: warning
         annotations:
           summary: Rank {{ $labels.rank }} on {{ $labels.node }} slows job {{ with $labels.training_namespace }}{{ . }}/{{ end }}{{ $labels.training_job }}
-          description: The median rank spends {{ humanizePercentage $value }} more of its time in communication than this one.
+          description: The median rank spends {{ humanizePercentage $value }} more of its time with a collective unfinished than this one.
           runbook_url: '{{ range query "topk(1, nccl_setting:runbook_url)" }}{{ .Labels.url }}{{ end }}#ncclrankstraggling'
           dashboard_url: *job_dashboard
 
@@ -148,10 +154,11 @@ groups:
           / (sum by (cluster, training_namespace, training_job, op, size_class, method) (rate(nccl_collective_duration_seconds_count[5m])) > 0)
 
       # The baseline needs half an hour of history, and leaves out the minutes being judged.
+      # The method watchdog_poll measures mostly queueing, which a slow kernel lengthens too.
       - alert: NcclCollectiveLatencyHigh
         expr: |
           max by (cluster, training_namespace, training_job, op, size_class) (
-            nccl_job:collective_duration_seconds:mean5m
+            nccl_job:collective_duration_seconds:mean5m{method!="watchdog_poll"}
             / (quantile_over_time(0.5, nccl_job:collective_duration_seconds:mean5m[6h] offset 15m) > 0)
             and count_over_time(nccl_job:collective_duration_seconds:mean5m[6h] offset 15m) >= 30
           )

@@ -110,6 +110,7 @@ groups:
           )
 
       # Halted, and behind an awaited collective or awaited as a peer. A passive rank has no numbers to compare.
+      # One of a batch's several peers may have done its part, so it counts only when every other rank waits.
       - record: nccl_rank:awaited:info
         expr: |
           group by (cluster, training_namespace, training_job, rank, node, state, basis, fault, frame) (
@@ -124,6 +125,11 @@ groups:
               )
               or nccl_halted_info and on (cluster, training_namespace, training_job, rank) (
                 nccl_awaited_peer unless on (cluster, training_namespace, training_job, node) nccl_node:superseded:info
+              )
+              or nccl_halted_info and on (cluster, training_namespace, training_job, rank) (
+                nccl_awaited_batch_peer unless on (cluster, training_namespace, training_job, node) nccl_node:superseded:info
+              ) and on (cluster, training_namespace, training_job) (
+                nccl_job:world_size:max - ignoring (state) nccl_job:ranks:sum{state="waiting"} == 1
               )
               or nccl_halted_info{basis="passive"} and on (cluster, training_namespace, training_job) nccl_job:waiting_ranks:sum
             )

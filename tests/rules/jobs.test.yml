@@ -146,9 +146,27 @@ tests:
           - exp_labels: {training_namespace: ml, training_job: llama, rank: '2', node: b, severity: warning}
             exp_annotations:
               summary: Rank 2 on b slows job ml/llama
-              description: The median rank spends 40% more of its time in communication than this one.
+              description: The median rank spends 40% more of its time with a collective unfinished than this one.
               runbook_url: docs/runbooks.md#ncclrankstraggling
               dashboard_url: *dashboard
+
+  - name: without timing every share is near 1, and the late host's is the one that is not
+    interval: 30s
+    input_series:
+      - *node
+      - &queued0 {series: 'nccl_rank_communication_seconds_total{training_namespace="ml",training_job="llama",instance="a",rank="0"}', values: 100+29x30}
+      - &queued1 {series: 'nccl_rank_communication_seconds_total{training_namespace="ml",training_job="llama",instance="a",rank="1"}', values: 100+29x30}
+      - {series: 'nccl_rank_communication_seconds_total{training_namespace="ml",training_job="llama",instance="b",rank="2"}', values: 100+20x30}
+    promql_expr_test:
+      - expr: count by (rank) (ALERTS{alertname="NcclRankStraggling",alertstate="firing"})
+        eval_time: 7m
+        exp_samples: [{labels: '{rank="2"}', value: 1}]
+
+  - name: nor is a small difference near 1 a straggler
+    interval: 30s
+    input_series: [*node, *queued0, *queued1, {series: 'nccl_rank_communication_seconds_total{training_namespace="ml",training_job="llama",instance="b",rank="2"}', values: 100+26x30}]
+    alert_rule_test:
+      - {eval_time: 12m, alertname: NcclRankStraggling, exp_alerts: []}
 
   - name: a small difference is no straggler
     interval: 30s
@@ -178,6 +196,14 @@ tests:
               description: At size 1MiB it takes 4.0 times the job's usual time.
               runbook_url: docs/runbooks.md#ncclcollectivelatencyhigh
               dashboard_url: *dashboard
+
+  - name: time in the queue is not latency
+    interval: 1m
+    input_series:
+      - {series: 'nccl_collective_duration_seconds_count{training_namespace="ml",training_job="llama",instance="a",op="all_reduce",size_class="1MiB",method="watchdog_poll"}', values: 100+100x80}
+      - {series: 'nccl_collective_duration_seconds_sum{training_namespace="ml",training_job="llama",instance="a",op="all_reduce",size_class="1MiB",method="watchdog_poll"}', values: 1+1x50 55+4x29}
+    alert_rule_test:
+      - {eval_time: 66m, alertname: NcclCollectiveLatencyHigh, exp_alerts: []}
 
   - name: latency is not judged against a few minutes of history
     interval: 1m

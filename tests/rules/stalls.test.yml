@@ -48,6 +48,29 @@ tests:
               runbook_url: docs/runbooks.md#ncclrankstalled
               dashboard_url: *dashboard
 
+  - name: one of a batch's peers is named when every other rank waits
+    interval: 10s
+    input_series:
+      - *world
+      - *a_ranks
+      - *waiting
+      - *since
+      - *stuck
+      - &batch_peer {series: 'nccl_awaited_batch_peer{training_namespace="ml",training_job="llama",instance="a",node="a",rank="10"}', values: 1x99}
+      - {series: 'nccl_job_ranks{training_namespace="ml",training_job="llama",instance="b",node="b",state="waiting"}', values: 7x99}
+    promql_expr_test:
+      - expr: count by (rank) (nccl_rank:suspect:info)
+        eval_time: 20s
+        exp_samples: [{labels: '{rank="10"}', value: 1}]
+
+  - name: and not when another may be the late one
+    interval: 10s
+    input_series:
+      [*world, *a_ranks, *waiting, *since, *stuck, *batch_peer,
+       {series: 'nccl_job_ranks{training_namespace="ml",training_job="llama",instance="b",node="b",state="waiting"}', values: 6x99}]
+    promql_expr_test:
+      - {expr: 'nccl_rank:suspect:info', eval_time: 60s, exp_samples: []}
+
   - name: suspects are listed in numeric order, and a halted rank that nobody awaits is not one
     interval: 10s
     input_series:

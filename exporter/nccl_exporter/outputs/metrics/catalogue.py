@@ -133,6 +133,12 @@ AWAITED_PEER = Metric(
     RANK_ON_NODE,
     "1 for each rank that this node's ranks wait to send to or receive from.",
 )
+AWAITED_BATCH_PEER = Metric(
+    "nccl_awaited_batch_peer",
+    "gauge",
+    RANK_ON_NODE,
+    "1 for each of the several peers of an unfinished batch of sends and receives. Not all of them need be late.",
+)
 WAITING_RANKS = Metric(
     "nccl_waiting_ranks",
     "gauge",
