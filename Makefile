@@ -9,9 +9,9 @@ BENCHMARKS := $(filter-out __init__ common fuzz log_corpus,$(basename $(notdir $
 help:
 	@echo "make demo          hang one rank of a real CPU job, and watch the daemon name it"
 	@echo "make test          lint, type-check and run the tests"
-	@echo "make test-gpu      the drills on NCCL and real NVML"
+	@echo "make test-gpu      the drills on real GPUs, with the torch in TORCH_PYTHON"
 	@echo "make test-cluster  install the chart on a real one-node Kubernetes (needs root)"
-	@echo "make generate      rewrite the generated dashboards, manifest and reference pages"
+	@echo "make generate      rewrite the generated probe, dashboards, manifest and reference pages"
 	@echo "make fuzz          fuzz each parser for 5 minutes"
 	@echo "make bench-NAME    with SEED=n and ARGS=...; NAME is one of: $(BENCHMARKS)"
 
@@ -41,14 +41,19 @@ test: lint
 	$(BIN)/python -m lab.toolchain
 	$(BIN)/pytest -n 4 --dist loadfile $(ARGS)
 
-test-gpu: $(VENV)/.installed-dev
-	$(BIN)/pytest -m gpu tests/gpu $(ARGS)
+# The jobs run in TORCH_PYTHON: by default the first of these that has torch.
+TORCH_PYTHON ?= $(shell for python in $(PYTHON) $(BIN)/python; do \
+	$$python -c 'import sys, torch; print(sys.executable)' 2>/dev/null && break; done)
+
+test-gpu: $(VENV)/.installed-gpu
+	TORCH_PYTHON=$(TORCH_PYTHON) $(BIN)/pytest -m gpu tests/drills tests/gpu $(ARGS)
 
 test-cluster: $(VENV)/.installed-dev
 	$(BIN)/python -m lab.toolchain
 	$(BIN)/pytest -m cluster tests/cluster $(ARGS)
 
 generate: $(VENV)/.installed-dev
+	$(BIN)/python -m lab.probe_bundle
 	$(BIN)/python -m grafana
 	$(BIN)/python -m lab.reference
 	deploy/kubernetes/render.sh

@@ -1,36 +1,46 @@
-"""Just enough of torch.distributed for the probe, with an NCCL recorder that dumps in the documented schema."""
+"""Just enough of torch.distributed for the probe, with a recorder that behaves as torch 2.14's for NCCL does.
+
+It is for what the stand-in cannot show, such as CUDA graphs, and for ranks that must cost almost nothing.
+"""
 
 import pickle
+from datetime import timedelta
 from types import SimpleNamespace
 
 
-class ProcessGroup:
-    def __init__(self, rank, size):
-        self.rank, self.size = (lambda: rank), (lambda: size)
-        self.operations = 0
+class ProcessGroupNCCL:
+    """It serves as both the group and its backend."""
+
+    options = SimpleNamespace(_timeout=timedelta(minutes=10))
+
+    def __init__(self, uid, rank, size):
+        self.uid, self.rank, self.size = uid, (lambda: rank), (lambda: size)
+        self.collectives = self.transfers = 0
 
     def _get_sequence_number_for_group(self):
-        return self.operations
+        return self.collectives
+
+    def _get_backend(self, device):
+        return self
 
 
 class FakeNccl:
     def __init__(self, rank=5, world=8, version="2.8.0+cu128", ring=512):
         self.rank, self.world, self.ring = rank, world, ring
-        self.entries, self.status, self.counters, self.ids = [], {}, {}, {}
-        self.entry_dumps = 0
-        self.next_id = 0
+        self.entries, self.status, self.groups = [], {}, {}
+        self.entry_dumps = []  # whether each was of the unfinished only
+        self._next_id = self._next_record = 0
         self.c10d = SimpleNamespace(
             _world=SimpleNamespace(pg_names={}, pg_group_ranks={}, pg_map={}),
             GroupMember=SimpleNamespace(WORLD=None),
-            get_backend=lambda group: "nccl",
             is_initialized=lambda: self.c10d.GroupMember.WORLD is not None,
         )
-        self.native = SimpleNamespace(_dump_nccl_trace=self.dump)
-        self.c10d.init_process_group = self.init
         self.torch = SimpleNamespace(
             __version__=version,
-            _C=SimpleNamespace(_distributed_c10d=self.native),
+            _C=SimpleNamespace(_distributed_c10d=SimpleNamespace(_dump_nccl_trace=self.dump)),
             cuda=SimpleNamespace(is_initialized=lambda: False),
+            device=str,
+            version=SimpleNamespace(hip=None),
         )
         self.init()
 
@@ -39,61 +49,71 @@ class FakeNccl:
 
     def destroy(self):
         self.c10d.GroupMember.WORLD = None
-        for table in vars(self.c10d._world).values():
+        for table in (self.groups, *vars(self.c10d._world).values()):
             table.clear()
 
     def new_group(self, name, ranks):
-        ranks = list(ranks)
-        group, world = ProcessGroup(ranks.index(self.rank), len(ranks)), self.c10d._world
+        ranks, world = list(ranks), self.c10d._world
+        group = self.groups[name] = ProcessGroupNCCL(self._next_id, ranks.index(self.rank), len(ranks))
         world.pg_names[group], world.pg_map[group] = name, ("nccl", None)
         world.pg_group_ranks[group] = {rank: index for index, rank in enumerate(ranks)}
-        self.ids[name], self.counters[name] = self.next_id, {False: 0, True: 0}
-        self.next_id += 1
+        self._next_id += 1
         return group
 
-    def enqueue(self, group="0", title="nccl:all_reduce", p2p=False, new_number=True):
-        counters = self.counters[group]
-        counters[p2p] += new_number
+    def record(self, name, title, is_p2p=False, dtype="BFloat16"):
+        group = self.groups[name]
         entry = {
-            "record_id": len(self.entries),
-            "pg_id": self.ids[group],
-            "process_group": (group, "undefined"),
-            "collective_seq_id": counters[False],
-            "p2p_seq_id": counters[True],
-            "op_id": len(self.entries) + 1,
-            "is_p2p": p2p,
+            "record_id": self._next_record,
+            "pg_id": group.uid,
+            "process_group": (name, "undefined"),
+            "collective_seq_id": group.collectives,
+            "p2p_seq_id": group.transfers,
+            "is_p2p": is_p2p,
             "profiling_name": title,
             "input_sizes": [[1024, 256]],
-            "input_dtypes": ["BFloat16"],
+            "input_dtypes": [dtype],
             "time_created_ns": 10**18,
-            "time_discovered_started_ns": None,
-            "time_discovered_completed_ns": None,
             "state": "scheduled",
             "retired": False,
             "timeout_ms": 600_000,
         }
+        self._next_record += 1
         self.entries.append(entry)
-        self._counters(entry)["last_enqueued_collective"] = counters[p2p]
+        del self.entries[: -self.ring]
+        names = ("last_enqueued_collective", "last_started_collective", "last_completed_collective")
+        self.status.setdefault(str(group.uid), dict.fromkeys(names, -1))
         return entry
 
-    def complete(self, entry, duration_ms=None):
-        entry.update(state="completed", retired=True, time_discovered_completed_ns=10**18 + 70_000_000)
-        if duration_ms is not None:
-            entry["duration_ms"] = duration_ms
-        self._counters(entry)["last_completed_collective"] = entry[
-            "p2p_seq_id" if entry["is_p2p"] else "collective_seq_id"
-        ]
+    def _hand_to_watchdog(self, entry, number):
+        self.status[str(entry["pg_id"])]["last_enqueued_collective"] = number
+        return entry, number
+
+    def enqueue(self, group="0", title="nccl:all_reduce", **details):
+        """Returns the work, for `complete`."""
+        self.groups[group].collectives += 1
+        return self._hand_to_watchdog(self.record(group, title, **details), self.groups[group].collectives)
+
+    def transfer(self, *titles, group="0", batched=False, captured=False):
+        self.groups[group].transfers += 1
+        entry = [self.record(group, f"nccl:{title}", is_p2p=True) for title in titles][-1]
+        if captured:
+            return None
+        last = self.record(group, "nccl:coalesced") if batched else entry
+        return self._hand_to_watchdog(last, self.groups[group].transfers)
+
+    def complete(self, work, **fields):
+        entry, number = work
+        entry.update(state="completed", retired=True, **fields)
+        self.status[str(entry["pg_id"])]["last_completed_collective"] = number
 
     def run(self, count, **options):
         for _ in range(count):
             self.complete(self.enqueue(**options))
 
-    def _counters(self, entry):
-        names = ("last_enqueued_collective", "last_started_collective", "last_completed_collective")
-        return self.status.setdefault(str(entry["pg_id"]), dict.fromkeys(names, -1))
-
     def dump(self, collectives, stacks, only_active):
         assert not stacks, "stack traces are slow"
-        self.entry_dumps += collectives
-        entries = {"entries": self.entries[-self.ring :]} if collectives else {}
-        return pickle.dumps({"version": "2.10", "pg_status": self.status, **entries}, protocol=2)
+        document = {"version": "2.10", "pg_status": self.status}
+        if collectives:
+            self.entry_dumps.append(only_active)
+            document["entries"] = [each for each in self.entries if not (only_active and each["state"] == "completed")]
+        return pickle.dumps(document, protocol=2)

@@ -9,7 +9,7 @@ import sys
 import time
 
 from lab.fake_torch import FakeNccl
-from nccl_probe import sitecustomize as probe
+from nccl_probe.probe_parts.runner import Runner
 
 
 def timeout_line(rank, seq):
@@ -25,8 +25,8 @@ def be_rank(folder, job, rank, world, groups, seconds):
     names = [str(number) for number in range(groups)]
     for name in names[1:]:
         nccl.new_group(name, range(world))
-    sys.modules.update({"torch": nccl.torch, probe.C10D: nccl.c10d})
-    probe.Runner().install()
+    sys.modules["torch"] = nccl.torch
+    Runner(nccl.c10d).install()
     for step in range(1, seconds + 1):
         for name in names:
             nccl.run(2, group=name)

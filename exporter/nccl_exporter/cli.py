@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 
 from nccl_exporter.config import Parser, UsageError, add_parsing_settings, daemon_parser, settings_from
 from nccl_exporter.text import printable
@@ -63,13 +64,20 @@ def _analyze(argv: list[str]) -> int:
 def _run(argv: list[str]) -> int:
     from nccl_exporter.commands.probe import run_with_probe
 
-    if argv[:1] != ["--"] and argv[:1] and argv[0].startswith("-"):
-        description = "Launch COMMAND with the probe on its PYTHONPATH. NCCL_EXPORTER_PROBE=0 switches the probe off."
-        Parser("nccl-exporter run", description, usage="%(prog)s -- COMMAND...").parse_args(argv[:1])
-    command = argv[1:] if argv[:1] == ["--"] else argv
+    description = "Launch COMMAND with the probe on its PYTHONPATH. NCCL_EXPORTER_PROBE=0 switches the probe off."
+    parser = Parser("nccl-exporter run", description, usage="%(prog)s [--timing] -- COMMAND...")
+    parser.add_argument(
+        "--timing",
+        action="store_true",
+        help="also switch on PyTorch's timing of NCCL collectives, which gives latency and finds a slow GPU",
+    )
+    flags = list(takewhile(lambda word: word.startswith("-") and word != "--", argv))
+    timing = parser.parse_args(flags).timing
+    command = argv[len(flags) :]
+    command = command[1:] if command[:1] == ["--"] else command
     if not command or not command[0]:
         raise UsageError("run needs a command, as in: nccl-exporter run -- torchrun train.py")
-    return run_with_probe(command)
+    return run_with_probe(command, timing=timing)
 
 
 def _install_probe(argv: list[str]) -> int:

@@ -1,49 +1,271 @@
 """The nccl-exporter probe: publishes this rank's place in its collectives, and never harms the job.
 
 Python runs this file at start-up when its folder is on PYTHONPATH. NCCL_EXPORTER_PROBE=0 switches it off.
-It needs Python 3.8 and the standard library, never imports torch, patches nothing and prints nothing.
-Until torch is imported it only watches imports. Then one thread waits for a process group, reads PyTorch's
-Flight Recorder and keeps a record up to date in a memory file. Any error stops that thread for good.
+It needs Python 3.8 and the standard library, never imports torch and prints nothing. When the job makes a process
+group, one thread starts, which reads PyTorch's Flight Recorder and keeps a record up to date in a memory file.
 
-It is one file so that it can be mounted anywhere. It is written so that older Pythons can still compile it.
+It is one file so that it can be mounted anywhere. Its modules are kept as text until they are needed, since a
+read-only mount has no bytecode cache. What is not text must still compile on older Pythons.
 """
 
-import _thread
+import builtins
 import os
 import sys
-import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Callable, Dict, List, Optional, Set, Tuple
+    from typing import Any
 
-    Json = Dict[str, Any]
+# Written by `make generate` from the files in probe_parts/. Edit those.
+SOURCES: "dict[str, str]" = {
+    "driver": r'''"""Tells whether the GPU driver answers, without asking it.
 
-WIRE_VERSION = 1
-THREAD_NAME = "nccl_probe"
-# A dump of PyTorch's default 2,000 entries holds the GIL for 35 ms and takes 14 MiB; this many, a quarter of that.
-BUFFER_ENTRIES = 512
-TICK = 0.4
-PUBLISH_EVERY = 0.8
-FROZEN_AFTER = 3.0
-DUMP_EVERY = 20.0
-# A new group's numbers are not known until a dump has shown it, so dumps are frequent for a short while.
-WARM_UP, WARM_UP_DUMP_EVERY = 8.0, 2.0
-BURST, BURST_TICK = 0.25, 0.002
-MAX_GROUPS = 128
-MAX_TIMINGS = 48
-ENV_NAMES = (
-    "LOCAL_RANK",
-    "MASTER_ADDR",
-    "MASTER_PORT",
-    "NCCL_EXPORTER_JOB",
-    "NCCL_EXPORTER_PAGING",
-    "NCCL_EXPORTER_STALL_AFTER",
-    "OMPI_COMM_WORLD_LOCAL_RANK",
-    "SLURM_LOCALID",
-    "TORCHELASTIC_RUN_ID",
-)
-C10D = "torch.distributed.distributed_c10d"
+Reading NCCL's entries queries a CUDA event for each unfinished one, with the GIL held. If the driver blocks, every
+Python thread of the rank freezes. Each group's watchdog thread makes the same queries ten times a second, and rests
+in a timed wait between its rounds. A watchdog that keeps coming back to that wait is getting answers.
+"""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+
+from .pristine import sleep
+from .procfs import read_text
+
+_WATCHDOG = "pt_nccl_watchdg\n"
+_FUTEX = {"x86_64": "202", "aarch64": "98"}.get(os.uname().machine)
+_LOOKS, _LOOK_EVERY = 25, 0.01
+
+
+def _watchdogs(tasks: str) -> list[str]:
+    found = []
+    for thread in os.listdir(tasks):
+        with suppress(OSError):
+            if read_text(f"{tasks}/{thread}/comm") == _WATCHDOG:
+                found.append(f"{tasks}/{thread}")
+    return found
+
+
+def _waits_begun(thread: str) -> str:
+    return read_text(f"{thread}/status").partition("\nvoluntary_ctxt_switches:")[2].split()[0]
+
+
+def _rests(thread: str) -> bool:
+    """A wait for a lock is a futex call too, but has no timeout."""
+    call = read_text(f"{thread}/syscall").split()
+    return call[0] == _FUTEX and call[4] != "0x0"
+
+
+def driver_answers(tasks: str = "/proc/self/task") -> bool | None:
+    """Watches each watchdog finish a round, which takes about 0.1 s. None where they cannot be seen."""
+    try:
+        unproven = {thread: _waits_begun(thread) for thread in _watchdogs(tasks)}
+        if not unproven or not _FUTEX:
+            return None
+        for _ in range(_LOOKS):
+            sleep(_LOOK_EVERY)
+            for thread, waits in list(unproven.items()):
+                if _waits_begun(thread) != waits and _rests(thread):
+                    del unproven[thread]
+            if not unproven:
+                return True
+    except (OSError, IndexError):
+        return None
+    return False
+''',
+    "entries": r'''"""What Flight Recorder entries say about one process group. The probe and `analyze` both read them through this.
+
+The fields are those of torch/csrc/distributed/c10d/FlightRecorder.hpp. A dump file is untrusted and can refer to
+one large value many times, so each field is checked, and only a bounded part of it is looked at.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from itertools import groupby
+from typing import Any, NamedTuple, Sequence, TypeVar
+
+_T = TypeVar("_T")
+# NCCL titles a send `nccl:send 0->1` and a receive `nccl:recv 1<-0`, in ranks of the group.
+_PEER = re.compile(r" \d+(?:->|<-)(\d{1,9})")
+# The others may differ between members: a root passes more than the rest, and splits may be uneven.
+_EQUAL_INPUTS = ("all_reduce", "broadcast", "reduce", "_all_gather_base", "_allgather_base", "_reduce_scatter_base")
+_ELEMENT_BYTES = {"Double": 8, "Long": 8, "Float": 4, "Int": 4, "Half": 2, "BFloat16": 2, "Short": 2}
+# A send captured in a CUDA graph never finishes. One that is really awaited is not passed by many later operations.
+_PASSED_AT_MOST = 8
+
+
+def field(fields: object, key: str, kind: type[_T], default: _T) -> _T:
+    if not isinstance(fields, dict):
+        raise ValueError(f"the dump is damaged: {key} is not where it should be")
+    value = fields.get(key)
+    if value is None:
+        return default
+    if not isinstance(value, kind):
+        raise ValueError(f"the dump is damaged: {key} has the wrong type")
+    return value
+
+
+def number(value: object) -> int:
+    """JSON dumps write some numbers as strings."""
+    if isinstance(value, str) and re.fullmatch(r"-?\d{1,19}", value):
+        return int(value)
+    if not isinstance(value, int) or abs(value) > 2**64:
+        raise ValueError("the dump is damaged: a number is missing or is not a number")
+    return value
+
+
+class Entry:
+    __slots__ = ("done", "fields", "is_gloo", "is_transfer", "op", "p2p_seq", "retired", "seq", "title")
+
+    def __init__(self, fields: dict[str, Any]) -> None:
+        self.title = field(fields, "profiling_name", str, "")[:100]
+        self.fields = fields
+        self.op = self.title.rpartition(":")[2].partition(" ")[0]
+        self.seq = number(fields.get("collective_seq_id", fields.get("seq_id")))
+        # None in schema 1.x, where one counter serves both kinds.
+        self.p2p_seq = number(fields["p2p_seq_id"]) if "p2p_seq_id" in fields else None
+        self.is_transfer = fields.get("is_p2p") is True or self.op in ("send", "recv")
+        self.is_gloo = self.title.startswith("gloo:")
+        self.retired = fields.get("retired") is True
+        # Gloo has no states. NCCL also retires an operation that timed out.
+        self.done = self.retired if self.is_gloo or "state" not in fields else fields["state"] == "completed"
+
+    @property
+    def group_name(self) -> str | None:
+        group = self.fields.get("process_group")
+        name = group[0] if isinstance(group, (list, tuple)) and group else group
+        return name if isinstance(name, str) and name else None
+
+    @property
+    def timeout(self) -> float | None:
+        return max(number(self.fields.get("timeout_ms") or 0), 0) / 1e3 or None
+
+    def inputs(self) -> list[tuple[int, str]]:
+        """The count and type of each tensor's elements."""
+        sizes, types = (field(self.fields, key, list, [])[:64] for key in ("input_sizes", "input_dtypes"))
+        names = [name[:20] if isinstance(name, str) else "values" for name in types] + ["values"] * len(sizes)
+        return [(math.prod(map(number, size[:32])), name) for size, name in zip(sizes, names) if isinstance(size, list)]
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(count * _ELEMENT_BYTES.get(name, 1) for count, name in self.inputs())
+
+    @property
+    def shape(self) -> str | None:
+        """Only where every member must pass the same."""
+        inputs = self.inputs() if self.op in _EQUAL_INPUTS else []
+        return f"{inputs[0][0]} {inputs[0][1]}" if len(inputs) == 1 else None
+
+
+class Operation:
+    """One call, or one batch: its parts share their numbers and never finish, and a last entry speaks for all."""
+
+    __slots__ = ("done", "is_transfer", "last", "launching", "parts")
+
+    def __init__(self, parts: list[Entry]) -> None:
+        self.parts, self.last = parts, parts[-1]
+        self.is_transfer = parts[0].is_transfer or self.last.is_transfer
+        self.done = self.last.done
+        self.launching = False  # the host is still inside the call
+
+    @property
+    def op(self) -> str:
+        return (self.parts[0] if self.is_transfer else self.last).op
+
+    @property
+    def number(self) -> int:
+        return self.last.p2p_seq if self.is_transfer and self.last.p2p_seq is not None else self.last.seq
+
+    @property
+    def is_closed(self) -> bool:
+        return "coalesced" in self.last.op.lower()
+
+    @property
+    def peers(self) -> list[int]:
+        """By their ranks in the group. Of several, some may have done their part."""
+        return sorted({int(peer) for part in self.parts for peer in _PEER.findall(part.title)})
+
+
+class Standing(NamedTuple):
+    enqueued: int
+    completed: int
+    mixed: bool  # the group has sent or received too, which moves its status counters
+    collectives: list[Operation]  # all that the entries show, oldest first
+    unfinished: list[Operation]  # of those
+    transfers: list[Operation]  # the unfinished sends, receives and batches of them, oldest first
+
+
+def by_group(entries: Sequence[Any]) -> dict[int, list[Entry]]:
+    """By pg_id, an index that means something in one process only."""
+    groups: dict[int, list[Entry]] = {}
+    for fields in entries:
+        entry = Entry(fields)
+        groups.setdefault(number(fields.get("pg_id", 0)), []).append(entry)
+    return groups
+
+
+def standing(entries: Sequence[Entry], last_enqueued: int | None = None) -> Standing:
+    """`last_enqueued` is the group's status counter, which moves when a call hands its work to NCCL's watchdog."""
+    last = entries[-1]
+    operations = [Operation(list(parts)) for _, parts in groupby(entries, lambda entry: (entry.seq, entry.p2p_seq))]
+    first = operations[0]
+    # A batch's last entry is not marked as a transfer, and the ring may have lost the parts that would tell.
+    if len(first.parts) == 1 and first.last.op == "coalesced" and first.last.p2p_seq:
+        first.is_transfer = True
+    if last_enqueued is not None and not last.is_gloo:
+        _find_unlaunched(operations, last_enqueued)
+    collectives = [operation for operation in operations if not operation.is_transfer]
+    # NCCL finishes a group's collectives in order. Gloo runs several at once.
+    finished = 0 if last.is_gloo else max((each.last.seq for each in collectives if each.done), default=0)
+    unfinished = [each for each in collectives if not each.done and each.last.seq > finished]
+    return Standing(
+        enqueued=last.seq,
+        completed=max(unfinished[0].last.seq - 1, 0) if unfinished else last.seq,
+        # Gloo's `op_id` counts the sends and receives for which it has no entries.
+        mixed=last.fields.get("op_id", last.seq) != last.seq
+        if last.is_gloo
+        else bool(last.p2p_seq) or len(collectives) < len(operations),
+        collectives=collectives,
+        unfinished=unfinished,
+        transfers=_unfinished_transfers(operations),
+    )
+
+
+def _find_unlaunched(operations: list[Operation], last_enqueued: int) -> None:
+    """Look at the newest operations, which the watchdog has never been given."""
+    newest = operations[-1]
+    if newest.last.retired or newest.number == last_enqueued:
+        return
+    # Under blocking wait there is no watchdog, and the counter stays at -1.
+    if last_enqueued < 0 and any(operation.done for operation in operations[:-1]):
+        return
+    if newest.done:
+        # Its event has not been recorded yet, and such an event reads as complete.
+        newest.done, newest.launching = False, True
+    elif last_enqueued >= 0 or not newest.is_closed:
+        while operations and operations[-1].is_transfer and not operations[-1].is_closed:
+            if operations[-1].last.retired or operations[-1].number == last_enqueued:
+                break
+            operations.pop()  # captured in a CUDA graph
+
+
+def _unfinished_transfers(operations: list[Operation]) -> list[Operation]:
+    unfinished, passed_by = [], 0
+    for operation in reversed(operations):
+        if operation.done:
+            passed_by += 1
+        # A batch that was captured in a CUDA graph has parts, and nothing that closes it.
+        elif operation.is_transfer and (
+            operation.is_closed or (len(operation.parts) == 1 and passed_by <= _PASSED_AT_MOST)
+        ):
+            unfinished.append(operation)
+    return unfinished[::-1]
+''',
+    "frames": r'''"""What a Python frame says about a thread. The daemon reads py-spy's stacks by the same lists."""
+
 COMMUNICATION_FILES = (
     "torch/distributed/distributed_c10d.py",
     "torch/distributed/_functional_collectives.py",
@@ -52,300 +274,262 @@ COMMUNICATION_FILES = (
     "torch/futures/__init__.py",
     "torch/nn/parallel/distributed.py",
 )
+# A functional collective reaches the backend through these, and so does any other operator. The caller tells which.
+DISPATCHER_FILES = ("torch/_ops.py", "torch/_library/autograd.py")
+# Waits in the standard library have Python frames of their own, so any other `wait` is a Work's or a store's.
+STANDARD_WAITS = ("/threading.py", "/synchronize.py", "/connection.py")
 TELLING_WORDS = ("wait", "wait_tensor", "sleep", "acquire")
-SAME_SHAPE_OPS = ("all_reduce", "broadcast", "_all_gather_base", "_reduce_scatter_base")
-ELEMENT_BYTES = {"Double": 8, "Long": 8, "Float": 4, "Int": 4, "Half": 2, "BFloat16": 2, "Short": 2}
+''',
+    "gloo": r'''"""Where the rank stands in its gloo groups. Only entries link its counters to groups; reading them risks nothing."""
+
+from __future__ import annotations
+
+from itertools import chain
+
+from .entries import Entry, standing
+from .groups import Group
+from .pristine import monotonic, sleep, time
+from .recorder import Counters, Dump, Recorder
+from .timings import Timings
+from .wire import Json
+
+_BURST_TICK = 0.002
+# A group that has made this many collectives and no transfer is followed by its counters.
+_TRUSTED_AFTER = 8
 
 
-def clean(text: object) -> str:
-    """Short, and free of the lone surrogates that undecodable file names bring."""
-    return str(text)[-500:].encode("utf-8", "replace").decode()
+class GlooGroup(Group):
+    pg_id: int | None = None
+    trusted = False
+
+    def look(self, counters: Counters, now: float) -> None:
+        if counters != self.counters:
+            self.counters, self.used_at = counters, now
+            if self.trusted:
+                self.enqueued, self.completed = counters.queued, max(counters.done, self.completed or 0)
+
+    def read(self, entries: list[Entry]) -> list[Json]:
+        found = standing(entries)
+        self.enqueued, self.completed, self.mixed = found.enqueued, found.completed, found.mixed
+        self.trusted = not found.mixed and found.enqueued >= _TRUSTED_AFTER
+        return [self.pending(operation) for operation in found.unfinished[:1]]
 
 
-def read_text(path: str) -> str:
-    with open(path, "rb", buffering=0) as file:
-        return file.read().decode("ascii", "replace")
+class Gloo:
+    def __init__(self, dump: Dump) -> None:
+        self.recorder = Recorder(dump)
+        self.groups: list[GlooGroup] = []
+        self._seen: set[int] = set()
+        self._claimed: set[int] = set()  # Destroyed groups stay in the recorder, and successors take their names.
+        self._looked: dict[int, Counters] = {}
+        self._read: list[Json] | None = None  # what entries have shown during this pause
 
+    def look(self, now: float) -> bool:
+        """Returns whether the counters moved."""
+        self.recorder.poll()
+        before, self._looked = self._looked, self.recorder.status
+        for group in self.groups:
+            if group.pg_id is not None:
+                group.look(self._looked[group.pg_id], now)
+        return before != self._looked
 
-def stat_fields(pid: object) -> "List[str]":
-    """/proc/PID/stat from its third field on."""
-    return read_text(f"/proc/{pid}/stat").rpartition(")")[2].split()
-
-
-def moved_bytes(pid: str) -> int:
-    return sum(map(int, read_text(f"/proc/{pid}/io").split()[1:4:2]))
-
-
-def measure_work() -> "Json":
-    """CPU time and I/O of this process and its descendants, less the probe's own I/O."""
-    ticks = io_bytes = 0
-    pids = ["self"]
-    for pid in pids:
-        try:
-            ticks += sum(map(int, stat_fields(pid)[11:15]))
-            io_bytes += moved_bytes(pid) - (moved_bytes("thread-self") if pid == "self" else 0)
-            if len(pids) < 256:
-                for thread in os.listdir(f"/proc/{pid}/task"):
-                    pids += read_text(f"/proc/{pid}/task/{thread}/children").split()
-        except OSError:
-            continue
-    return {"cpu_seconds": ticks / os.sysconf("SC_CLK_TCK"), "io_bytes": max(io_bytes, 0)}
-
-
-class Publisher:
-    """Keeps the record in a memory file, and in NCCL_EXPORTER_PROBE_DIR for a daemon that cannot see processes."""
-
-    def __init__(self) -> None:
-        self.files: Dict[int, int] = {}  # descriptor to inode
-        self.path: Optional[str] = None
-        self._opened = False
-
-    def open(self) -> None:
-        import contextlib
-
-        if self._opened:
-            return
-        self._opened = True
-        with contextlib.suppress(OSError):
-            # The daemon finds the rank and the descriptor by this thread's name, which anyone may read.
-            name_thread(f"{THREAD_NAME}:{self._keep(self._memory_file())}")
-        folder = os.environ.get("NCCL_EXPORTER_PROBE_DIR")
-        if folder:
-            with contextlib.suppress(OSError):
-                self._open_shared(os.path.abspath(folder))
-
-    @staticmethod
-    def _memory_file() -> int:
-        if hasattr(os, "memfd_create"):
-            return os.memfd_create("nccl-probe")
-        # Python builds for an old C library, such as conda's, lack memfd_create.
-        return os.open("/dev/shm", os.O_TMPFILE | os.O_RDWR, 0o600)
-
-    def _keep(self, descriptor: int) -> int:
-        self.files[descriptor] = os.fstat(descriptor).st_ino
-        return descriptor
-
-    def _open_shared(self, folder: str) -> None:
-        import fcntl
-
-        path = os.path.join(folder, f"{os.getpid()}-{os.urandom(6).hex()}.probe")
-        descriptor = self._keep(os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o644))
-        self.path = path
-        os.fchmod(descriptor, 0o644)
-        # The kernel drops this lock when the process dies, however it dies, and a fork does not inherit it.
-        fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-
-    def _still_ours(self, descriptor: int) -> bool:
-        """A job may close every descriptor and open files of its own under the same numbers."""
-        try:
-            return os.fstat(descriptor).st_ino == self.files[descriptor]
-        except OSError:
-            return False
-
-    def write(self, record: "Json") -> None:
-        import binascii
-        import json
-
-        body = json.dumps(record, separators=(",", ":")).encode()
-        data = f"nccl-probe {WIRE_VERSION} {len(body)} {binascii.crc32(body):08x}\n".encode() + body
-        for descriptor in list(self.files):
-            if not self._still_ours(descriptor):
-                raise RuntimeError("the job closed the probe's file")
-            try:
-                os.pwrite(descriptor, data, 0)
-            except OSError:
-                # An empty file tells the daemon that it is blind; an old record would look like a stall.
-                os.ftruncate(descriptor, 0)
-
-    def unlink(self) -> None:
-        if self.path:
-            path, self.path = self.path, None
-            os.unlink(path)
-
-    def forget(self) -> None:
-        """In a forked child: the files are the parent's."""
-        for descriptor in self.files:
-            if self._still_ours(descriptor):
-                os.close(descriptor)
-        self.files, self.path = {}, None
-
-
-class Recorder:
-    """One backend's Flight Recorder. NCCL and gloo each have their own."""
-
-    def __init__(self, backend: str, dump: "Callable[[bool, bool, bool], bytes]") -> None:
-        import pickle
-
-        self.backend = backend
-        self._dump = dump
-        self._loads = pickle.loads
-        self._raw = b""
-        # By pg_id, an index that means something in this process only: (enqueued, started, completed).
-        self.status: Dict[str, Tuple[int, int, int]] = {}
-        self._destroyed: Set[str] = set()
-        self._names: Dict[str, str] = {}
-        self._numbers: Dict[str, Tuple[int, int]] = {}
-        self._unpolluted: Set[str] = set()
-        self._timed_until = -1
-        self._completions: List[Tuple[str, int, int, int]] = []
-
-    def poll(self) -> bool:
-        """Read the counters, which takes microseconds, and tell whether they moved."""
-        raw = self._dump(False, False, False)
-        if raw == self._raw:
-            return False
-        self._raw, before = raw, self.status
-        self.status = {
-            str(pg_id): (
-                int(counters["last_enqueued_collective"]),
-                int(counters["last_started_collective"]),
-                int(counters["last_completed_collective"]),
-            )
-            for pg_id, counters in self._loads(raw)["pg_status"].items()
-            if str(pg_id) not in self._destroyed
-        }
-        return self.status != before
-
-    def forget_groups(self) -> None:
-        """Destroyed groups stay in the recorder, and their successors take the same names."""
-        self._destroyed.update(self.status)
-        self.status, self._names, self._numbers = {}, {}, {}
+    def unread(self) -> list[Counters]:
+        """Of the groups that were first used after the entries were last read."""
+        return [counters for pg_id, counters in self.recorder.status.items() if pg_id not in self._seen]
 
     def in_flight(self) -> bool:
-        # With timing on, `started` tells a running kernel from one that is only queued.
-        return any((queued if started < 0 else started) > done for queued, started, done in self.status.values())
+        return any(group.counters.queued > group.counters.done for group in self.groups)
 
-    def numbers(self) -> "Dict[str, Tuple[int, int]]":
-        """Enqueued and completed collectives by PyTorch's group name."""
-        for pg_id in self._unpolluted & self.status.keys() & self._numbers.keys():
-            enqueued, _, completed = self.status[pg_id]
-            self._numbers[pg_id] = (enqueued, max(completed, self._numbers[pg_id][1]))
-        return {self._names[pg_id]: self._numbers[pg_id] for pg_id in sorted(self._numbers, key=int)}
+    def forget_pause(self) -> None:
+        self._read = None
 
-    def watch_completions(self, seconds: float) -> None:
-        """Gloo does not record when an operation ends, so look often for a moment."""
-        deadline = time.monotonic() + seconds
-        self.poll()
-        looked = time.time_ns()
-        while time.monotonic() < deadline:
-            time.sleep(BURST_TICK)
-            before, now = self.status, time.time_ns()
-            if self.poll() and now - looked < 5e9 * BURST_TICK:
-                for pg_id in before.keys() & self.status.keys():
-                    self._completions.append((pg_id, before[pg_id][2], self.status[pg_id][2], now))
-            looked = now
+    def pending(self) -> list[Json]:
+        """A transfer may have spoilt the counters since the last reading, so each pause needs one."""
+        if self._read is None:
+            self._read = self.read()[0]
+        return self._read
 
-    def read_entries(self) -> "Tuple[List[Json], List[List[Any]]]":
-        """Read the whole ring, which holds the GIL for milliseconds. Returns unfinished entries and timings."""
-        entries = self._loads(self._dump(True, False, False)).get("entries") or []
-        by_group: Dict[str, List[Json]] = {}
-        for entry in entries:
-            if str(entry["pg_id"]) not in self._destroyed:
-                by_group.setdefault(str(entry["pg_id"]), []).append(entry)
-        unfinished = [entry for pg_id, group in by_group.items() for entry in self._read_group(pg_id, group)]
-        timings = self._timings([entry for entry in entries if entry["record_id"] > self._timed_until])
-        if entries:
-            self._timed_until = entries[-1]["record_id"]
-        return unfinished, timings
+    def read(self) -> tuple[list[Json], dict[int, list[Entry]]]:
+        self.recorder.poll()
+        # A destroyed world's reading must leave its successor's groups unread.
+        if not all(group.is_destroyed for group in self.groups):
+            self._seen.update(self.recorder.status)
+        entries = self.recorder.entries() if self.recorder.status and self.groups else {}
+        self.recorder.poll()
+        unclaimed = {entries[pg_id][-1].group_name: pg_id for pg_id in sorted(entries.keys() - self._claimed)}
+        pending = []
+        for group in self.groups:
+            # Of two with one name, the later is the live one.
+            if unclaimed.get(group.name, -1) > (-1 if group.pg_id is None else group.pg_id) and not group.is_destroyed:
+                group.pg_id = unclaimed[group.name]
+                self._claimed.add(group.pg_id)
+            if group.pg_id in entries:
+                pending += group.read(entries[group.pg_id])
+        return pending, entries
 
-    def _read_group(self, pg_id: str, entries: "List[Json]") -> "List[Json]":
-        unfinished: List[Json] = []
-        for entry in entries:
-            if not entry["retired"] and entry["state"] != "completed":
-                unfinished.append(entry)
-            elif "coalesced" in entry["profiling_name"]:
-                unfinished = []  # The parts of a finished batch are never marked as finished themselves.
-        collectives = [entry for entry in unfinished if not entry["is_p2p"]]
-        last = entries[-1]
-        enqueued = last["collective_seq_id"]
-        completed = collectives[0]["collective_seq_id"] - 1 if collectives else enqueued
-        self._names[pg_id] = last["process_group"][0]
-        # The live counters include sends and receives, so they stand in for entries only where there are none.
-        polluted = last["p2p_seq_id"] > 0 or (self.backend == "gloo" and last["op_id"] != enqueued)
-        if polluted or enqueued < 8:
-            self._unpolluted.discard(pg_id)
-        else:
-            self._unpolluted.add(pg_id)
-            if collectives and collectives[0] is entries[0]:
-                # The CPU may be further ahead of the GPU than the ring is long.
-                completed = min(completed, max(0, self.status.get(pg_id, (0, 0, completed))[2]))
-                collectives[0] = dict(collectives[0], collective_seq_id=completed + 1)
-                if completed + 1 != entries[0]["collective_seq_id"]:
-                    collectives[0].update(profiling_name="unknown")
-        self._numbers[pg_id] = (enqueued, max(completed, 0))
-        return collectives[:1] + [entry for entry in unfinished if entry["is_p2p"]][:16]
+    def sample(self, timings: Timings, now: float, seconds: float) -> None:
+        """Gloo does not record when an operation ends, so look often for a moment before reading."""
+        ended: dict[tuple[int, int], float] = {}
+        deadline, looked = monotonic() + seconds, time()
+        self.recorder.poll()
+        while monotonic() < deadline:
+            sleep(_BURST_TICK)
+            before, wall = self.recorder.status, time()
+            if self.recorder.poll() and wall - looked < 5 * _BURST_TICK:
+                for pg_id, counters in before.items():
+                    done = self.recorder.status[pg_id].done
+                    ended.update({(pg_id, op_id + 1): wall for op_id in range(max(counters.done, done - 8), done)})
+            looked = wall
 
-    def _timings(self, entries: "List[Json]") -> "List[List[Any]]":
-        ended = {
-            (pg_id, op_id): at
-            for pg_id, before, after, at in self._completions
-            for op_id in range(max(before, after - 8) + 1, after + 1)
-        }
-        self._completions = []
-        timed = []
-        for entry in entries:
-            if entry.get("duration_ms") is not None:
-                timed.append((entry, entry["duration_ms"] / 1e3, "gpu_timing"))
-                continue
-            end, method = entry["time_discovered_completed_ns"], "watchdog_poll"
-            if self.backend == "gloo":
-                end, method = ended.get((str(entry["pg_id"]), entry["op_id"])), "host_poll"
-            if end and entry["retired"]:
-                timed.append((entry, (end - entry["time_created_ns"]) / 1e9, method))
-        return [
-            [operation(entry), size_bytes(entry), round(seconds, 6), method]
-            for entry, seconds, method in timed[-MAX_TIMINGS:]
-            if 0 <= seconds < 1e6
-        ]
+        def took(entry: Entry) -> float | None:
+            end = ended.get((entry.fields["pg_id"], entry.fields["op_id"]))
+            return end - entry.fields["time_created_ns"] / 1e9 if end and entry.retired else None
+
+        timings.add(chain(*self.read()[1].values()), "host_poll", took, now)
+''',
+    "gpu": r'''"""Which GPU is the rank's. The driver is called through ctypes, which lets go of the GIL, and opens no context."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+
+_CAPTURE_MODE_RELAXED = 2
 
 
-def operation(entry: "Json") -> str:
-    """`nccl:send 0->1` is `send`."""
-    return clean(entry["profiling_name"].rpartition(":")[2].partition(" ")[0])
+def _driver() -> ctypes.CDLL:
+    return ctypes.CDLL("libcuda.so.1")
 
 
-def size_bytes(entry: "Json") -> int:
-    import math
+def _with_context() -> list[int]:
+    torch = sys.modules["torch"]
+    if not torch.cuda.is_initialized():
+        return []
+    get_state, flags, active = _driver().cuDevicePrimaryCtxGetState, ctypes.c_uint(), ctypes.c_int()
+    return [
+        index
+        for index in range(torch.cuda.device_count())
+        if get_state(index, ctypes.byref(flags), ctypes.byref(active)) == 0 and active.value
+    ]
 
-    return sum(
-        math.prod(shape) * ELEMENT_BYTES.get(dtype, 1)
-        for shape, dtype in zip(entry["input_sizes"], entry["input_dtypes"])
+
+def own_gpu(bound: int | None) -> str | None:
+    """Its UUID. A rank may hold a context on every GPU; then the group's bound device or the launcher tells."""
+    in_use = _with_context()
+    local_rank = os.environ.get("LOCAL_RANK", "")
+    guesses = [bound, in_use[0] if len(in_use) == 1 else None, int(local_rank) if local_rank.isdecimal() else None]
+    index = next((index for index in guesses if index in in_use), None)
+    uuid = index is not None and getattr(sys.modules["torch"].cuda.get_device_properties(index), "uuid", None)
+    return f"GPU-{uuid}" if uuid else None
+
+
+def bind_thread() -> bool:
+    """Make this thread safe for event queries, which would open a context on GPU 0 or break a graph capture."""
+    in_use = _with_context()
+    if in_use:
+        sys.modules["torch"].cuda.set_device(in_use[-1])
+        _driver().cuThreadExchangeStreamCaptureMode(ctypes.byref(ctypes.c_int(_CAPTURE_MODE_RELAXED)))
+    return bool(in_use)
+''',
+    "groups": r'''"""One backend of one process group, and where the rank stands in it."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+from .entries import Operation
+from .recorder import Counters
+from .wire import MAX_PEERS, Json, clean
+
+
+class Group:
+    """It does not keep torch's group alive, which would keep that group's threads alive."""
+
+    def __init__(self, group: Any, tables: Any, label: str) -> None:
+        """`tables` is torch's `_world`."""
+        self.torch_group, self._tables = weakref.ref(group), tables
+        self.name: str = tables.pg_names[group]
+        self.label = clean(label)
+        self.members: dict[int, int] = tables.pg_group_ranks[group]  # global rank to rank in the group
+        self.counters = Counters()
+        self.enqueued: int | None = None
+        self.completed: int | None = None
+        self.mixed = False  # it has sent or received too, so the counters are not its collectives' numbers
+        self.used_at = 0.0
+
+    @property
+    def is_destroyed(self) -> bool:
+        return self.torch_group() not in self._tables.pg_names
+
+    def describe(self) -> Json:
+        numbers = {"enqueued": self.enqueued, "completed": self.completed}
+        return {"name": self.label, "torch_name": clean(self.name), "size": len(self.members), **numbers}
+
+    def global_rank(self, group_rank: int) -> int | None:
+        return next((rank for rank, index in self.members.items() if index == group_rank), None)
+
+    def pending(self, operation: Operation) -> Json:
+        pending = {"op": clean(operation.op), "timeout": operation.last.timeout}
+        if not operation.is_transfer:
+            return dict(pending, group=self.label, seq=operation.number, shape=operation.last.shape)
+        peers = [peer for peer in map(self.global_rank, operation.peers[:MAX_PEERS]) if peer is not None]
+        return dict(pending, peer=peers[0]) if len(peers) == 1 else dict(pending, batch_peers=peers)
+''',
+    "host": r'''"""Where this process's Python threads stand."""
+
+from __future__ import annotations
+
+import dis
+import gc
+import sys
+from types import CodeType, FrameType
+
+from .frames import COMMUNICATION_FILES, DISPATCHER_FILES, STANDARD_WAITS, TELLING_WORDS
+from .pristine import get_ident
+from .wire import Json, clean
+
+_TRANSFERS = {"send": "send", "isend": "send", "recv": "recv", "irecv": "recv"}
+_TRANSFER_ARGUMENTS = ("src", "dst", "group", "group_src", "group_dst")
+
+
+def _innermost_frames() -> dict[int, FrameType]:
+    # Python 3.11 can deadlock if a collection starts inside this call (CPython gh-106883).
+    pause = sys.version_info[:2] == (3, 11) and gc.isenabled()
+    if pause:
+        gc.disable()
+    try:
+        frames = sys._current_frames()
+    finally:
+        if pause:
+            gc.enable()
+    del frames[get_ident()]  # Our own frame would form a cycle that keeps the job's frames alive.
+    return frames
+
+
+def is_plainly_elsewhere(stack: Json) -> bool:
+    """The main thread runs Python, sleeps or takes a lock, so it is not in a call that waits for the GPU."""
+    return not stack["blocked"] and bool(
+        stack["interpreting"]
+        or stack["words"]
+        or any(frame[0].endswith(STANDARD_WAITS) for frame in stack["frames"][:1])
     )
 
 
 class Host:
-    """Where this process's Python threads stand."""
-
     def __init__(self, main_thread: int) -> None:
         self._main_thread = main_thread
-        self._words: Dict[Tuple[Any, int], List[str]] = {}
+        self._words: dict[tuple[CodeType, int], list[str]] = {}
         self._position: object = None
         self._moved = 0.0
 
-    @staticmethod
-    def _frames() -> "Dict[int, Any]":
-        import gc
-
-        # Python 3.11 can deadlock if a collection starts inside this call (CPython gh-106883).
-        pause = sys.version_info[:2] == (3, 11) and gc.isenabled()
-        if pause:
-            gc.disable()
-        try:
-            frames = sys._current_frames()
-        finally:
-            if pause:
-                gc.enable()
-        del frames[_thread.get_ident()]  # Our own frame would form a cycle that keeps the job's frames alive.
-        return frames
-
-    def _words_at(self, frame: "Any") -> "List[str]":
+    def _words_at(self, frame: FrameType) -> list[str]:
         """Which of the telling words the current line has used so far. A C call has no frame of its own."""
-        import dis
-
         key = (frame.f_code, frame.f_lasti)
         if key not in self._words:
             line_starts = dict(dis.findlinestarts(key[0]))
-            words: List[str] = []
+            words: list[str] = []
             name = ""
             for instruction in dis.get_instructions(key[0]):
                 if instruction.offset > key[1]:
@@ -364,27 +548,28 @@ class Host:
             self._words[key] = sorted(set(words))
         return self._words[key]
 
-    def _communicating(self, frame: "Any") -> bool:
+    def _communicating(self, frame: FrameType) -> bool:
+        while frame.f_back and frame.f_code.co_filename.endswith(DISPATCHER_FILES):
+            frame = frame.f_back
         code = frame.f_code
         if code.co_filename.endswith(COMMUNICATION_FILES):
             return True
-        # Waits in the standard library have Python frames of their own, so a bare `wait` is a Work's or a store's.
         return (
             ("wait" in code.co_names or "wait_tensor" in code.co_names)
-            and not code.co_filename.endswith(("/threading.py", "/synchronize.py", "/connection.py"))
+            and not code.co_filename.endswith(STANDARD_WAITS)
             and any(word.startswith("wait") for word in self._words_at(frame))
         )
 
     def held_up(self, in_flight: bool) -> bool:
         """Whether the main thread is in communication now. DDP waits inside the backward pass."""
-        frame = self._frames().get(self._main_thread)
+        frame = _innermost_frames().get(self._main_thread)
         return frame is not None and (
             self._communicating(frame) or (in_flight and "torch/autograd/" in frame.f_code.co_filename)
         )
 
-    def describe(self, now: float) -> "Tuple[Json, List[Json]]":
-        """The main thread's stack, and the arguments of each blocking send or receive."""
-        tops = self._frames()
+    def describe(self, now: float) -> tuple[Json, list[Json]]:
+        """The main thread's stack, and the arguments of each send or receive that blocks a thread."""
+        tops = _innermost_frames()
         blocked = [frame for frame in tops.values() if self._communicating(frame)]
         frame = tops.get(self._main_thread)
         words = self._words_at(frame) if frame else []
@@ -392,7 +577,7 @@ class Host:
         if self._position not in (None, position):
             self._moved = now
         self._position = position
-        frames: List[List[Any]] = []
+        frames: list[list[object]] = []
         while frame and len(frames) < 64:
             frames.append([clean(frame.f_code.co_filename), clean(frame.f_code.co_name), frame.f_lineno or 0])
             frame = frame.f_back
@@ -402,29 +587,962 @@ class Host:
             "blocked": bool(blocked),
             "interpreting": words == ["loop"] or now - self._moved < 3,
         }
-        calls = [
-            dict({name: frame.f_locals.get(name) for name in ("src", "dst", "group", "group_src", "group_dst")}, op=op)
-            for frame, op in ((frame, frame.f_code.co_name) for frame in blocked)
-            if op in ("send", "recv") and frame.f_code.co_filename.endswith(COMMUNICATION_FILES[0])
+        transfers = [
+            dict({name: top.f_locals.get(name) for name in _TRANSFER_ARGUMENTS}, op=_TRANSFERS[top.f_code.co_name])
+            for top in blocked
+            if top.f_code.co_name in _TRANSFERS and top.f_code.co_filename.endswith(COMMUNICATION_FILES[0])
         ]
-        return stack, calls
+        return stack, transfers
 
     def reset(self) -> None:
         self._position, self._moved = None, 0.0
+''',
+    "loop": r'''"""The probe's thread: when it looks, samples and publishes. Three errors in a row stop it for good."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .pristine import allocate_lock, monotonic, sleep, time
+from .probe import TICK, Probe
+from .publisher import THREAD_NAME, Publisher, name_thread
+from .settings import Settings
+from .wire import clean
+
+PUBLISH_EVERY = 0.8
+# How long gloo's completions are watched before its entries are sampled.
+BURST = 0.25
+
+
+class Loop:
+    def __init__(self, c10d: Any, settings: Settings, main_thread: int) -> None:
+        self.publisher = Publisher()
+        self.probe = Probe(c10d, settings, main_thread)
+        # Held while the thread is inside torch, where a shutdown of the interpreter could abort the process.
+        self.lock = allocate_lock()
+        self._stopped = False
+        self._published = 0.0
+
+    def run(self) -> None:
+        name_thread(THREAD_NAME)
+        phase, failures = 0.0, 0
+        while not self._stopped:
+            # Uneven ticks, so that samples do not fall into step with the training loop.
+            phase = (phase + 0.618034) % 1
+            sleep(TICK * (0.75 + phase / 2))
+            try:
+                self._turn()
+                failures = 0
+            except Exception as error:
+                # A look can fall in the middle of a group's creation or destruction.
+                failures += 1
+                if failures == 3:
+                    self._give_up(clean(f"{type(error).__name__}: {error}"))
+
+    def _turn(self) -> None:
+        period = self.probe.sampling_period(monotonic())
+        # By the wall clock, so that all ranks pause together.
+        until_sample = -time() % period if period else float("inf")
+        sample_is_due = until_sample < 1.25 * TICK + BURST
+        if sample_is_due:
+            sleep(max(0, until_sample - BURST))
+        with self.lock:
+            if self._stopped:
+                return
+            if sample_is_due:
+                self.probe.sample(monotonic(), min(until_sample, BURST))
+            self.probe.tick(monotonic())
+            now = monotonic()
+            if "rank" in self.probe.record and now - self._published >= PUBLISH_EVERY:
+                self.publisher.open()
+                self.publisher.write(self.probe.describe(now))
+                self._published = now
+
+    def _give_up(self, reason: str) -> None:
+        self._stopped = True
+        if "rank" in self.probe.record:
+            self.publisher.open()
+            self.publisher.unlink()
+            self.publisher.write(dict(self.probe.record, written=monotonic(), off=reason))
+            # The daemon finds the record by this thread's name, so the thread stays, and never wakes.
+            parked = allocate_lock()
+            parked.acquire()
+            parked.acquire()
+
+    def finish(self) -> None:
+        """In the main thread, at exit."""
+        was_running, self._stopped = not self._stopped, True
+        try:
+            if self.lock.acquire(timeout=2) and was_running and "rank" in self.probe.record:
+                self.publisher.write(self.probe.last_words(monotonic()))
+        finally:
+            self.publisher.unlink()
+''',
+    "nccl": r'''"""Where the rank stands in its NCCL groups. Counters give the numbers; entries are read only where they cannot."""
+
+from __future__ import annotations
+
+import sys
+from itertools import chain
+from typing import Any
+
+from .driver import driver_answers
+from .entries import Entry, standing
+from .gpu import bind_thread
+from .groups import Group
+from .host import is_plainly_elsewhere
+from .pristine import sleep
+from .recorder import Counters, Dump, Recorder
+from .timings import Timings
+from .wire import MAX_PEERS, Json
+
+# The watchdog notices an end up to 0.1 s late: on average, this late.
+_WATCHDOG_LAG = 0.05
+
+
+def nccl_backend(group: Any) -> Any:
+    backend = group._get_backend(sys.modules["torch"].device("cuda"))
+    return getattr(backend, "wrapped_pg", backend)  # TORCH_DISTRIBUTED_DEBUG=DETAIL wraps it.
+
+
+class NcclGroup(Group):
+    def __init__(self, group: Any, tables: Any, label: str) -> None:
+        super().__init__(group, tables, label)
+        self.pg_id: int = nccl_backend(group).uid
+        self.issued = 0  # collectives that the host has begun to call, those captured in a CUDA graph included
+        self.issued_at = 0.0
+        self._mark = (0, 0)  # an unfinished transfer's number, and the collectives that came before it
+
+    def look(self, counters: Counters, now: float) -> None:
+        group, before, (queued, _, done) = self.torch_group(), self.counters, counters
+        if group is not None:
+            issued = nccl_backend(group)._get_sequence_number_for_group()
+        else:
+            issued = self.issued if self.mixed else max(self.issued, queued)
+        # Collectives alone give numbers that only rise, and that keep up with the host's own count.
+        keeps_up = max(before.queued, self.issued - 1) <= max(queued, 0)
+        self.mixed = self.mixed or not (keeps_up and done <= queued <= issued)
+        if issued != self.issued:
+            self.issued, self.issued_at = issued, now
+        if counters != before:
+            self.counters, self.used_at = counters, now
+        if self.mixed:
+            self.enqueued, self.completed = issued, max(self.completed or 0, self._surely_completed())
+        elif issued:
+            self.enqueued, self.completed = max(queued, 0), max(done, self.completed or 0)
+
+    def _surely_completed(self) -> int:
+        """With transfers in the group: a lower bound while it is busy, and exact once it is idle."""
+        queued, _, done = self.counters
+        if queued == done:
+            return self.issued if self.used_at >= self.issued_at else 0
+        # A number above the count of collectives is a transfer's.
+        transfer, collectives = self._mark
+        is_passed = done >= transfer and done > self.issued
+        if queued > self.issued and (is_passed or not transfer):
+            self._mark = (queued, self.issued)
+        return collectives if is_passed else done if done <= self.issued else 0
+
+    @property
+    def in_flight(self) -> bool:
+        return self.counters.queued != self.counters.done
+
+    def is_launching(self) -> bool:
+        """Whether the host has begun a collective that the watchdog has yet to be given, as when it connects."""
+        queued = self.counters.queued
+        return (self.issued == 1 and queued != 1) if self.mixed else self.issued == max(queued, 0) + 1
+
+    def unknown(self, seq: int | None) -> Json:
+        """An operation that only the counters show."""
+        group = self.torch_group()
+        timeout = None if group is None else nccl_backend(group).options._timeout.total_seconds()
+        return {"op": "unknown", "timeout": timeout, **({"group": self.label, "seq": seq} if seq else {})}
+
+    def pending_by_counters(self) -> list[Json]:
+        if not self.in_flight or (not self.mixed and self.completed == self.enqueued):
+            return []
+        return [self.unknown(None if self.mixed else (self.completed or 0) + 1)]
+
+    def pending_by_entries(self, entries: list[Entry], host_is_blocked: bool) -> list[Json]:
+        found = standing(entries, self.counters.queued)
+        self.mixed = self.mixed or found.mixed
+        self.completed = self.issued if self.mixed and not found.unfinished else found.completed
+        unfinished = [each for each in found.unfinished[:1] + found.transfers if host_is_blocked or not each.launching]
+        return [self.pending(operation) for operation in unfinished[:MAX_PEERS]]
+
+    def is_still_in_flight(self, later: Counters) -> bool:
+        return later.done != self.counters.queued if self.mixed else later.done < self.counters.queued
+
+
+class Nccl:
+    def __init__(self, dump: Dump, ring: int) -> None:
+        self.recorder, self._ring = Recorder(dump), ring
+        self.groups: list[NcclGroup] = []
+        self._enqueued_at = 0.0
+        self._is_bound = False
+        self._read: list[Json] | None = None  # what entries have shown during this pause
+
+    def look(self, now: float) -> bool:
+        """Returns whether the counters moved."""
+        self.recorder.poll()
+        status = {group: self.recorder.status.get(group.pg_id, Counters()) for group in self.groups}
+        moved = [group for group, counters in status.items() if counters != group.counters]
+        if any(status[group].queued != group.counters.queued for group in moved):
+            self._enqueued_at = now
+        for group in moved or self.groups:
+            group.look(status[group], now)
+        return bool(moved)
+
+    def communicating(self) -> bool:
+        """One sample of whether an operation runs (with timing), or is unfinished (without)."""
+        busy = [group for group in self.groups if group.in_flight]
+        if not busy or any(group.counters.started >= 0 for group in self.groups):
+            return any(group.counters.started > group.counters.done for group in busy)
+        # Otherwise the watchdog's lag would hide up to 0.1 s of each gap, which is all that a late host leaves.
+        sleep(_WATCHDOG_LAG)
+        self.recorder.poll()
+        return any(group.is_still_in_flight(self.recorder.status[group.pg_id]) for group in busy)
+
+    def forget_pause(self) -> None:
+        self._read = None
+
+    def pending(self, stack: Json) -> list[Json]:
+        """What the rank waits in. It may mark the stack as `launching`."""
+        # One collective captured in a CUDA graph looks the same, until the next is enqueued.
+        launching = [each for each in self.groups if each.is_launching() and each.issued_at >= self._enqueued_at]
+        stack["launching"] = bool(launching)
+        pending = self._read if self._read is not None else self._unfinished(stack)
+        for group in launching if stack["blocked"] else ():
+            group.enqueued, group.completed = group.issued, min(group.completed or 0, group.issued - 1)
+            if not any(each.get("group") == group.label for each in pending):
+                pending = [*pending, group.unknown(group.issued)]
+        return pending
+
+    def _unfinished(self, stack: Json) -> list[Json]:
+        by_counters = [pending for group in self.groups for pending in group.pending_by_counters()]
+        # Level counters can hide an operation: a transfer that a later one has passed, or that shares its number.
+        may_hide = any(group.mixed for group in self.groups) or not (is_plainly_elsewhere(stack) or stack["launching"])
+        if not by_counters and (stack["blocked"] or not may_hide):
+            return []
+        answers = self._may_read()
+        if not answers:
+            # A watchdog can only be held up by work that is unfinished.
+            return by_counters or ([{"op": "unknown"}] if answers is False else [])
+        self._read = self._read_entries(stack["blocked"])
+        return self._read
+
+    def _read_entries(self, host_is_blocked: bool) -> list[Json]:
+        # The short form lacks the entries that close finished batches, and cannot show that a group is idle after all.
+        entries = {} if any(group.mixed for group in self.groups) else self.recorder.entries(only_unfinished=True)
+        if any(
+            group.mixed or (entries[group.pg_id][-1].p2p_seq if group.pg_id in entries else group.in_flight)
+            for group in self.groups
+        ):
+            entries = self.recorder.entries()
+        # The host can be so far ahead of the GPU that the oldest unfinished operations have left the ring.
+        is_far_ahead = 2 * sum(not entry.done for entry in chain(*entries.values())) > self._ring
+        pending = []
+        for group in self.groups:
+            own = entries.get(group.pg_id)
+            is_lost = (
+                own and is_far_ahead and not group.mixed and own[0].seq > (group.completed or 0) + 1 and not own[0].done
+            )
+            pending += (
+                group.pending_by_entries(own, host_is_blocked) if own and not is_lost else group.pending_by_counters()
+            )
+        return pending
+
+    def _may_read(self) -> bool | None:
+        answers = driver_answers()
+        if answers and not self._is_bound:
+            self._is_bound = bind_thread()
+            return driver_answers() if self._is_bound else None
+        return answers
+
+    def sample(self, timings: Timings, now: float) -> None:
+        if self._may_read():
+            timings.add(chain(*self.recorder.entries().values()), "gpu_timing", _duration, now)
+
+
+def _duration(entry: Entry) -> float | None:
+    milliseconds = entry.fields.get("duration_ms")
+    return None if milliseconds is None else float(milliseconds) / 1e3
+''',
+    "pristine": r'''"""What must be taken at start-up, before gevent or a test's mocks can replace it."""
+
+from _thread import allocate_lock, get_ident, start_new_thread
+from os import environ
+from time import monotonic, sleep, time
+
+__all__ = ["MAIN_THREAD", "allocate_lock", "get_ident", "monotonic", "sleep", "start_new_thread", "switched_on", "time"]
+
+MAIN_THREAD = get_ident()
+
+
+def switched_on() -> bool:
+    return environ.get("NCCL_EXPORTER_PROBE", "").strip().lower() not in ("0", "false", "no", "off")
+''',
+    "probe": r'''"""Turns looks at the recorders and the host into records. The time is an argument."""
+
+from __future__ import annotations
+
+import os
+import sys
+from contextlib import suppress
+from typing import Any
+
+from .gloo import Gloo, GlooGroup
+from .gpu import own_gpu
+from .groups import Group
+from .host import Host
+from .nccl import Nccl, NcclGroup
+from .procfs import measure_work, stat_fields
+from .settings import Settings, torch_version
+from .timings import Timings
+from .wire import MAX_GROUPS, Json, clean
+from .world import World
+
+TICK = 0.4
+FROZEN_AFTER = 3.0
+# Entries are sampled this often for each thousand in the ring, and more often just after a group's first use.
+SAMPLE_EVERY, WARM_UP_SAMPLE_EVERY, WARM_UP = 20.0, 2.0, 8.0
+# Reading more than this would pause a healthy rank for over a fifth of a second.
+MOST_SAMPLED = 8192
+
+
+class Probe:
+    def __init__(self, c10d: Any, settings: Settings, main_thread: int) -> None:
+        self._c10d, self._settings = c10d, settings
+        self._host = Host(main_thread)
+        self._world: World | None = None
+        self._nccl: Nccl | None = None
+        self._gloo: Gloo | None = None
+        self._groups: list[Group] = []  # They outlive their world, so that its last numbers stay.
+        self._timings = Timings()
+        self.record: Json = {"pid": os.getpid(), "start_ticks": int(stat_fields("self")[19])}
+        self._progress: float | None = None
+        self._pauses: list[tuple[float, float]] = []
+        self._calls_begun: int | None = None
+        self._groups_used = 0
+        self._warm_until = self._sampled_at = self._ticked = self._communicating = 0.0
+
+    def tick(self, now: float) -> None:
+        if self._world and not self._world.is_current():
+            self._leave_world(now)
+        if not self._world and self._c10d.is_initialized():
+            self._join_world(now)
+        if not self._world:
+            return
+        self._follow_groups(self._world)
+        if self._moved(self._world, now):
+            self._note_progress(now)
+        used = sum(len(backend.recorder.status) for backend in self._backends())
+        if used > self._groups_used:
+            self._warm_until = now + WARM_UP
+        self._groups_used = used
+        if self._is_communicating():
+            self._communicating += min(now - self._ticked, 3 * TICK)
+        self._ticked = now
+
+    def _backends(self) -> list[Nccl | Gloo]:
+        return [backend for backend in (self._nccl, self._gloo) if backend]
+
+    def _join_world(self, now: float) -> None:
+        torch = sys.modules["torch"]
+        native = torch._C._distributed_c10d
+        if self._why_not("nccl") is None:
+            self._nccl = Nccl(native._dump_nccl_trace, self._settings.ring)
+        if self._why_not("gloo") is None:
+            self._gloo = self._gloo or Gloo(native._dump_fr_trace)
+        self._world = World(self._c10d, [name for name in ("nccl", "gloo") if self._why_not(name) is None])
+        self.record.update(self._world.identity, torch=clean(torch.__version__))
+        self._progress = self._calls_begun = None
+        self._ticked = self._sampled_at = now
+
+    def _leave_world(self, now: float) -> None:
+        """NCCL's entries are not read now: their events may have gone with the groups."""
+        if self._nccl and self._nccl.groups:
+            self._nccl.look(now)
+        self._read_last_gloo_numbers()
+        self._world = self._nccl = None
+
+    def _read_last_gloo_numbers(self) -> None:
+        if self._gloo and self._ring_length(self._gloo) <= MOST_SAMPLED:
+            self._gloo.read()
+
+    def _follow_groups(self, world: World) -> None:
+        world.refresh()
+        if self._nccl and self._why_not("nccl"):  # A later group may be made under other settings.
+            self._nccl = None
+        self._groups = world.groups
+        if self._nccl:
+            self._nccl.groups = [group for group in world.groups if isinstance(group, NcclGroup)]
+        if self._gloo:
+            self._gloo.groups = [group for group in world.groups if isinstance(group, GlooGroup)]
+
+    def _why_not(self, backend: str) -> str | None:
+        """Why this backend's recorder cannot be read, or is not safe to."""
+        torch = sys.modules["torch"]
+        if backend not in ("nccl", "gloo"):
+            return f"the {backend} backend has no recorder"
+        dump, needed = ("_dump_nccl_trace", "2.5") if backend == "nccl" else ("_dump_fr_trace", "2.8")
+        if torch_version() < (2, 5) or not hasattr(torch._C._distributed_c10d, dump):
+            return f"sequence numbers on {backend} need torch {needed} or later"
+        if backend == "nccl" and getattr(torch.version, "hip", None):
+            return "on ROCm, reading the recorder takes each communicator's lock"
+        if backend == "nccl" and self._settings.blocking_wait:
+            return "TORCH_NCCL_BLOCKING_WAIT removes the thread that counts completions"
+        return None
+
+    def _moved(self, world: World, now: float) -> bool:
+        if [backend for backend in self._backends() if backend.groups and backend.look(now)]:
+            self._calls_begun = None
+            # Waiting in the very first collective is still start-up.
+            unread = self._gloo.unread() if self._gloo else []
+            return any(counters.done > 0 for counters in (*(group.counters for group in self._groups), *unread))
+        before, self._calls_begun = self._calls_begun, world.calls_begun()
+        return before not in (None, self._calls_begun) and (self._progress is not None or self._calls_begun > 2)
+
+    def _note_progress(self, now: float) -> None:
+        if self._progress is not None and now - self._progress > FROZEN_AFTER:
+            recent = [pause for pause in self._pauses if now - pause[1] < 3600]
+            self._pauses = sorted([*recent, (round(now - self._progress, 1), now)], reverse=True)[:4]
+        self._progress = now
+        self._host.reset()
+        for backend in self._backends():
+            backend.forget_pause()
+        # Only now is the rank's own GPU sure to have a context, and the driver seen to answer.
+        if "gpu_uuid" not in self.record and self._world and self._has_used_gpu():
+            self.record["gpu_uuid"] = None
+            with suppress(OSError):
+                self.record["gpu_uuid"] = own_gpu(self._world.bound_gpu)
+
+    def _has_used_gpu(self) -> bool:
+        if self._nccl and self._nccl.groups:
+            return any(group.counters.done > 0 for group in self._nccl.groups)
+        return bool(self.record["backend"] != "gloo")
+
+    def _is_communicating(self) -> bool:
+        if self.record["backend"] == "nccl":
+            return bool(self._nccl and self._nccl.communicating())
+        return self._host.held_up(bool(self._gloo and self._gloo.in_flight()))
+
+    def _ring_length(self, backend: Nccl | Gloo) -> int:
+        """Roughly, without reading it."""
+        recorded = sum(max(counters.queued, 0) for counters in backend.recorder.status.values())
+        return min(self._settings.ring or recorded, max(recorded, backend.recorder.length))
+
+    def _sampled(self) -> list[Nccl | Gloo]:
+        """Without timing, NCCL's entries tell how long an operation was queued, which is no latency."""
+        wanted = [self._gloo, self._nccl if self._settings.timed else None]
+        return [backend for backend in wanted if backend and backend.groups and backend.recorder.status]
+
+    def sampling_period(self, now: float) -> float:
+        """0 while the rank stands still, or sampling costs too much. Periods divide each other, so ranks keep step."""
+        if not self._world or self._progress is None or now - self._progress >= FROZEN_AFTER:
+            return 0
+        if self._gloo and self._gloo.groups and self._gloo.unread():
+            return WARM_UP_SAMPLE_EVERY
+        lengths = [length for length in map(self._ring_length, self._sampled()) if length <= MOST_SAMPLED]
+        if not lengths:
+            return 0
+        period = WARM_UP_SAMPLE_EVERY if now < self._warm_until else SAMPLE_EVERY
+        period *= next(scale for scale in (1, 2, 4, 8) if max(lengths) <= 1024 * scale)
+        # With long steps, the turn may keep falling between two of them.
+        return period if now - self._sampled_at < 2 * period else TICK
+
+    def sample(self, now: float, seconds: float) -> None:
+        """Read entries for latency, and for gloo's numbers. Gloo's operations are first watched for `seconds`."""
+        if not self._world or not self._world.is_current():
+            return
+        self._sampled_at = now
+        for backend in self._sampled():
+            is_short = self._ring_length(backend) <= MOST_SAMPLED
+            if isinstance(backend, Gloo) and (is_short or backend.unread()):
+                backend.sample(self._timings, now, seconds if self.record["backend"] == "gloo" else 0)
+            elif isinstance(backend, Nccl) and is_short:
+                backend.sample(self._timings, now)
+
+    def _limit(self) -> str | None:
+        """Why there are no sequence numbers. The answer outlives the world."""
+        if self._world:
+            is_silent = self._progress is not None and self._nccl and not self._groups_used
+            is_off = is_silent and self._world.backend == "nccl"
+            self.record["limit"] = self._why_not(self._world.backend) or (
+                "the Flight Recorder is off" if is_off else None
+            )
+        return self.record.get("limit")
+
+    def _notes(self) -> list[str]:
+        notes = [self._settings.note] if self._settings.note else []
+        if self._world:
+            others = sorted(self._world.unrecorded - {self._world.backend})[:4]
+            notes += [f"groups on the {backend} backend have no recorder" for backend in others]
+        if any(self._ring_length(backend) > MOST_SAMPLED for backend in self._sampled()):
+            notes.append(f"latency is not sampled, as reading over {MOST_SAMPLED} recorder entries would pause the job")
+        return notes
+
+    def describe(self, now: float) -> Json:
+        """The record to publish."""
+        if self._progress is None or now - self._progress < FROZEN_AFTER:
+            return self._record(now)
+        stack, transfers = self._host.describe(now)
+        pending = []
+        if self._world and self._world.is_current():
+            pending += self._nccl.pending(stack) if self._nccl and self._nccl.groups else []
+            pending += self._gloo.pending() if self._gloo else []
+            pending += map(self._world.pending_transfer, transfers)
+        return dict(self._record(now), stack=stack, work=measure_work(), pending=pending[: 2 * MAX_GROUPS])
+
+    def last_words(self, now: float) -> Json:
+        """At exit. NCCL's entries are left alone: the GPU may be the very thing that failed."""
+        self.tick(now)
+        if self._world:
+            self._read_last_gloo_numbers()
+        return self._record(now)
+
+    def _record(self, now: float) -> Json:
+        limit = self._limit()
+        shown = set(sorted(self._groups, key=lambda group: -group.used_at)[:MAX_GROUPS])
+        return dict(
+            self.record,
+            written=now,
+            limit=limit,
+            notes=self._notes(),
+            progress=self._progress,
+            pauses=[length for length, ended in self._pauses if now - ended < 3600],
+            communication_seconds=round(self._communicating, 2),
+            groups=[group.describe() for group in self._groups if group in shown],
+            groups_left_out=len(self._groups) - len(shown),
+            timing_batch=self._timings.batch,
+            timings=self._timings.recent(now),
+        )
+''',
+    "procfs": r'''"""What /proc says about this process."""
+
+from __future__ import annotations
+
+import os
+
+from .wire import Json
+
+
+def read_text(path: str) -> str:
+    with open(path, "rb", buffering=0) as file:
+        return file.read().decode("ascii", "replace")
+
+
+def stat_fields(pid: object) -> list[str]:
+    """/proc/PID/stat from its third field on."""
+    return read_text(f"/proc/{pid}/stat").rpartition(")")[2].split()
+
+
+def moved_bytes(pid: str) -> int:
+    return sum(map(int, read_text(f"/proc/{pid}/io").split()[1:4:2]))
+
+
+def measure_work() -> Json:
+    """CPU time and I/O of this process and its descendants, less the probe's own I/O."""
+    ticks = io_bytes = 0
+    pids = ["self"]
+    for pid in pids:
+        try:
+            ticks += sum(map(int, stat_fields(pid)[11:15]))
+            io_bytes += moved_bytes(pid) - (moved_bytes("thread-self") if pid == "self" else 0)
+            if len(pids) < 256:
+                for thread in os.listdir(f"/proc/{pid}/task"):
+                    pids += read_text(f"/proc/{pid}/task/{thread}/children").split()
+        except OSError:
+            continue
+    return {"cpu_seconds": ticks / os.sysconf("SC_CLK_TCK"), "io_bytes": max(io_bytes, 0)}
+''',
+    "publisher": r'''"""Keeps the record in a memory file, and in NCCL_EXPORTER_PROBE_DIR for a daemon that cannot see processes."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+from contextlib import suppress
+from posix import close  # gevent's `os.close` would start an event loop in a forked child.
+
+from .wire import Json, encode
+
+THREAD_NAME = "nccl_probe"
+
+
+def name_thread(name: str) -> None:
+    with suppress(OSError), open("/proc/thread-self/comm", "wb", buffering=0) as file:
+        file.write(name.encode())
+
+
+class Publisher:
+    def __init__(self) -> None:
+        self.files: dict[int, int] = {}  # descriptor to inode
+        self.path: str | None = None
+        self._opened = False
+
+    def open(self) -> None:
+        if self._opened:
+            return
+        self._opened = True
+        with suppress(OSError):
+            # The daemon finds the rank and the descriptor by this thread's name, which anyone may read.
+            name_thread(f"{THREAD_NAME}:{self._keep(self._memory_file())}")
+        folder = os.environ.get("NCCL_EXPORTER_PROBE_DIR")
+        if folder:
+            with suppress(OSError):
+                self._open_shared(os.path.abspath(folder))
+
+    @staticmethod
+    def _memory_file() -> int:
+        if hasattr(os, "memfd_create"):
+            return os.memfd_create("nccl-probe")
+        # Python builds for an old C library, such as conda's, lack memfd_create.
+        return os.open("/dev/shm", os.O_TMPFILE | os.O_RDWR, 0o600)
+
+    def _keep(self, descriptor: int) -> int:
+        self.files[descriptor] = os.fstat(descriptor).st_ino
+        return descriptor
+
+    def _open_shared(self, folder: str) -> None:
+        path = os.path.join(folder, f"{os.getpid()}-{os.urandom(6).hex()}.probe")
+        descriptor = self._keep(os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o644))
+        self.path = path
+        os.fchmod(descriptor, 0o644)
+        # The kernel drops this lock when the process dies, however it dies, and a fork does not inherit it.
+        fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+    def _still_ours(self, descriptor: int) -> bool:
+        """A job may close every descriptor and open files of its own under the same numbers."""
+        try:
+            return os.fstat(descriptor).st_ino == self.files[descriptor]
+        except OSError:
+            return False
+
+    def write(self, record: Json) -> None:
+        data = encode(record)
+        for descriptor in list(self.files):
+            if not self._still_ours(descriptor):
+                raise RuntimeError("the job closed the probe's file")
+            try:
+                os.pwrite(descriptor, data, 0)
+            except OSError:
+                # An empty file tells the daemon that it is blind; an old record would look like a stall.
+                os.ftruncate(descriptor, 0)
+
+    def unlink(self) -> None:
+        if self.path:
+            path, self.path = self.path, None
+            with suppress(OSError):
+                os.unlink(path)
+
+    def forget(self) -> None:
+        """In a forked child: the files are the parent's."""
+        for descriptor in self.files:
+            if self._still_ours(descriptor):
+                close(descriptor)
+        self.files, self.path = {}, None
+''',
+    "recorder": r'''"""The calls into one of PyTorch's Flight Recorders. NCCL and gloo each have their own."""
+
+from __future__ import annotations
+
+import pickle
+from typing import Callable, NamedTuple
+
+from .entries import Entry, by_group
+
+Dump = Callable[[bool, bool, bool], bytes]
+
+
+class Counters(NamedTuple):
+    """Each is the number of an operation, or -1. Sends and receives move them too, by a count of their own."""
+
+    queued: int = -1
+    started: int = -1  # needs timing
+    done: int = -1
+
+
+class Recorder:
+    def __init__(self, dump: Dump) -> None:
+        self._dump = dump
+        self._raw = b""
+        self.status: dict[int, Counters] = {}  # by pg_id
+        self.length = 0  # of the ring, when it was last read whole
+
+    def poll(self) -> bool:
+        """Read the counters, which takes microseconds and no CUDA call, and tell whether they moved."""
+        raw = self._dump(False, False, False)
+        if raw == self._raw:
+            return False
+        before = self.status
+        self.status = {
+            int(pg_id): Counters(
+                *(int(counters[f"last_{word}_collective"]) for word in ("enqueued", "started", "completed"))
+            )
+            for pg_id, counters in pickle.loads(raw)["pg_status"].items()
+        }
+        self._raw = raw
+        return self.status != before
+
+    def entries(self, only_unfinished: bool = False) -> dict[int, list[Entry]]:
+        """Holds the GIL for about 25 ms for each thousand entries, or a tenth of that with `only_unfinished`."""
+        entries = pickle.loads(self._dump(True, False, only_unfinished)).get("entries") or []
+        if not only_unfinished:
+            self.length = len(entries)
+        return by_group(entries)
+''',
+    "runner": r'''"""Starts the probe's thread when the job makes a process group, and sees to it at a fork and at exit.
+
+A group has threads of its own, so a program that had none is never given one.
+"""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]
+import atexit
+import functools
+import os
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, Callable
+
+from .pristine import MAIN_THREAD, allocate_lock, get_ident, start_new_thread, switched_on
+from .settings import Settings
+
+if TYPE_CHECKING:
+    from .loop import Loop
+
+# `init_process_group` calls these helpers. Both return at once, so a wrapper shows in no stack or traceback.
+HOOKS = ("_process_group_name", "_update_default_pg")
+
+
+def quietly(action: Callable[[], object]) -> None:
+    with suppress(Exception):
+        action()
+
+
+class Runner:
+    def __init__(self, c10d: Any) -> None:
+        self._c10d = c10d
+        self._settings = Settings()
+        self._main_thread = MAIN_THREAD
+        self._loop: Loop | None = None
+        self._may_start = allocate_lock()
+        self._exiting = False
+
+    def install(self) -> None:
+        atexit.register(quietly, self._at_exit)
+        os.register_at_fork(after_in_child=lambda: quietly(self._in_child))
+        hooks = [name for name in HOOKS if hasattr(self._c10d, name)]
+        for name in hooks:
+            setattr(self._c10d, name, self._announcing(getattr(self._c10d, name)))
+        if not hooks:
+            self._start()
+
+    def _announcing(self, helper: Callable[..., object]) -> Callable[..., object]:
+        @functools.wraps(helper)
+        def announce(*args: object, **options: object) -> object:
+            quietly(self._start)
+            return helper(*args, **options)
+
+        return announce
+
+    def _start(self) -> None:
+        if switched_on() and not self._exiting:
+            quietly(self._settings.apply)
+            if self._may_start.acquire(blocking=False):
+                # A bare thread is not listed by `threading`, and the interpreter does not wait for it.
+                start_new_thread(quietly, (self._run,))
+
+    def _run(self) -> None:
+        # A signal delivered to this thread would not interrupt a system call of the main thread.
+        _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
+        from .loop import Loop
+
+        self._loop = Loop(self._c10d, self._settings, self._main_thread)
+        if not self._exiting:
+            self._loop.run()
+
+    def _in_child(self) -> None:
+        loop, self._loop, self._main_thread = self._loop, None, get_ident()
+        self._may_start = allocate_lock()
+        # A rank's child is a DataLoader worker or the like. Any other child may yet become a rank.
+        if self._c10d.is_initialized():
+            self._may_start.acquire()
+        if loop:
+            loop.publisher.forget()
+
+    def _at_exit(self) -> None:
+        self._exiting = True
+        if self._loop:
+            self._loop.finish()
+''',
+    "settings": r'''"""PyTorch's settings that matter to the probe. They are read and set as a group is made, which is when torch does."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+# Enough for the probe, where the recorder would otherwise be off.
+RING_ENTRIES = 512
+TIMING = "TORCH_NCCL_ENABLE_TIMING"
+# "1" asks for timing. BY_RUN also says that `run --timing`, and not the job, has set PyTorch's variable.
+TIMING_REQUEST, BY_RUN = "NCCL_EXPORTER_TIMING", "run"
+OVERLAP_NOTE = (
+    "timing stays off, because with CUDA_DEVICE_MAX_CONNECTIONS=1 it would stop compute and communication overlapping"
+)
+
+
+def torch_version() -> tuple[int, ...]:
+    return tuple(int(part) for part in str(sys.modules["torch"].__version__).split(".")[:2])
+
+
+def is_true(value: str) -> bool:
+    return value.lower() in ("1", "y", "yes", "t", "true")
+
+
+def torch_flag(name: str) -> bool:
+    """As c10d's getCvarBool reads it: the name without `TORCH_` is the older one."""
+    return is_true(os.environ.get(name, os.environ.get(name[len("TORCH_") :], "")))
+
+
+def timing_costs_overlap() -> bool:
+    return os.environ.get("CUDA_DEVICE_MAX_CONNECTIONS", "").strip() == "1"
+
+
+class Settings:
+    def __init__(self) -> None:
+        self.ring = 0
+        self.blocking_wait = False
+        self.timed = False
+        self.note: str | None = None
+
+    def apply(self) -> None:
+        self.ring = self.ring or switch_recorder_on()
+        self.blocking_wait = self.blocking_wait or torch_flag("TORCH_NCCL_BLOCKING_WAIT")
+        request = os.environ.get(TIMING_REQUEST, "")
+        wanted = request == BY_RUN or is_true(request)
+        if wanted and not timing_costs_overlap():
+            os.environ.setdefault(TIMING, os.environ.get("NCCL_ENABLE_TIMING", "1"))
+        elif request == BY_RUN:
+            os.environ.pop(TIMING, None)
+        self.timed = self.timed or torch_flag(TIMING) or torch_flag("TORCH_NCCL_DESYNC_DEBUG")
+        self.note = OVERLAP_NOTE if wanted and not self.timed and timing_costs_overlap() else None
+
+
+def switch_recorder_on() -> int:
+    """Returns how many entries the recorder keeps. A size that the job or PyTorch has chosen stays."""
+    version = torch_version()
+    # Releases that know the first name warn when they find the second.
+    names = ["TORCH_FR_BUFFER_SIZE"] * (version >= (2, 8)) + ["TORCH_NCCL_TRACE_BUFFER_SIZE"]
+    chosen = next((os.environ[name] for name in names if name in os.environ), "2000" if version >= (2, 11) else "0")
+    if int(chosen) > 0:
+        return int(chosen)
+    os.environ[names[0]] = str(RING_ENTRIES)
+    return RING_ENTRIES
+''',
+    "timings": r'''"""A sample of how long recent operations took."""
+
+from __future__ import annotations
+
+from typing import Callable, Iterable
+
+from .entries import Entry
+from .wire import MAX_TIMINGS, clean
+
+
+class Timings:
+    def __init__(self) -> None:
+        self.batch = 0
+        self._rows: list[list[object]] = []
+        self._taken_at = 0.0
+        self._read_until: dict[str, int] = {}
+
+    def add(self, entries: Iterable[Entry], method: str, measure: Callable[[Entry], float | None], now: float) -> None:
+        """Each entry is taken once. `measure` gives its seconds, where they are known."""
+        measured = [
+            (entry.fields["record_id"], entry, seconds)
+            for entry in entries
+            if entry.fields["record_id"] > self._read_until.get(method, -1)
+            for seconds in [measure(entry)]
+            if seconds is not None and 0 <= seconds < 1e6
+        ]
+        newest = sorted(measured, key=lambda row: row[0])[-MAX_TIMINGS:]
+        if newest:
+            self._read_until[method] = newest[-1][0]
+            self._rows = [[clean(entry.op), entry.size_bytes, round(took, 6), method] for _, entry, took in newest]
+            self._taken_at, self.batch = now, self.batch + 1
+
+    def recent(self, now: float) -> list[list[object]]:
+        return self._rows if now - self._taken_at < 5 else []
+''',
+    "wire": r'''"""The record's framing. `nccl_exporter.events.probe` defines its fields."""
+
+from __future__ import annotations
+
+import binascii
+import json
+from typing import Any, Dict
+
+Json = Dict[str, Any]
+
+VERSION = 1
+MAX_GROUPS = 128
+MAX_PEERS = 16
+MAX_TIMINGS = 256
+
+
+def clean(text: object) -> str:
+    """Short, and free of the lone surrogates that undecodable file names bring."""
+    return str(text)[-500:].encode("utf-8", "replace").decode()
+
+
+def encode(record: Json) -> bytes:
+    body = json.dumps(record, separators=(",", ":")).encode()
+    return f"nccl-probe {VERSION} {len(body)} {binascii.crc32(body):08x}\n".encode() + body
+''',
+    "world": r'''"""This rank's identity and process groups, from the tables of torch.distributed."""
+
+from __future__ import annotations
+
+import os
+import sys
+import weakref
+from contextlib import suppress
+from typing import Any
+
+from .gloo import GlooGroup
+from .groups import Group
+from .nccl import NcclGroup, nccl_backend
+from .wire import Json, clean
+
+ENV_NAMES = (
+    "LOCAL_RANK",
+    "MASTER_ADDR",
+    "MASTER_PORT",
+    "NCCL_EXPORTER_JOB",
+    "NCCL_EXPORTER_PAGING",
+    "NCCL_EXPORTER_STALL_AFTER",
+    "OMPI_COMM_WORLD_LOCAL_RANK",
+    "SLURM_LOCALID",
+    "TORCHELASTIC_RUN_ID",
+)
+_KINDS = {"nccl": NcclGroup, "gloo": GlooGroup}
 
 
 class World:
-    """This rank's identity and process groups. It keeps no group alive, which would keep its threads alive."""
-
-    def __init__(self, c10d: "Any") -> None:
-        import weakref
-
-        self._c10d = c10d
+    def __init__(self, c10d: Any, readable: list[str]) -> None:
+        """`readable` names the backends whose recorders can be read."""
+        self._c10d, self._readable = c10d, readable
         default = c10d.GroupMember.WORLD
         self._default = weakref.ref(default)
-        self.groups: Dict[str, Json] = {}
         self._default_name = c10d._world.pg_names[default]
-        config = str(c10d.get_backend(default))
+        self._known: weakref.WeakKeyDictionary[Any, list[Group]] = weakref.WeakKeyDictionary()
+        self.groups: list[Group] = []
+        self.backend = self._backends(default)[0]
+        self.unrecorded: set[str] = set()  # backends in use that have no recorder
+        self.bound_gpu: int | None = getattr(getattr(default, "bound_device_id", None), "index", None)
         method = str(getattr(c10d, "_default_pg_init_method", ""))
         self.identity = {
             "rank": default.rank(),
@@ -432,12 +1550,19 @@ class World:
             "env": {name: clean(os.environ[name]) for name in ENV_NAMES if name in os.environ},
             "rendezvous": clean(method.partition("?")[0]) if method.startswith(("tcp:", "file:")) else None,
             "ray": "ray._private.worker" in sys.modules and "RAY_RAYLET_PID" in os.environ,
-            "backend": (self._backends(default, config) or ["other"])[0],
+            "backend": self.backend if self.backend in _KINDS else "other",
         }
 
-    def _backends(self, group: "Any", config: str) -> "List[str]":
-        config += str(getattr(self._c10d._world, "pg_backend_config", {}).get(group, ""))
-        return [backend for backend in ("nccl", "gloo") if backend in config]
+    def _backends(self, group: Any) -> list[str]:
+        """The main one first."""
+        world = self._c10d._world
+        config = f"{world.pg_map[group][0]},{getattr(world, 'pg_backend_config', {}).get(group, '')}"
+        names = [name for name in _KINDS if name in config] or [clean(config.split(",")[0].rpartition(":")[2])]
+        if names[0] == "nccl":
+            # With TORCH_DIST_USE_NCCL2=1 another class goes by this name.
+            kind = type(nccl_backend(group)).__name__
+            names[0] = kind.lower().replace("processgroup", "")
+        return names
 
     def is_current(self) -> bool:
         default = self._default()
@@ -445,414 +1570,86 @@ class World:
 
     def refresh(self) -> None:
         world = self._c10d._world
-        groups = {}
-        for group, name in list(world.pg_names.items())[:MAX_GROUPS]:
-            ranks = world.pg_group_ranks.get(group)
-            if name in self.groups:
-                groups[name] = self.groups[name]
-            elif ranks:
-                # Groups made by one split share a name, but no member.
-                label = name if name == self._default_name else f"{name[:16]}@{min(ranks)}"
-                backends = self._backends(group, str(world.pg_map.get(group, ("",))[0]))
-                groups[name] = {"label": label, "members": ranks, "backends": backends}
-        self.groups = groups
+        groups: list[Group] = []
+        for group, name in list(world.pg_names.items()):
+            members = world.pg_group_ranks.get(group)
+            if members and group not in self._known:
+                self._known[group] = self._follow(group, name, members)
+            groups += self._known.get(group, ())
+        # While the world is being destroyed, its last groups stay.
+        if self.is_current():
+            self.groups = groups
 
-    def label(self, name: str, backend: str) -> str:
-        """A group with two backends counts its collectives twice over, so the second gets a name of its own."""
-        group = self.groups[name]
-        return clean(group["label"] + ("/" + backend if group["backends"][1:] == [backend] else ""))
+    def _follow(self, group: Any, name: str, members: dict[int, int]) -> list[Group]:
+        # Groups made by one split share a name, but no member.
+        label = name if name == self._default_name else f"{name[:16]}@{min(members)}"
+        backends = self._backends(group)
+        self.unrecorded.update(backend for backend in backends if backend not in _KINDS)
+        # A group with two backends counts its collectives twice over, so the second gets a name of its own.
+        return [
+            _KINDS[backend](group, self._c10d._world, f"{label}/{backend}" if index else label)
+            for index, backend in enumerate(backends)
+            if backend in self._readable
+        ]
 
-    def enqueued_in_all(self) -> int:
+    def calls_begun(self) -> int:
         """Moves with every operation, gloo's sends and receives included. It means nothing across ranks."""
         total = 0
         for group in list(self._c10d._world.pg_names):
-            try:
+            with suppress(AttributeError, RuntimeError):
                 total += group._get_sequence_number_for_group()
-            except (AttributeError, RuntimeError):
-                continue
         return total
 
-    def global_rank(self, name: str, group_rank: int) -> "Optional[int]":
-        members = self.groups.get(name, {}).get("members", {})
-        return next((rank for rank, index in members.items() if index == group_rank), None)
-
-    def pending_entry(self, entry: "Json", backend: str) -> "Json":
-        name, op = entry["process_group"][0], operation(entry)
-        pending: Json = {"op": op, "timeout": entry["timeout_ms"] / 1e3 if entry.get("timeout_ms", 0) > 0 else None}
-        if entry["is_p2p"]:
-            pending["peer"] = self._peer(name, entry["profiling_name"])
-        elif name in self.groups:
-            pending.update(group=self.label(name, backend), seq=entry["collective_seq_id"])
-            if op in SAME_SHAPE_OPS:
-                pending["shape"] = f"{size_bytes(entry)} bytes"
-        return pending
-
-    def _peer(self, name: str, title: str) -> "Optional[int]":
-        """NCCL titles a send `nccl:send 0->1` and a receive `nccl:recv 1<-0`, in ranks of the group."""
-        import re
-
-        ends = re.search(r" (\d+)(?:->|<-)(\d+)$", title)
-        if ends and self.global_rank(name, int(ends.group(1))) == self.identity["rank"]:
-            return self.global_rank(name, int(ends.group(2)))
-        return None
-
-    def pending_call(self, call: "Json") -> "Json":
+    def pending_transfer(self, call: Json) -> Json:
+        """From the arguments of a send or receive."""
         side = "dst" if call["op"] == "send" else "src"
         peer = call[side]
         if peer is None and call["group_" + side] is not None:
-            peer = self.global_rank(
-                self._c10d._world.pg_names.get(call["group"], self._default_name), call["group_" + side]
-            )
+            members = self._c10d._world.pg_group_ranks.get(call["group"] or self._default(), {})
+            peer = next((rank for rank, index in members.items() if index == call["group_" + side]), None)
         return {"op": call["op"], "peer": peer if isinstance(peer, int) and peer >= 0 else None}
+''',
+}
+LOADED: "dict[str, Any]" = {}
 
 
-def bind_thread_to_gpu() -> "Optional[str]":
-    """Make this thread safe for a dump's CUDA event queries, and return the UUID of the rank's GPU.
-
-    Otherwise a query would open a context on GPU 0, or break a graph capture under way in another thread.
-    """
-    import ctypes
-
-    torch = sys.modules["torch"]
-    if not torch.cuda.is_initialized():
-        return None
-    in_use = [index for index in range(torch.cuda.device_count()) if torch._C._cuda_hasPrimaryContext(index)]
-    if not in_use:
-        return None
-    # A stray context on GPU 0 is common, so the highest is the rank's own.
-    torch.cuda.set_device(in_use[-1])
-    if not getattr(torch.version, "hip", None):
-        relaxed = ctypes.c_int(2)
-        ctypes.CDLL("libcuda.so.1").cuThreadExchangeStreamCaptureMode(ctypes.byref(relaxed))
-    uuid = getattr(torch.cuda.get_device_properties(in_use[-1]), "uuid", None)
-    return f"GPU-{uuid}" if uuid else ""
+def import_part(name: str, scope: "Any" = None, local: "Any" = None, names: "Any" = (), level: int = 0) -> "Any":
+    """The parts import each other through this, so the job's `sys.modules` never holds them."""
+    if not level:
+        return builtins.__import__(name, scope, local, names)
+    if name not in LOADED:
+        module = type(sys)("nccl_probe." + name)
+        vars(module)["__builtins__"] = BUILTINS
+        exec(compile(SOURCES[name], "<nccl_probe." + name + ">", "exec"), vars(module))
+        LOADED[name] = module
+    return LOADED[name]
 
 
-def torch_version() -> "Tuple[int, ...]":
-    return tuple(int(part) for part in str(sys.modules["torch"].__version__).split(".")[:2])
-
-
-class Probe:
-    """Turns looks at the recorders and the host into records. The time is an argument of `tick`."""
-
-    def __init__(self, c10d: "Any", native: "Any", main_thread: int) -> None:
-        self._c10d = c10d
-        self._host = Host(main_thread)
-        self.world: Optional[World] = None
-        dumps = (("nccl", getattr(native, "_dump_nccl_trace", None)), ("gloo", getattr(native, "_dump_fr_trace", None)))
-        self._recorders = [Recorder(name, dump) for name, dump in dumps if dump and torch_version() >= (2, 5)]
-        self.record: Json = {
-            "pid": os.getpid(),
-            "start_ticks": int(stat_fields("self")[19]),
-            "torch": clean(sys.modules["torch"].__version__),
-        }
-        self._scale = max(1, buffer_entries() // BUFFER_ENTRIES)
-        self._progress: Optional[float] = None
-        self._pauses: List[Tuple[float, float]] = []
-        self._enqueued: Optional[int] = None
-        self._groups_used = 0
-        self._warm_until = 0.0
-        self._unfinished: Optional[List[Json]] = None  # from a dump taken since the rank froze
-        self._timings: List[List[Any]] = []
-        self._timed = self._ticked = self._communicating = 0.0
-        self._batch = 0
-
-    def tick(self, now: float) -> None:
-        if self.world and not self.world.is_current():
-            for recorder in self._recorders:
-                recorder.poll()
-            self._read_entries(now)
-            self.record["groups"] = self._groups()
-            for recorder in self._recorders:
-                recorder.forget_groups()
-            self.world = None
-        if not self.world:
-            if not self._c10d.is_initialized():
-                return
-            self.world = World(self._c10d)
-            self.record.update(self.world.identity)
-            self._progress, self._ticked = None, now
-        if self._moved(self.world):
-            self._note_progress(now)
-        used = sum(len(recorder.status) for recorder in self._recorders)
-        if used > self._groups_used:
-            self._warm_until = now + WARM_UP
-        self._groups_used = used
-        in_flight = any(recorder.in_flight() for recorder in self._recorders)
-        if in_flight if self.record["backend"] == "nccl" else self._host.held_up(in_flight):
-            self._communicating += min(now - self._ticked, 3 * TICK)
-        self._ticked = now
-
-    def _moved(self, world: World) -> bool:
-        if [recorder for recorder in self._recorders if recorder.poll()]:
-            self._enqueued = None
-            # Waiting in the very first collective is still start-up.
-            return any(done > 0 for recorder in self._recorders for _, _, done in recorder.status.values())
-        before, self._enqueued = self._enqueued, world.enqueued_in_all()
-        return before not in (None, self._enqueued) and (self._progress is not None or self._enqueued > 2)
-
-    def _note_progress(self, now: float) -> None:
-        if self._progress is not None and now - self._progress > FROZEN_AFTER:
-            recent = [pause for pause in self._pauses if now - pause[1] < 3600]
-            self._pauses = sorted([*recent, (round(now - self._progress, 1), now)], reverse=True)[:4]
-        self._progress = now
-        self._unfinished = None
-        self._host.reset()
-
-    def dump_period(self, now: float) -> float:
-        """0 while there is nothing new to read. It is the same on all ranks, so they all pause together."""
-        if not self.world or self._unfinished is not None or self._progress is None:
-            return 0
-        return WARM_UP_DUMP_EVERY * self._scale if now < self._warm_until else DUMP_EVERY * self._scale
-
-    def watch_and_dump(self, seconds: float) -> None:
-        """Dump after `seconds`, and use the wait to time gloo's operations."""
-        gloo = [recorder for recorder in self._recorders if recorder.backend == "gloo" and recorder.status]
-        if gloo and self.record["backend"] == "gloo":
-            before = gloo[0].status
-            gloo[0].watch_completions(seconds)
-            if gloo[0].status != before:
-                self._note_progress(time.monotonic())
-        else:
-            time.sleep(seconds)
-        self._read_entries(time.monotonic())
-
-    def _read_entries(self, now: float) -> "List[Json]":
-        if not self.world:
-            return []
-        if self.world.is_current():
-            self.world.refresh()
-        pending: List[Json] = []
-        timings: List[List[Any]] = []
-        for recorder in self._recorders:
-            if recorder.status:
-                if recorder.backend == "nccl" and self.record.get("gpu_uuid") is None:
-                    self.record["gpu_uuid"] = bind_thread_to_gpu()
-                unfinished, timed = recorder.read_entries()
-                pending += [self.world.pending_entry(entry, recorder.backend) for entry in unfinished]
-                timings += timed
-        if timings:
-            self._timings, self._timed, self._batch = timings, now, self._batch + 1
-        return pending
-
-    def _groups(self) -> "List[Json]":
-        if not self.world:
-            return list(self.record.get("groups", ()))
-        groups = []
-        for recorder in self._recorders:
-            numbers = recorder.numbers()
-            for name, known in self.world.groups.items():
-                if recorder.backend in known["backends"]:
-                    group = {"name": self.world.label(name, recorder.backend), "torch_name": clean(name)}
-                    enqueued, completed = numbers.get(name, (None, None))
-                    groups.append(dict(group, size=len(known["members"]), enqueued=enqueued, completed=completed))
-        return groups[:MAX_GROUPS]
-
-    def _limit(self) -> "Optional[str]":
-        backend = self.record["backend"]
-        if backend == "other":
-            return "only the NCCL and gloo backends have a recorder"
-        if not any(recorder.backend == backend for recorder in self._recorders):
-            needed = "2.5" if backend == "nccl" else "2.8"
-            return f"sequence numbers on {backend} need torch {needed} or later"
-        if backend == "nccl" and any(os.environ.get(p + "NCCL_BLOCKING_WAIT") == "1" for p in ("", "TORCH_")):
-            return "TORCH_NCCL_BLOCKING_WAIT removes the thread that counts completions"
-        if self.world and self._progress is not None and not self._groups_used and buffer_entries() <= 0:
-            return "the job switched the Flight Recorder off"
-        return None
-
-    def describe(self, now: float, final: bool = False) -> "Json":
-        """The record to publish. With `final`, the numbers are exact whatever it costs."""
-        frozen = self._progress is not None and now - self._progress >= min(FROZEN_AFTER * self._scale, 6)
-        if self.world and self.world.is_current():
-            self.world.refresh()
-        if final or (frozen and self._unfinished is None):
-            self._unfinished = self._read_entries(now)
-        record = dict(
-            self.record,
-            written=now,
-            limit=self._limit(),
-            progress=self._progress,
-            pauses=[length for length, ended in self._pauses if now - ended < 3600],
-            communication_seconds=round(self._communicating, 2),
-            groups=self._groups(),
-            timing_batch=self._batch,
-            timings=self._timings if now - self._timed < 5 else [],
-        )
-        if frozen and not final:
-            stack, calls = self._host.describe(now)
-            pending = (self._unfinished or []) + [self.world.pending_call(call) for call in calls if self.world]
-            record.update(stack=stack, work=measure_work(), pending=pending[: 2 * MAX_GROUPS])
-        return record
-
-
-class Runner:
-    """The probe's thread, and what must happen to it at a fork and at exit."""
-
-    def __init__(self) -> None:
-        self._publisher = Publisher()
-        self._probe: Optional[Probe] = None
-        self._stopped = False
-        self._lock = _thread.allocate_lock()
-
-    def install(self) -> None:
-        import atexit
-
-        atexit.register(self._quietly, self._at_exit)
-        os.register_at_fork(after_in_child=lambda: self._quietly(self._in_child))
-        self._start()
-
-    @staticmethod
-    def _quietly(action: "Callable[[], object]") -> None:
-        try:
-            action()
-        except Exception:
-            return
-
-    def _start(self) -> None:
-        import threading
-
-        # A bare thread is not listed by `threading`, and the interpreter does not wait for it.
-        _thread.start_new_thread(self._quietly, (lambda: self._run(threading.main_thread().ident or 0),))
-
-    def _in_child(self) -> None:
-        was_rank = self._stopped or sys.modules[C10D].is_initialized()
-        self._stopped, self._probe, self._lock = True, None, _thread.allocate_lock()
-        self._publisher.forget()
-        # A rank's child is a DataLoader worker or the like. Any other child may yet become a rank.
-        if not was_rank:
-            self._stopped = False
-            self._start()
-
-    def _at_exit(self) -> None:
-        # A thread that is inside torch while the interpreter shuts down can abort the process.
-        was_running, self._stopped = not self._stopped, True
-        try:
-            if self._lock.acquire(timeout=2) and was_running and self._probe and "rank" in self._probe.record:
-                self._probe.tick(time.monotonic())
-                # On NCCL an entry dump queries the GPU, which may be the very thing that failed.
-                exact = self._probe.record["backend"] == "gloo"
-                self._publisher.write(self._probe.describe(time.monotonic(), final=exact))
-        finally:
-            self._publisher.unlink()
-
-    def _run(self, main_thread: int) -> None:
-        import _signal  # type: ignore[import-not-found]
-
-        # A signal delivered to this thread would not interrupt a system call of the main thread.
-        _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
-        name_thread(THREAD_NAME)
-        try:
-            self._wait_for_group()
-            self._watch(main_thread)
-        except Exception as error:
-            self._stopped = True
-            reason = clean(f"{type(error).__name__}: {error}")
-        else:
-            return
-        if self._probe and "rank" in self._probe.record:
-            self._publisher.open()
-            self._quietly(self._publisher.unlink)
-            self._publisher.write(dict(self._probe.record, written=time.monotonic(), off=reason))
-            # The daemon finds the record by this thread's name, so the thread stays, and never wakes.
-            parked = _thread.allocate_lock()
-            parked.acquire()
-            parked.acquire()
-
-    def _wait_for_group(self) -> None:
-        while True:
-            time.sleep(0.5)
-            with self._lock:
-                # Until it has finished importing, the module lacks some of its names.
-                c10d = sys.modules.get(C10D)
-                ready = c10d is not None and hasattr(c10d, "init_process_group") and c10d.is_initialized()
-                if ready or self._stopped:
-                    return
-
-    def _watch(self, main_thread: int) -> None:
-        published = phase = 0.0
-        failures = 0
-        while True:
-            with self._lock:
-                if self._stopped:
-                    return
-                try:
-                    published = self._look(main_thread, published)
-                    failures = 0
-                except Exception:
-                    # A look can fall in the middle of a group's creation or destruction.
-                    failures += 1
-                    if failures == 3:
-                        raise
-            # Uneven ticks, so that samples do not fall into step with the training loop.
-            phase = (phase + 0.618034) % 1
-            time.sleep(TICK * (0.75 + phase / 2))
-
-    def _look(self, main_thread: int, published: float) -> float:
-        """One tick. Returns when the record was last published."""
-        if self._probe is None:
-            self._probe = Probe(sys.modules[C10D], sys.modules["torch"]._C._distributed_c10d, main_thread)
-        probe = self._probe
-        probe.tick(time.monotonic())
-        if "rank" not in probe.record:
-            return published
-        self._publisher.open()
-        period = probe.dump_period(time.monotonic())
-        until_dump = -time.time() % period if period else float("inf")
-        if until_dump < 1.25 * TICK + BURST:
-            time.sleep(max(0, until_dump - BURST))
-            probe.watch_and_dump(min(until_dump, BURST))
-            probe.tick(time.monotonic())
-        now = time.monotonic()
-        if now - published < PUBLISH_EVERY:
-            return published
-        self._publisher.write(probe.describe(now))
-        return now
-
-
-def name_thread(name: str) -> None:
-    try:
-        with open("/proc/thread-self/comm", "wb", buffering=0) as file:
-            file.write(name.encode())
-    except OSError:
-        return
-
-
-def buffer_entries() -> int:
-    size = os.environ.get("TORCH_FR_BUFFER_SIZE") or os.environ.get("TORCH_NCCL_TRACE_BUFFER_SIZE") or "0"
-    return int(size) if size.isdecimal() else 0
-
-
-def switch_recorder_on() -> None:
-    if buffer_entries() <= 0:
-        # Newer releases print a warning when they find the older name.
-        name = "TORCH_FR_BUFFER_SIZE" if torch_version() >= (2, 8) else "TORCH_NCCL_TRACE_BUFFER_SIZE"
-        os.environ[name] = str(BUFFER_ENTRIES)
+BUILTINS = dict(vars(builtins), __import__=import_part)
 
 
 class ImportWatcher:
-    """Sits on `sys.meta_path`, finds nothing, and starts the probe when the job imports torch.distributed."""
+    """Sits on `sys.meta_path` and finds nothing. It acts at the first import after that of torch's groups."""
 
     started = False
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        if name == C10D and not self.started:
+        c10d = None if self.started else sys.modules.get("torch.distributed.distributed_c10d")
+        if c10d and not getattr(c10d.__spec__, "_initializing", False):
             self.started = True
-            if switched_on():
-                Runner._quietly(switch_recorder_on)
-                Runner._quietly(Runner().install)
+            try:
+                import_part("runner", level=1).Runner(c10d).install()
+            except Exception:
+                return
 
     def invalidate_caches(self) -> None:
         return
 
 
-def switched_on() -> bool:
-    return os.environ.get("NCCL_EXPORTER_PROBE", "").strip().lower() not in ("0", "false", "no", "off")
-
-
 def run_next_sitecustomize() -> None:
     """Import the sitecustomize that this file hides, so that it runs, and fails, just as it would have."""
-    from importlib.machinery import PathFinder
+    from _frozen_importlib import module_from_spec
+    from _frozen_importlib_external import PathFinder
 
     here = os.path.dirname(os.path.abspath(__file__))
     folders = [os.path.abspath(folder) for folder in sys.path]
@@ -860,8 +1657,6 @@ def run_next_sitecustomize() -> None:
     later = [folder for folder in folders[folders.index(here) :] if folder != here] if here in folders else []
     spec = PathFinder.find_spec("sitecustomize", later)
     if spec and spec.loader:
-        from importlib.util import module_from_spec
-
         sys.modules["sitecustomize"] = module = module_from_spec(spec)
         spec.loader.exec_module(module)
 
@@ -869,8 +1664,8 @@ def run_next_sitecustomize() -> None:
 if __name__ == "sitecustomize":
     if (
         sys.version_info >= (3, 8)
-        and switched_on()
-        and not any(type(finder).__name__ == "ImportWatcher" for finder in sys.meta_path)
+        and "ImportWatcher" not in [type(finder).__name__ for finder in sys.meta_path]
+        and import_part("pristine", level=1).switched_on()
     ):
         sys.meta_path.insert(0, ImportWatcher())
     run_next_sitecustomize()

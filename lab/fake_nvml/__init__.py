@@ -29,6 +29,7 @@ READINGS = {
     "utilization": 97,
     "memory_utilization": 41,
     "memory_used": 60 * 2**30,
+    "process_memory": 2**30,
     "memory_total": 80 * 2**30,
     "power_mw": 612_500,
     "power_limit_mw": 700_000,

@@ -95,7 +95,7 @@ static int list_processes(Gpu *gpu, unsigned *count, Process *out) {
     int error = status(gpu, PIDS);
     *count = VALUE(PIDS);
     if (error || *count > room) return error ? error : INSUFFICIENT_SIZE;
-    for (unsigned i = 0; i < *count; i++) out[i] = (Process){VALUE(PID_LIST + i), 1 << 30, -1, -1};
+    for (unsigned i = 0; i < *count; i++) out[i] = (Process){VALUE(PID_LIST + i), VALUE(PROCESS_MEMORY), -1, -1};
     return OK;
 }
 

@@ -23,6 +23,7 @@ EVERYTHING = (
     "networkPolicy.enabled=true",
     "networkPolicy.apiServerCIDRs={192.0.2.1/32}",
     "probe.admissionPolicy.enabled=true",
+    "probe.admissionPolicy.timing=true",
     "tls.secretName=certificates",
     "stall.after=30s",
     "stall.max=10m",

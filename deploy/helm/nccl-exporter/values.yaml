@@ -51,6 +51,9 @@ probe:
     # LIMIT: this sets PYTHONPATH. One from the pod's spec (env or envFrom) is kept. One that only the IMAGE
     # sets (ENV PYTHONPATH=...) is replaced, since admission cannot see images: repeat it in the pod's spec.
     enabled: false
+    # Also switch on PyTorch's timing of collectives, which gives latency and finds a slow GPU. It stays off in a
+    # rank with CUDA_DEVICE_MAX_CONNECTIONS=1, and in a container that sets NCCL_EXPORTER_TIMING=0.
+    timing: false
 
 # The pod runs on nodes that have any of these labels. [] selects every node.
 gpuNodeLabels:

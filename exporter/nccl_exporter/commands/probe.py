@@ -8,14 +8,15 @@ from pathlib import Path
 
 import nccl_probe
 from nccl_exporter.config import UsageError
+from nccl_probe.probe_parts import settings
 
 PROBE = Path(nccl_probe.__file__).with_name("sitecustomize.py")
 
 
-def run_with_probe(command: Sequence[str]) -> int:
+def run_with_probe(command: Sequence[str], *, timing: bool = False) -> int:
     """Becomes the command, so its signals, output and exit status are its own. Returns only if it cannot."""
     folder, path = str(PROBE.parent), os.environ.get("PYTHONPATH")
-    env = dict(os.environ)
+    env = dict(os.environ, **(_timing_variables() if timing else {}))
     if folder not in (path or "").split(os.pathsep):
         env["PYTHONPATH"] = folder + os.pathsep + path if path else folder
     # Python ignores these at start-up, and a command would inherit that.
@@ -26,6 +27,16 @@ def run_with_probe(command: Sequence[str]) -> int:
     except OSError as error:
         print(f"nccl-exporter: cannot run {command[0]}: {error.strerror}", file=sys.stderr)
         return 127 if isinstance(error, FileNotFoundError) else 126
+
+
+def _timing_variables() -> dict[str, str]:
+    """The probe checks again in each rank, since a launch script often sets CUDA_DEVICE_MAX_CONNECTIONS."""
+    if settings.torch_flag(settings.TIMING):
+        return {}
+    if settings.timing_costs_overlap():
+        print(f"nccl-exporter: {settings.OVERLAP_NOTE}", file=sys.stderr)
+        return {settings.TIMING_REQUEST: "1"}
+    return {settings.TIMING: "1", settings.TIMING_REQUEST: settings.BY_RUN}
 
 
 def install_probe(folder: str) -> Path:

@@ -17,6 +17,7 @@ class GpuReading(Struct, frozen=True, kw_only=True):
     lost: bool = False
     utilization: float | None = None
     pids: tuple[int, ...] = ()
+    process_memory_bytes: dict[int, int] = {}  # by pid, where the driver tells
 
     model: str = ""
     pci_bus_id: str = ""  # as the kernel log spells it: 0000:9b:00

@@ -6,11 +6,13 @@ Times are CLOCK_MONOTONIC, which the probe and the daemon share. The bounds are 
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import force_setattr
 
 from nccl_exporter import limits
 
 Text = Annotated[str, Meta(max_length=1024)]
 Count = Annotated[int, Meta(ge=0, le=2**62)]
+Counter = Annotated[int, Meta(ge=-1, le=2**62)]  # PyTorch's -1 means none yet
 RankNumber = Annotated[int, Meta(ge=0, lt=2**24)]
 Seconds = Annotated[float, Meta(ge=0, le=1e12)]
 
@@ -29,6 +31,7 @@ class Stack(Struct, frozen=True, kw_only=True):
     words: Annotated[tuple[Text, ...], Meta(max_length=16)] = ()
     blocked: bool = False  # some thread is inside a collective, send, receive or store call
     interpreting: bool = False  # Python code is seen to run, so the thread is not inside one long call
+    launching: bool = False  # a collective may have been begun, in a call that the frames do not give away
 
 
 class Group(Struct, frozen=True, kw_only=True):
@@ -37,8 +40,13 @@ class Group(Struct, frozen=True, kw_only=True):
     name: Text  # the same on all members, and different between groups
     torch_name: Text
     size: Count
-    enqueued: Count | None = None
-    completed: Count | None = None
+    enqueued: Counter | None = None
+    completed: Counter | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("enqueued", "completed"):
+            if getattr(self, name) == -1:
+                force_setattr(self, name, 0)
 
 
 class Pending(Struct, frozen=True, kw_only=True):
@@ -48,6 +56,7 @@ class Pending(Struct, frozen=True, kw_only=True):
     group: Text | None = None
     seq: Count | None = None
     peer: RankNumber | None = None
+    batch_peers: Annotated[tuple[RankNumber, ...], Meta(max_length=64)] = ()  # several, not all of them late
     shape: Text | None = None
     timeout: Seconds | None = None
 
@@ -79,11 +88,13 @@ class ProbeRecord(Struct, frozen=True, kw_only=True):
     gpu_uuid: Text | None = None
     torch: Text = ""
     limit: Text | None = None  # why there are no sequence numbers
+    notes: Annotated[tuple[Text, ...], Meta(max_length=8)] = ()  # what else it cannot give, and why
     off: Text | None = None  # why the probe has switched itself off
     progress: Seconds | None = None  # None until a first operation completes
     pauses: Annotated[tuple[Seconds, ...], Meta(max_length=8)] = ()  # the longest that ended in the last hour
     communication_seconds: Seconds = 0
     groups: Annotated[tuple[Group, ...], Meta(max_length=limits.GROUPS_PER_RANK)] = ()
+    groups_left_out: Count = 0  # those used longest ago
     timing_batch: Count = 0
     timings: Annotated[tuple[Timing, ...], Meta(max_length=256)] = ()
     # The rest is sent only once the rank has gone some seconds without progress.

@@ -93,5 +93,5 @@ class StackRequest(Struct, frozen=True):
     stalled: bool  # native stacks pause the process, so they wait until the job stands still anyway
 
 
-def process_key(pid: int, start_ticks: int) -> str:
-    return f"{pid}@{start_ticks}"
+def process_key(pid: int, start_ticks: int, execs: int = 0) -> str:
+    return f"{pid}@{start_ticks}" + (f"#{execs}" if execs else "")

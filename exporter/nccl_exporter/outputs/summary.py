@@ -84,6 +84,8 @@ def describe_wait(rank: RankView) -> str:
     name = "a collective" if op.op == "unknown" else op_label(op.op)
     if op.seq is not None:
         return printable(f"{name} {op.seq} of group {op.group}")
+    if op.batch_peers:
+        return f"a batch of sends and receives with ranks {rank_ranges(op.batch_peers)}"
     return name if op.peer is None else f"{name} {'to' if name == 'send' else 'from'} rank {op.peer}"
 
 
@@ -141,10 +143,10 @@ def _verdict(job: JobView, now: float) -> str:
 def _partial(job: JobView) -> list[str]:
     if not job.ranks:
         return ["known from its log alone, so a stall would not be seen"]
-    reasons = sorted({f"probe: {rank.note}" for rank in job.ranks if rank.note})
+    reasons = sorted({f"probe: {note}" for rank in job.ranks for note in rank.notes})
     if len(job.ranks) < (job.world_size or 0):
         reasons.append(f"this node holds {len(job.ranks)} of {job.world_size} ranks; Prometheus joins the rest")
-    unprobed = [r.rank for r in job.ranks if r.basis == "passive" and not r.note and r.state is not RankState.STARTING]
+    unprobed = [r.rank for r in job.ranks if r.basis == "passive" and not r.notes and r.state is not RankState.STARTING]
     if unprobed:
         reasons.append(f"no probe in rank {rank_ranges(unprobed)}; launch with `nccl-exporter run --` for one")
     return reasons

@@ -6,18 +6,9 @@ from collections.abc import Callable
 import msgspec
 
 from nccl_exporter.events.probe import Frame, Stack
+from nccl_probe.probe_parts.frames import COMMUNICATION_FILES, DISPATCHER_FILES, STANDARD_WAITS, TELLING_WORDS
 
-# The probe has the same list, since it can import nothing from here.
-COMMUNICATION_FILES = (
-    "torch/distributed/distributed_c10d.py",
-    "torch/distributed/_functional_collectives.py",
-    "torch/distributed/rendezvous.py",
-    "torch/distributed/utils.py",
-    "torch/futures/__init__.py",
-    "torch/nn/parallel/distributed.py",
-)
-_STANDARD_WAITS = ("/threading.py", "/synchronize.py", "/connection.py")
-_TELLING_WORDS = re.compile(r"\b(wait|wait_tensor|sleep|acquire)\(|^\s*(with) [\w.]+:")
+_TELLING_WORDS = re.compile(rf"\b({'|'.join(TELLING_WORDS)})\(|^\s*(with) [\w.]+:")
 _MAX_FRAMES = 64
 _MAX_THREADS = 32
 
@@ -47,10 +38,10 @@ def parse_dump(data: bytes, pid: int, source_line: Callable[[Frame], str]) -> St
     blocked = False
     words: tuple[str, ...] = ()
     for thread in [main, *(thread for thread in threads[:_MAX_THREADS] if thread is not main)]:
-        for top in _frames(thread)[:1]:
+        for top in [frame for frame in _frames(thread) if not frame.file.endswith(DISPATCHER_FILES)][:1]:
             if top.file.endswith(COMMUNICATION_FILES):
                 blocked = True
-            elif not top.file.endswith(_STANDARD_WAITS):
+            elif not top.file.endswith(STANDARD_WAITS):
                 found = tuple(match[1] or match[2] for match in _TELLING_WORDS.finditer(source_line(top)[:500]))
                 blocked = blocked or any(word.startswith("wait") for word in found)
                 words = found if thread is main else words

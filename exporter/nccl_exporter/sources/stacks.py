@@ -59,7 +59,7 @@ class StackSource:
         at = time.monotonic()
         self._not_before[request.key] = at + _LEAST_GAP
         try:
-            if process_key(request.pid, self._procfs.stat(request.pid).start_ticks) != request.key:
+            if process_key(request.pid, self._procfs.stat(request.pid).start_ticks) != request.key.partition("#")[0]:
                 return ""
             stack = self._dump(py_spy, request.pid, "--nonblocking")
         except (FileNotFoundError, ProcessLookupError):

@@ -136,6 +136,9 @@ class NodeState:
         if rank is None:
             rank = self._ranks[seen.process.key] = Rank(seen.process, now)
         batch = rank.last_record.timing_batch if rank.last_record else 0
+        if seen.record and seen.record.groups_left_out and not (rank.last_record and rank.last_record.groups_left_out):
+            detail = f"a rank has over {limits.GROUPS_PER_RANK} process groups"
+            self.refusals.append(Dropped("probe", "too_many_groups", seen.record.groups_left_out, detail))
         if rank.see(seen):
             self._place(rank, now)
             self._refile_logs(now)

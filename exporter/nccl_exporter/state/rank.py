@@ -1,8 +1,10 @@
 """One incarnation of a rank: a process, and all that has been seen of it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+from nccl_exporter import limits
 from nccl_exporter.events.base import Instant, JobKey
+from nccl_exporter.events.gpus import GpuReading
 from nccl_exporter.events.probe import ProbeRecord
 from nccl_exporter.events.ranks import Process, RankSeen, StackTaken
 from nccl_exporter.identity import environment
@@ -86,3 +88,25 @@ class Rank:
     @property
     def backend(self) -> str:
         return self.last_record.backend if self.last_record else self.process.backend
+
+    @property
+    def notes(self) -> list[str]:
+        """Why its probe gives less than it might."""
+        record = self.last_record
+        if record is None or record.off:
+            return [record.off] if record and record.off else []
+        cut = (
+            f"only the {limits.GROUPS_PER_RANK} process groups used last are reported" if record.groups_left_out else ""
+        )
+        return [note for note in (record.limit, cut, *record.notes) if note]
+
+
+def own_gpu(rank: Rank, readings: Sequence[GpuReading]) -> str | None:
+    """Its UUID. A rank may hold a context on every GPU, and then its own is where it has by far the most memory."""
+    pid = rank.process.pid or 0
+    used = sorted(
+        ((gpu.process_memory_bytes.get(pid, 0), gpu.uuid) for gpu in readings if pid in gpu.pids), reverse=True
+    )
+    if len(used) > 1 and used[0][0] > 2 * used[1][0]:
+        return used[0][1]
+    return (rank.last_record and rank.last_record.gpu_uuid) or (used[0][1] if len(used) == 1 else None)

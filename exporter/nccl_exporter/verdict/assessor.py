@@ -12,7 +12,7 @@ from nccl_exporter.identity import environment
 from nccl_exporter.state.job import Job
 from nccl_exporter.state.job_log import JobLog
 from nccl_exporter.state.node import NodeState
-from nccl_exporter.state.rank import Rank
+from nccl_exporter.state.rank import Rank, own_gpu
 from nccl_exporter.text import printable
 from nccl_exporter.verdict import postmortem
 from nccl_exporter.verdict.host import user_frame
@@ -105,7 +105,7 @@ class Assessor:
             for rank, at in zip(ranks, situations, strict=True)
         ]
         views = _clear_later_exits(views)
-        stall = judge_stall(views)
+        stall = judge_stall(views, max((rank.world_size for rank in ranks), default=0))
         for rank in ranks:
             self._ask_for_stack(rank, now.mono, stalled=stall is not None)
         return JobView(
@@ -154,11 +154,11 @@ class Assessor:
         )
 
     def _gpu(self, rank: Rank) -> GpuReading | None:
-        """A rank often has a stray context on GPU 0, so of several GPUs the last is its own."""
         readings = self._state.gpus.readings
-        uuid = rank.last_record and rank.last_record.gpu_uuid
-        used = [gpu for gpu in readings if rank.process.pid in gpu.pids]
-        rank.gpu_uuid = uuid or (used[-1].uuid if used else rank.gpu_uuid)
+        is_listed = any(rank.process.pid in gpu.pids for gpu in readings)
+        is_lost = any(gpu.lost and gpu.uuid == rank.gpu_uuid for gpu in readings)
+        if not is_lost:
+            rank.gpu_uuid = own_gpu(rank, readings) or ("" if is_listed else rank.gpu_uuid)
         return next((gpu for gpu in readings if gpu.uuid and gpu.uuid == rank.gpu_uuid), None)
 
     def _rank_view(self, rank: Rank, at: Situation, memory: _RankMemory, now: Instant) -> RankView:
@@ -197,7 +197,7 @@ class Assessor:
             frame=memory.frame,
             frames=stack.frames if stack else (),
             native_frames=rank.spied.native if stack and rank.spied else (),
-            note=printable((rank.last_record.off or rank.last_record.limit or "") if rank.last_record else ""),
+            notes=tuple(map(printable, rank.notes)),
         )
 
     def _hardware_at_fault(self, rank: Rank, at: Situation, now: Instant) -> bool:

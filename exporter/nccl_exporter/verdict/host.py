@@ -7,6 +7,7 @@ from typing import Literal
 
 from nccl_exporter.events.probe import Frame, Stack
 from nccl_exporter.text import printable
+from nccl_probe.probe_parts.frames import DISPATCHER_FILES
 
 Blocked = Literal["communication", "elsewhere", "unsure"]
 
@@ -46,6 +47,9 @@ def blocked_on(
             return "elsewhere"
         in_backward = "torch/autograd/" in top.file and main_call == "futex"
         return "communication" if in_backward and not nothing_pending else "unsure"
+    # A rank that makes a communicator spins with an idle GPU. Compiled code gets there by the dispatcher alone.
+    if (stack.launching or top.file.endswith(DISPATCHER_FILES)) and not plainly_elsewhere:
+        return "communication" if (gpu_utilization or 0) >= _SPINNING_GPU else "unsure"
     # On a GPU any call may block behind a collective, and a DataLoader may block behind such a call.
     if nothing_pending and plainly_elsewhere:
         return "elsewhere"

@@ -12,6 +12,8 @@ from nccl_exporter.verdict.stall import CAUSES
 
 # Ranks cross the threshold moments apart, and stacks take a moment more.
 _SETTLE = 4.0
+# An abort frees the host, which may get through more operations before it fails.
+_OUTLIVES_ABORT = 5.0
 _UNSETTLED = (RankState.RUNNING, RankState.UNKNOWN)
 _GONE = (RankState.EXITED, RankState.TERMINATING)
 
@@ -36,6 +38,7 @@ class _Watch:
     stalled_at: float = 0.0
     gpu_seconds: float = 0.0
     is_open: bool = False
+    moved_at: float | None = None  # Unix time of the first progress after the stall
 
 
 class Incidents:
@@ -54,6 +57,8 @@ class Incidents:
         by_key = {job.key: job for job in jobs}
         for key, watch in list(self._watches.items()):
             outcome = _outcome(by_key.get(key))
+            if outcome == "recovered" and _may_be_abort(watch, by_key[key]):
+                continue
             if outcome and (outcome != "lost_sight" or now.mono - watch.stalled_at > 60 or not watch.is_open):
                 del self._watches[key]
                 if watch.is_open:
@@ -66,7 +71,7 @@ class Incidents:
     def _follow(self, job: JobView, stall: Stall, now: Instant) -> Incident | None:
         began = now.mono - (now.wall - stall.since)
         watch = self._watches.setdefault(job.key, _Watch(job, stall, now.mono, began, began))
-        watch.stalled_at = now.mono
+        watch.stalled_at, watch.moved_at = now.mono, None
         if stall.suspects or not watch.stall.suspects:
             watch.job, watch.stall = job, stall
         was_open = watch.is_open
@@ -90,3 +95,14 @@ def _outcome(job: JobView | None) -> Literal["recovered", "ended", "lost_sight"]
     if RankState.UNKNOWN in states and RankState.RUNNING not in states:
         return "lost_sight"
     return "recovered" if RankState.RUNNING in states and states.isdisjoint(_GONE) else "ended"
+
+
+def _may_be_abort(watch: _Watch, job: JobView) -> bool:
+    """A rank that gives up moves its counters once more. After a timeout, only lasting progress is a recovery."""
+    moved = max(rank.last_progress or 0 for rank in job.ranks)
+    watch.moved_at = watch.moved_at or moved
+    stall = watch.stall
+    # A timeout runs from the enqueue, which can be a little before the last progress.
+    is_overdue = stall.timeout is not None and watch.moved_at - stall.since >= 0.8 * stall.timeout
+    has_failed = max(job.log.failed_at or 0, job.log.last_timeout_at or 0) > stall.since
+    return (is_overdue or has_failed) and moved - watch.moved_at < _OUTLIVES_ABORT

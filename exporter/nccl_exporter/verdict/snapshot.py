@@ -36,7 +36,7 @@ class RankView(Struct, frozen=True, kw_only=True):
     frame: str = ""
     frames: tuple[Frame, ...] = ()
     native_frames: tuple[Frame, ...] = ()
-    note: str = ""  # why its probe gives less than it might
+    notes: tuple[str, ...] = ()  # why its probe gives less than it might
 
 
 class LoggedSeqNums(Struct, frozen=True):

@@ -12,12 +12,15 @@ from nccl_exporter.verdict.waits import Finding, Position, Wait, follow_waits
 CAUSES = ("exited", "unresponsive", "stuck", "busy", "mismatch", "cycle", "unknown")
 
 
-def judge_stall(ranks: Sequence[RankView]) -> Stall | None:
+def judge_stall(ranks: Sequence[RankView], world_size: int) -> Stall | None:
     waiting = [rank for rank in ranks if rank.state is RankState.WAITING]
     if not waiting:
         return None
     finding = follow_waits([_position(rank) for rank in ranks if rank.basis == "probe"])
     named = {*_sure_suspects(finding, ranks), *(rank.rank for rank in ranks if rank.halted and rank.basis == "passive")}
+    if len(waiting) == world_size - 1:
+        batched = {peer for rank in waiting for op in rank.pending for peer in op.batch_peers}
+        named |= {rank.rank for rank in ranks if rank.halted and rank.rank in batched}
     causes = {rank.state.value for rank in ranks if rank.rank in named} | {finding.kind, "unknown"}
     return Stall(
         since=min(rank.last_progress or rank.started for rank in waiting),

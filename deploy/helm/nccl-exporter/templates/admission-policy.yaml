@@ -71,6 +71,10 @@ spec:
             JSONPatch{op: "add", path: "/spec/containers/" + string(i) + "/env/-", value: {"name": "PYTHONPATH", "value":
               has(object.spec.containers[i].envFrom) || object.spec.containers[i].?env.orValue([]).exists(e, e.name == "PYTHONPATH") ?
               "/nccl-exporter/probe:$(PYTHONPATH)" : "/nccl-exporter/probe"}}) +
+          {{- if .Values.probe.admissionPolicy.timing }}
+          variables.targets.filter(i, !object.spec.containers[i].?env.orValue([]).exists(e, e.name == "NCCL_EXPORTER_TIMING")).map(i,
+            JSONPatch{op: "add", path: "/spec/containers/" + string(i) + "/env/-", value: {"name": "NCCL_EXPORTER_TIMING", "value": "1"}}) +
+          {{- end }}
           (!variables.sharesFolder ? [] :
             [JSONPatch{op: "add", path: "/spec/volumes/-", value:
               {"name": dyn("nccl-exporter-ranks"), "hostPath": dyn({"path": {{ include "nccl-exporter.ranksFolder" . | quote }}, "type": "DirectoryOrCreate"})}}] +

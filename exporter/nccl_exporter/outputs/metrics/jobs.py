@@ -135,5 +135,7 @@ def _stall(job: JobView, node: str) -> Iterator[Sample]:
         yield m.AWAITED_SEQNUM, (*here, printable(group)), seq
     for peer in sorted(peers):
         yield m.AWAITED_PEER, (*job.key, str(peer), node), 1
+    for peer in sorted({peer for rank in job.ranks for op in rank.pending for peer in op.batch_peers}):
+        yield m.AWAITED_BATCH_PEER, (*job.key, str(peer), node), 1
     for op_and_basis, count in sorted(waiting.items()):
         yield m.WAITING_RANKS, (*here, *op_and_basis), count

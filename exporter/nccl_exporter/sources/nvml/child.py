@@ -125,6 +125,7 @@ class Gpu:
             "throttled": {} if reasons is None else {name: bool(reasons & bit) for name, bit in THROTTLE_BITS.items()},
             "recovery_action": None if action is None else RECOVERY_ACTIONS.get(action, "other"),
             "pids": sorted({process.pid for process in processes or ()}),
+            "process_memory_bytes": {p.pid: p.usedGpuMemory for p in processes or () if p.usedGpuMemory},
         }
 
     def _read_memory_health(self) -> "dict[str, Any]":

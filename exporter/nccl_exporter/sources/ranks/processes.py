@@ -16,7 +16,7 @@ from nccl_exporter.events.ranks import Proof, RankGone, process_key
 from nccl_exporter.identity import cgroups
 from nccl_exporter.sources.procfs import Procfs
 from nccl_exporter.sources.ranks.scan import Candidate, Scanner
-from nccl_exporter.sources.ranks.tracked import TrackedProcess, output_files
+from nccl_exporter.sources.ranks.tracked import Replaced, TrackedProcess, output_files
 
 LOOK_EVERY = 1.0
 SCAN_EVERY = 5.0
@@ -75,7 +75,7 @@ class ProcessSource:
         emit(CollectorHealth(self.name, not self._denied, _DENIED if self._denied else ""))
 
     def _track(self, candidate: Candidate, emit: Emit) -> None:
-        key = process_key(candidate.pid, candidate.stat.start_ticks)
+        key = process_key(candidate.pid, candidate.stat.start_ticks, candidate.execs)
         tracked = self._tracked.get(key)
         if tracked is None:
             if len(self._tracked) >= limits.PROCESSES:
@@ -103,8 +103,10 @@ class ProcessSource:
         for key, tracked in list(self._tracked.items()):
             try:
                 seen = tracked.look(key in self.quiet_ranks, emit)
-            except (ProcessLookupError, FileNotFoundError):
+            except (ProcessLookupError, FileNotFoundError, Replaced) as end:
                 self._ended(key, Instant(time.monotonic(), time.time()), emit)
+                if isinstance(end, Replaced):
+                    self._scanner.note_exec(tracked.pid)
                 continue
             if batch := self._batch_logs.get(seen.process.slurm_id or ""):
                 logs = (*seen.process.logs, *(log.file_id for log in batch))

@@ -32,6 +32,7 @@ class Candidate:
     probe_thread: str | None = None
     probe_descriptor: int | None = None
     proof: Proof | None = None
+    execs: int = 0
 
 
 class Scanner:
@@ -54,6 +55,11 @@ class Scanner:
             if not process.stat.kernel_thread:
                 process.proof = self._proof(process, gpu_pids)
         return [process for process in self._known.values() if process.proof]
+
+    def note_exec(self, pid: int) -> None:
+        """Nothing that was known of its threads holds any longer."""
+        if old := self._known.get(str(pid)):
+            self._known[str(pid)] = Candidate(pid, old.inode, old.stat, execs=old.execs + 1)
 
     def batch_scripts(self) -> list[int]:
         return [process.pid for process in self._known.values() if process.stat.comm == _BATCH_SCRIPT]

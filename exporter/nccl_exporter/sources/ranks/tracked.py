@@ -38,9 +38,13 @@ def _mounts(procfs: Procfs, pid: int) -> str:
     return "" if namespace == os.readlink("/proc/self/ns/mnt") else namespace
 
 
+class Replaced(Exception):
+    """The process lives on, as another program."""
+
+
 class TrackedProcess:
     def __init__(self, procfs: Procfs, candidate: Candidate) -> None:
-        """Raises PermissionError where the daemon may not look into the process."""
+        """Raises PermissionError where the daemon may not look into the process. Each exec makes a new rank of it."""
         self._procfs = procfs
         self.pid = pid = candidate.pid
         self._start_ticks = candidate.stat.start_ticks
@@ -48,6 +52,7 @@ class TrackedProcess:
         self.reader: RecordReader | None = None
         self.exit_is_watched = False
         self._probe_tried = False
+        self._probe: tuple[str, str] | None = None  # its thread, and its descriptor's link
         self.logs: tuple[ProcessLog, ...] = ()
         self._own_logs: tuple[ProcessLog, ...] = ()
         env = environment.kept_variables(procfs.read(pid, "environ", limits.MIB))
@@ -56,8 +61,8 @@ class TrackedProcess:
             env = {name: value for name, value in env.items() if not name.endswith(("RANK", "PROCID"))}
         pod_uid, slurm_id = cgroups.owner(procfs.read(pid, "cgroup").decode(errors="replace"))
         self.process = Process(
-            key=process_key(pid, self._start_ticks),
-            started=started_at(self._start_ticks),
+            key=process_key(pid, self._start_ticks, candidate.execs),
+            started=time.time() if candidate.execs else started_at(self._start_ticks),
             proof=Proof.LAUNCHED,
             pid=pid,
             env=env,
@@ -75,14 +80,14 @@ class TrackedProcess:
     def update(self, candidate: Candidate, use_probe: bool, emit: Emit) -> None:
         if use_probe and candidate.probe_descriptor is not None and not self._probe_tried:
             self._probe_tried = True
-            self._open_probe(candidate.probe_descriptor, emit)
+            self._open_probe(candidate.probe_descriptor, candidate.probe_thread or "", emit)
         proof = Proof.PROBE if self.reader else Proof.BACKEND_THREADS if candidate.backend else Proof.LAUNCHED
         if (proof, candidate.backend) != (self.process.proof, self.process.backend) or not self.logs:
             self._find_logs()
             logs = tuple(log.file_id for log in self.logs)
             self.process = replace(self.process, proof=proof, backend=candidate.backend, logs=logs)
 
-    def _open_probe(self, number: int, emit: Emit) -> None:
+    def _open_probe(self, number: int, thread: str, emit: Emit) -> None:
         link = f"{self._procfs.root}/{self.pid}/fd/{number}"
         try:
             # Only a file in memory: a read from any other could block on its mount.
@@ -90,6 +95,7 @@ class TrackedProcess:
                 raise OSError("its descriptor is not the probe's memory file")
             inner_pid = (self._procfs.status(self.pid, b"NSpid") or [self.pid])[-1]
             self.reader = RecordReader(open_regular(link), f"pid {self.pid}", (inner_pid, self._start_ticks))
+            self._probe = thread, link
         except (PermissionError, FileNotFoundError):
             self._probe_tried = False
             raise
@@ -112,11 +118,13 @@ class TrackedProcess:
             return False
 
     def look(self, closely: bool, emit: Emit) -> RankSeen:
-        """Raises ProcessLookupError or FileNotFoundError once the process has ended."""
+        """Raises ProcessLookupError or FileNotFoundError once the process has ended, and Replaced after an exec."""
         record = self.reader.read(emit) if self.reader else None
         # A probe that has just written shows that its process is not stopped.
         is_writing = record is not None and time.monotonic() - record.written < _JUST_WRITTEN
         run_state = "S" if is_writing and self.exit_is_watched and not closely else self._run_state()
+        if not is_writing and self._has_execed():
+            raise Replaced
         return RankSeen(
             process=self.process,
             record=record,
@@ -124,6 +132,20 @@ class TrackedProcess:
             activity=self._activity(run_state) if closely else None,
             at=time.monotonic(),
         )
+
+    def _has_execed(self) -> bool:
+        """An exec takes the probe's thread and file, as a job that closes its files does not. So does an exit."""
+        if self._probe is None or self.reader is None:
+            return False
+        thread, link = self._probe
+        if self._procfs.thread_name(self.pid, thread):
+            return False
+        with suppress(OSError):
+            if _MEMORY_FILE.fullmatch(os.readlink(link)) and os.path.samestat(
+                os.stat(link), os.fstat(self.reader.descriptor)
+            ):
+                return False
+        return bool(self._procfs.read(self.pid, "cmdline"))  # It is empty once an exit is under way.
 
     def _run_state(self) -> str:
         now = self._procfs.stat(self.pid)

@@ -1,0 +1,189 @@
+"""What Flight Recorder entries say about one process group. The probe and `analyze` both read them through this.
+
+The fields are those of torch/csrc/distributed/c10d/FlightRecorder.hpp. A dump file is untrusted and can refer to
+one large value many times, so each field is checked, and only a bounded part of it is looked at.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from itertools import groupby
+from typing import Any, NamedTuple, Sequence, TypeVar
+
+_T = TypeVar("_T")
+# NCCL titles a send `nccl:send 0->1` and a receive `nccl:recv 1<-0`, in ranks of the group.
+_PEER = re.compile(r" \d+(?:->|<-)(\d{1,9})")
+# The others may differ between members: a root passes more than the rest, and splits may be uneven.
+_EQUAL_INPUTS = ("all_reduce", "broadcast", "reduce", "_all_gather_base", "_allgather_base", "_reduce_scatter_base")
+_ELEMENT_BYTES = {"Double": 8, "Long": 8, "Float": 4, "Int": 4, "Half": 2, "BFloat16": 2, "Short": 2}
+# A send captured in a CUDA graph never finishes. One that is really awaited is not passed by many later operations.
+_PASSED_AT_MOST = 8
+
+
+def field(fields: object, key: str, kind: type[_T], default: _T) -> _T:
+    if not isinstance(fields, dict):
+        raise ValueError(f"the dump is damaged: {key} is not where it should be")
+    value = fields.get(key)
+    if value is None:
+        return default
+    if not isinstance(value, kind):
+        raise ValueError(f"the dump is damaged: {key} has the wrong type")
+    return value
+
+
+def number(value: object) -> int:
+    """JSON dumps write some numbers as strings."""
+    if isinstance(value, str) and re.fullmatch(r"-?\d{1,19}", value):
+        return int(value)
+    if not isinstance(value, int) or abs(value) > 2**64:
+        raise ValueError("the dump is damaged: a number is missing or is not a number")
+    return value
+
+
+class Entry:
+    __slots__ = ("done", "fields", "is_gloo", "is_transfer", "op", "p2p_seq", "retired", "seq", "title")
+
+    def __init__(self, fields: dict[str, Any]) -> None:
+        self.title = field(fields, "profiling_name", str, "")[:100]
+        self.fields = fields
+        self.op = self.title.rpartition(":")[2].partition(" ")[0]
+        self.seq = number(fields.get("collective_seq_id", fields.get("seq_id")))
+        # None in schema 1.x, where one counter serves both kinds.
+        self.p2p_seq = number(fields["p2p_seq_id"]) if "p2p_seq_id" in fields else None
+        self.is_transfer = fields.get("is_p2p") is True or self.op in ("send", "recv")
+        self.is_gloo = self.title.startswith("gloo:")
+        self.retired = fields.get("retired") is True
+        # Gloo has no states. NCCL also retires an operation that timed out.
+        self.done = self.retired if self.is_gloo or "state" not in fields else fields["state"] == "completed"
+
+    @property
+    def group_name(self) -> str | None:
+        group = self.fields.get("process_group")
+        name = group[0] if isinstance(group, (list, tuple)) and group else group
+        return name if isinstance(name, str) and name else None
+
+    @property
+    def timeout(self) -> float | None:
+        return max(number(self.fields.get("timeout_ms") or 0), 0) / 1e3 or None
+
+    def inputs(self) -> list[tuple[int, str]]:
+        """The count and type of each tensor's elements."""
+        sizes, types = (field(self.fields, key, list, [])[:64] for key in ("input_sizes", "input_dtypes"))
+        names = [name[:20] if isinstance(name, str) else "values" for name in types] + ["values"] * len(sizes)
+        return [(math.prod(map(number, size[:32])), name) for size, name in zip(sizes, names) if isinstance(size, list)]
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(count * _ELEMENT_BYTES.get(name, 1) for count, name in self.inputs())
+
+    @property
+    def shape(self) -> str | None:
+        """Only where every member must pass the same."""
+        inputs = self.inputs() if self.op in _EQUAL_INPUTS else []
+        return f"{inputs[0][0]} {inputs[0][1]}" if len(inputs) == 1 else None
+
+
+class Operation:
+    """One call, or one batch: its parts share their numbers and never finish, and a last entry speaks for all."""
+
+    __slots__ = ("done", "is_transfer", "last", "launching", "parts")
+
+    def __init__(self, parts: list[Entry]) -> None:
+        self.parts, self.last = parts, parts[-1]
+        self.is_transfer = parts[0].is_transfer or self.last.is_transfer
+        self.done = self.last.done
+        self.launching = False  # the host is still inside the call
+
+    @property
+    def op(self) -> str:
+        return (self.parts[0] if self.is_transfer else self.last).op
+
+    @property
+    def number(self) -> int:
+        return self.last.p2p_seq if self.is_transfer and self.last.p2p_seq is not None else self.last.seq
+
+    @property
+    def is_closed(self) -> bool:
+        return "coalesced" in self.last.op.lower()
+
+    @property
+    def peers(self) -> list[int]:
+        """By their ranks in the group. Of several, some may have done their part."""
+        return sorted({int(peer) for part in self.parts for peer in _PEER.findall(part.title)})
+
+
+class Standing(NamedTuple):
+    enqueued: int
+    completed: int
+    mixed: bool  # the group has sent or received too, which moves its status counters
+    collectives: list[Operation]  # all that the entries show, oldest first
+    unfinished: list[Operation]  # of those
+    transfers: list[Operation]  # the unfinished sends, receives and batches of them, oldest first
+
+
+def by_group(entries: Sequence[Any]) -> dict[int, list[Entry]]:
+    """By pg_id, an index that means something in one process only."""
+    groups: dict[int, list[Entry]] = {}
+    for fields in entries:
+        entry = Entry(fields)
+        groups.setdefault(number(fields.get("pg_id", 0)), []).append(entry)
+    return groups
+
+
+def standing(entries: Sequence[Entry], last_enqueued: int | None = None) -> Standing:
+    """`last_enqueued` is the group's status counter, which moves when a call hands its work to NCCL's watchdog."""
+    last = entries[-1]
+    operations = [Operation(list(parts)) for _, parts in groupby(entries, lambda entry: (entry.seq, entry.p2p_seq))]
+    first = operations[0]
+    # A batch's last entry is not marked as a transfer, and the ring may have lost the parts that would tell.
+    if len(first.parts) == 1 and first.last.op == "coalesced" and first.last.p2p_seq:
+        first.is_transfer = True
+    if last_enqueued is not None and not last.is_gloo:
+        _find_unlaunched(operations, last_enqueued)
+    collectives = [operation for operation in operations if not operation.is_transfer]
+    # NCCL finishes a group's collectives in order. Gloo runs several at once.
+    finished = 0 if last.is_gloo else max((each.last.seq for each in collectives if each.done), default=0)
+    unfinished = [each for each in collectives if not each.done and each.last.seq > finished]
+    return Standing(
+        enqueued=last.seq,
+        completed=max(unfinished[0].last.seq - 1, 0) if unfinished else last.seq,
+        # Gloo's `op_id` counts the sends and receives for which it has no entries.
+        mixed=last.fields.get("op_id", last.seq) != last.seq
+        if last.is_gloo
+        else bool(last.p2p_seq) or len(collectives) < len(operations),
+        collectives=collectives,
+        unfinished=unfinished,
+        transfers=_unfinished_transfers(operations),
+    )
+
+
+def _find_unlaunched(operations: list[Operation], last_enqueued: int) -> None:
+    """Look at the newest operations, which the watchdog has never been given."""
+    newest = operations[-1]
+    if newest.last.retired or newest.number == last_enqueued:
+        return
+    # Under blocking wait there is no watchdog, and the counter stays at -1.
+    if last_enqueued < 0 and any(operation.done for operation in operations[:-1]):
+        return
+    if newest.done:
+        # Its event has not been recorded yet, and such an event reads as complete.
+        newest.done, newest.launching = False, True
+    elif last_enqueued >= 0 or not newest.is_closed:
+        while operations and operations[-1].is_transfer and not operations[-1].is_closed:
+            if operations[-1].last.retired or operations[-1].number == last_enqueued:
+                break
+            operations.pop()  # captured in a CUDA graph
+
+
+def _unfinished_transfers(operations: list[Operation]) -> list[Operation]:
+    unfinished, passed_by = [], 0
+    for operation in reversed(operations):
+        if operation.done:
+            passed_by += 1
+        # A batch that was captured in a CUDA graph has parts, and nothing that closes it.
+        elif operation.is_transfer and (
+            operation.is_closed or (len(operation.parts) == 1 and passed_by <= _PASSED_AT_MOST)
+        ):
+            unfinished.append(operation)
+    return unfinished[::-1]

@@ -1,0 +1,80 @@
+"""The probe's thread: when it looks, samples and publishes. Three errors in a row stop it for good."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .pristine import allocate_lock, monotonic, sleep, time
+from .probe import TICK, Probe
+from .publisher import THREAD_NAME, Publisher, name_thread
+from .settings import Settings
+from .wire import clean
+
+PUBLISH_EVERY = 0.8
+# How long gloo's completions are watched before its entries are sampled.
+BURST = 0.25
+
+
+class Loop:
+    def __init__(self, c10d: Any, settings: Settings, main_thread: int) -> None:
+        self.publisher = Publisher()
+        self.probe = Probe(c10d, settings, main_thread)
+        # Held while the thread is inside torch, where a shutdown of the interpreter could abort the process.
+        self.lock = allocate_lock()
+        self._stopped = False
+        self._published = 0.0
+
+    def run(self) -> None:
+        name_thread(THREAD_NAME)
+        phase, failures = 0.0, 0
+        while not self._stopped:
+            # Uneven ticks, so that samples do not fall into step with the training loop.
+            phase = (phase + 0.618034) % 1
+            sleep(TICK * (0.75 + phase / 2))
+            try:
+                self._turn()
+                failures = 0
+            except Exception as error:
+                # A look can fall in the middle of a group's creation or destruction.
+                failures += 1
+                if failures == 3:
+                    self._give_up(clean(f"{type(error).__name__}: {error}"))
+
+    def _turn(self) -> None:
+        period = self.probe.sampling_period(monotonic())
+        # By the wall clock, so that all ranks pause together.
+        until_sample = -time() % period if period else float("inf")
+        sample_is_due = until_sample < 1.25 * TICK + BURST
+        if sample_is_due:
+            sleep(max(0, until_sample - BURST))
+        with self.lock:
+            if self._stopped:
+                return
+            if sample_is_due:
+                self.probe.sample(monotonic(), min(until_sample, BURST))
+            self.probe.tick(monotonic())
+            now = monotonic()
+            if "rank" in self.probe.record and now - self._published >= PUBLISH_EVERY:
+                self.publisher.open()
+                self.publisher.write(self.probe.describe(now))
+                self._published = now
+
+    def _give_up(self, reason: str) -> None:
+        self._stopped = True
+        if "rank" in self.probe.record:
+            self.publisher.open()
+            self.publisher.unlink()
+            self.publisher.write(dict(self.probe.record, written=monotonic(), off=reason))
+            # The daemon finds the record by this thread's name, so the thread stays, and never wakes.
+            parked = allocate_lock()
+            parked.acquire()
+            parked.acquire()
+
+    def finish(self) -> None:
+        """In the main thread, at exit."""
+        was_running, self._stopped = not self._stopped, True
+        try:
+            if self.lock.acquire(timeout=2) and was_running and "rank" in self.probe.record:
+                self.publisher.write(self.probe.last_words(monotonic()))
+        finally:
+            self.publisher.unlink()

@@ -1,0 +1,189 @@
+"""Where the rank stands in its NCCL groups. Counters give the numbers; entries are read only where they cannot."""
+
+from __future__ import annotations
+
+import sys
+from itertools import chain
+from typing import Any
+
+from .driver import driver_answers
+from .entries import Entry, standing
+from .gpu import bind_thread
+from .groups import Group
+from .host import is_plainly_elsewhere
+from .pristine import sleep
+from .recorder import Counters, Dump, Recorder
+from .timings import Timings
+from .wire import MAX_PEERS, Json
+
+# The watchdog notices an end up to 0.1 s late: on average, this late.
+_WATCHDOG_LAG = 0.05
+
+
+def nccl_backend(group: Any) -> Any:
+    backend = group._get_backend(sys.modules["torch"].device("cuda"))
+    return getattr(backend, "wrapped_pg", backend)  # TORCH_DISTRIBUTED_DEBUG=DETAIL wraps it.
+
+
+class NcclGroup(Group):
+    def __init__(self, group: Any, tables: Any, label: str) -> None:
+        super().__init__(group, tables, label)
+        self.pg_id: int = nccl_backend(group).uid
+        self.issued = 0  # collectives that the host has begun to call, those captured in a CUDA graph included
+        self.issued_at = 0.0
+        self._mark = (0, 0)  # an unfinished transfer's number, and the collectives that came before it
+
+    def look(self, counters: Counters, now: float) -> None:
+        group, before, (queued, _, done) = self.torch_group(), self.counters, counters
+        if group is not None:
+            issued = nccl_backend(group)._get_sequence_number_for_group()
+        else:
+            issued = self.issued if self.mixed else max(self.issued, queued)
+        # Collectives alone give numbers that only rise, and that keep up with the host's own count.
+        keeps_up = max(before.queued, self.issued - 1) <= max(queued, 0)
+        self.mixed = self.mixed or not (keeps_up and done <= queued <= issued)
+        if issued != self.issued:
+            self.issued, self.issued_at = issued, now
+        if counters != before:
+            self.counters, self.used_at = counters, now
+        if self.mixed:
+            self.enqueued, self.completed = issued, max(self.completed or 0, self._surely_completed())
+        elif issued:
+            self.enqueued, self.completed = max(queued, 0), max(done, self.completed or 0)
+
+    def _surely_completed(self) -> int:
+        """With transfers in the group: a lower bound while it is busy, and exact once it is idle."""
+        queued, _, done = self.counters
+        if queued == done:
+            return self.issued if self.used_at >= self.issued_at else 0
+        # A number above the count of collectives is a transfer's.
+        transfer, collectives = self._mark
+        is_passed = done >= transfer and done > self.issued
+        if queued > self.issued and (is_passed or not transfer):
+            self._mark = (queued, self.issued)
+        return collectives if is_passed else done if done <= self.issued else 0
+
+    @property
+    def in_flight(self) -> bool:
+        return self.counters.queued != self.counters.done
+
+    def is_launching(self) -> bool:
+        """Whether the host has begun a collective that the watchdog has yet to be given, as when it connects."""
+        queued = self.counters.queued
+        return (self.issued == 1 and queued != 1) if self.mixed else self.issued == max(queued, 0) + 1
+
+    def unknown(self, seq: int | None) -> Json:
+        """An operation that only the counters show."""
+        group = self.torch_group()
+        timeout = None if group is None else nccl_backend(group).options._timeout.total_seconds()
+        return {"op": "unknown", "timeout": timeout, **({"group": self.label, "seq": seq} if seq else {})}
+
+    def pending_by_counters(self) -> list[Json]:
+        if not self.in_flight or (not self.mixed and self.completed == self.enqueued):
+            return []
+        return [self.unknown(None if self.mixed else (self.completed or 0) + 1)]
+
+    def pending_by_entries(self, entries: list[Entry], host_is_blocked: bool) -> list[Json]:
+        found = standing(entries, self.counters.queued)
+        self.mixed = self.mixed or found.mixed
+        self.completed = self.issued if self.mixed and not found.unfinished else found.completed
+        unfinished = [each for each in found.unfinished[:1] + found.transfers if host_is_blocked or not each.launching]
+        return [self.pending(operation) for operation in unfinished[:MAX_PEERS]]
+
+    def is_still_in_flight(self, later: Counters) -> bool:
+        return later.done != self.counters.queued if self.mixed else later.done < self.counters.queued
+
+
+class Nccl:
+    def __init__(self, dump: Dump, ring: int) -> None:
+        self.recorder, self._ring = Recorder(dump), ring
+        self.groups: list[NcclGroup] = []
+        self._enqueued_at = 0.0
+        self._is_bound = False
+        self._read: list[Json] | None = None  # what entries have shown during this pause
+
+    def look(self, now: float) -> bool:
+        """Returns whether the counters moved."""
+        self.recorder.poll()
+        status = {group: self.recorder.status.get(group.pg_id, Counters()) for group in self.groups}
+        moved = [group for group, counters in status.items() if counters != group.counters]
+        if any(status[group].queued != group.counters.queued for group in moved):
+            self._enqueued_at = now
+        for group in moved or self.groups:
+            group.look(status[group], now)
+        return bool(moved)
+
+    def communicating(self) -> bool:
+        """One sample of whether an operation runs (with timing), or is unfinished (without)."""
+        busy = [group for group in self.groups if group.in_flight]
+        if not busy or any(group.counters.started >= 0 for group in self.groups):
+            return any(group.counters.started > group.counters.done for group in busy)
+        # Otherwise the watchdog's lag would hide up to 0.1 s of each gap, which is all that a late host leaves.
+        sleep(_WATCHDOG_LAG)
+        self.recorder.poll()
+        return any(group.is_still_in_flight(self.recorder.status[group.pg_id]) for group in busy)
+
+    def forget_pause(self) -> None:
+        self._read = None
+
+    def pending(self, stack: Json) -> list[Json]:
+        """What the rank waits in. It may mark the stack as `launching`."""
+        # One collective captured in a CUDA graph looks the same, until the next is enqueued.
+        launching = [each for each in self.groups if each.is_launching() and each.issued_at >= self._enqueued_at]
+        stack["launching"] = bool(launching)
+        pending = self._read if self._read is not None else self._unfinished(stack)
+        for group in launching if stack["blocked"] else ():
+            group.enqueued, group.completed = group.issued, min(group.completed or 0, group.issued - 1)
+            if not any(each.get("group") == group.label for each in pending):
+                pending = [*pending, group.unknown(group.issued)]
+        return pending
+
+    def _unfinished(self, stack: Json) -> list[Json]:
+        by_counters = [pending for group in self.groups for pending in group.pending_by_counters()]
+        # Level counters can hide an operation: a transfer that a later one has passed, or that shares its number.
+        may_hide = any(group.mixed for group in self.groups) or not (is_plainly_elsewhere(stack) or stack["launching"])
+        if not by_counters and (stack["blocked"] or not may_hide):
+            return []
+        answers = self._may_read()
+        if not answers:
+            # A watchdog can only be held up by work that is unfinished.
+            return by_counters or ([{"op": "unknown"}] if answers is False else [])
+        self._read = self._read_entries(stack["blocked"])
+        return self._read
+
+    def _read_entries(self, host_is_blocked: bool) -> list[Json]:
+        # The short form lacks the entries that close finished batches, and cannot show that a group is idle after all.
+        entries = {} if any(group.mixed for group in self.groups) else self.recorder.entries(only_unfinished=True)
+        if any(
+            group.mixed or (entries[group.pg_id][-1].p2p_seq if group.pg_id in entries else group.in_flight)
+            for group in self.groups
+        ):
+            entries = self.recorder.entries()
+        # The host can be so far ahead of the GPU that the oldest unfinished operations have left the ring.
+        is_far_ahead = 2 * sum(not entry.done for entry in chain(*entries.values())) > self._ring
+        pending = []
+        for group in self.groups:
+            own = entries.get(group.pg_id)
+            is_lost = (
+                own and is_far_ahead and not group.mixed and own[0].seq > (group.completed or 0) + 1 and not own[0].done
+            )
+            pending += (
+                group.pending_by_entries(own, host_is_blocked) if own and not is_lost else group.pending_by_counters()
+            )
+        return pending
+
+    def _may_read(self) -> bool | None:
+        answers = driver_answers()
+        if answers and not self._is_bound:
+            self._is_bound = bind_thread()
+            return driver_answers() if self._is_bound else None
+        return answers
+
+    def sample(self, timings: Timings, now: float) -> None:
+        if self._may_read():
+            timings.add(chain(*self.recorder.entries().values()), "gpu_timing", _duration, now)
+
+
+def _duration(entry: Entry) -> float | None:
+    milliseconds = entry.fields.get("duration_ms")
+    return None if milliseconds is None else float(milliseconds) / 1e3

@@ -1,0 +1,13 @@
+"""What must be taken at start-up, before gevent or a test's mocks can replace it."""
+
+from _thread import allocate_lock, get_ident, start_new_thread
+from os import environ
+from time import monotonic, sleep, time
+
+__all__ = ["MAIN_THREAD", "allocate_lock", "get_ident", "monotonic", "sleep", "start_new_thread", "switched_on", "time"]
+
+MAIN_THREAD = get_ident()
+
+
+def switched_on() -> bool:
+    return environ.get("NCCL_EXPORTER_PROBE", "").strip().lower() not in ("0", "false", "no", "off")

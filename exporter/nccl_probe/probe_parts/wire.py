@@ -1,0 +1,24 @@
+"""The record's framing. `nccl_exporter.events.probe` defines its fields."""
+
+from __future__ import annotations
+
+import binascii
+import json
+from typing import Any, Dict
+
+Json = Dict[str, Any]
+
+VERSION = 1
+MAX_GROUPS = 128
+MAX_PEERS = 16
+MAX_TIMINGS = 256
+
+
+def clean(text: object) -> str:
+    """Short, and free of the lone surrogates that undecodable file names bring."""
+    return str(text)[-500:].encode("utf-8", "replace").decode()
+
+
+def encode(record: Json) -> bytes:
+    body = json.dumps(record, separators=(",", ":")).encode()
+    return f"nccl-probe {VERSION} {len(body)} {binascii.crc32(body):08x}\n".encode() + body
