@@ -17,11 +17,11 @@ from typing import NamedTuple
 
 from benchmarks.common import arguments, percentile, progress, show
 from lab import drills
-from lab.daemon import Daemon
+from lab.daemon import LIVE_COLLECTORS, Daemon
 from lab.jobs import FAULT_STATES, Job
 
 LAYOUTS = ("ddp", "fsdp", "tp_dp", "pipeline")
-LEVELS = {"probe": drills.LIVE_COLLECTORS, "passive": ("logs", "processes", "stacks")}
+LEVELS = {"probe": LIVE_COLLECTORS, "passive": ("logs", "processes", "stacks")}
 PATIENCE = 25
 # Each watcher parses the whole page twice a second, so finished jobs on it would add to the times measured.
 _SHORT_PAGE = "--job.retention=5s"

@@ -10,8 +10,7 @@ import time
 from pathlib import Path
 
 from benchmarks.common import arguments, light_ranks, progress, resident_mib, show
-from lab.daemon import Daemon
-from lab.drills import LIVE_COLLECTORS
+from lab.daemon import LIVE_COLLECTORS, Daemon
 
 
 def footprint(daemon: Daemon) -> list[object]:

@@ -11,8 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.common import arguments, pause, show
-from lab.daemon import Daemon
-from lab.drills import LAYOUTS, LIVE_COLLECTORS
+from lab.daemon import LIVE_COLLECTORS, Daemon
+from lab.drills import LAYOUTS
 from lab.jobs import Job
 from lab.prometheus import Alertmanager, Prometheus, Webhook, example_config
 

@@ -13,6 +13,7 @@ from lab.servers import fetch, free_port, wait_until
 
 EXPORTER = str(Path(sys.executable).with_name("nccl-exporter"))
 COLLECTORS = ("logs", "nvml", "processes", "probe", "stacks", "kubernetes", "slurm", "kernel", "infiniband")
+LIVE_COLLECTORS = ("logs", "processes", "probe", "stacks")
 
 
 class Metrics:

@@ -1,12 +1,12 @@
-"""Fault drills on real jobs, shared by the gloo tests, the GPU tests and the accuracy benchmark."""
+"""Fault drills on real jobs, the same on every platform."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
+from lab.daemon import Daemon
 from lab.jobs import FAULT_STATES, Job
 
-LIVE_COLLECTORS = ("logs", "processes", "probe", "stacks")
 LAYOUTS = ("ddp", "tp_dp", "pipeline")
 # Each series ends with a fault that no job survives.
 SERIES = (("sleep", "lock", "loader", "checkpoint", "sigkill"), ("cpu_loop", "sigstop", "gil", "exit"))
@@ -52,10 +52,15 @@ def wait_until_running(daemon, job):
     return daemon.wait_for(lambda metrics: metrics.states(job.name) == running, f"{job.name} to run")
 
 
-def run_series(daemon, folder, layout, kinds, backend):
+def run_series(kind_of_platform, folder, layout, kinds):
     outcomes = {}
-    script = (f"--layout={layout}", f"--backend={backend}", "--pace=0.3", f"--workers={int('loader' in kinds)}")
-    with Job(folder / f"{layout}-{kinds[0]}", *script, launcher=PATIENT_LAUNCHER) as job:
+    script = (f"--layout={layout}", "--pace=0.3", f"--workers={int('loader' in kinds)}")
+    with (
+        kind_of_platform(folder / f"{layout}-{kinds[0]}") as platform,
+        # With the threshold capped, the daemon cannot learn that the faults are normal.
+        Daemon("--stall.max=10s", **platform.daemon_options()) as daemon,
+        Job(platform.folder, *script, platform=platform, launcher=PATIENT_LAUNCHER) as job,
+    ):
         for index, kind in enumerate(kinds):
             wait_until_running(daemon, job)
             culprit = (index + 1) % job.ranks
@@ -68,12 +73,10 @@ def run_series(daemon, folder, layout, kinds, backend):
     return outcomes
 
 
-def run_all(daemon, folder, backend="gloo", side_by_side=6):
-    """Every kind of fault on every layout. The daemon needs `--stall.max=10s`, or it learns that they are normal."""
-    with ThreadPoolExecutor(side_by_side) as pool:
-        runs = [
-            pool.submit(run_series, daemon, folder, layout, kinds, backend) for layout in LAYOUTS for kinds in SERIES
-        ]
+def run_all(platform, folder):
+    """Every kind of fault on every layout."""
+    with ThreadPoolExecutor(platform.side_by_side) as pool:
+        runs = [pool.submit(run_series, platform, folder, layout, kinds) for layout in LAYOUTS for kinds in SERIES]
     return {case: outcome for run in runs for case, outcome in run.result().items()}
 
 

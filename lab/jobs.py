@@ -6,15 +6,14 @@ import os
 import re
 import signal
 import subprocess
-import sys
 from contextlib import suppress
 from pathlib import Path
 
 from lab.daemon import EXPORTER
+from lab.platforms import TORCH_PYTHON
 from lab.servers import free_port, wait_until
 
-TRAIN = str(Path(__file__).with_name("train.py"))
-TORCHRUN = str(Path(sys.executable).with_name("torchrun"))
+TRAINING = Path(__file__).with_name("training")
 
 # The state that each kind of fault should give its rank.
 FAULT_STATES = {
@@ -28,13 +27,49 @@ FAULT_STATES = {
     "sigkill": "exited",
     "exit": "exited",
 }
+_PHASES = {"loader": "loader", "skip": "call", "swap": "call"}
 _fault_ids = itertools.count()
+
+
+def _run_with(probe, timing):
+    return [EXPORTER, "run", *["--timing"] * timing, "--"] if probe else []
+
+
+class LoneRank(subprocess.Popen):
+    """One case of lone_rank.py."""
+
+    def __init__(self, platform, *case, probe=True, timing=False, env=None):
+        self.name = f"{case[0]}-{os.urandom(3).hex()}"
+        quiet = {"NCCL_EXPORTER_JOB": self.name, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+        command = [*_run_with(probe, timing), TORCH_PYTHON, TRAINING / "lone_rank.py", *case]
+        env = {**os.environ, **quiet, **platform.env, **(env or {})}
+        super().__init__(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+    def finding(self):
+        return json.loads(self.stdout.readline())
+
+    def close(self):
+        self.kill()
+        self.communicate()
 
 
 class Job:
     """`script` are the flags of train.py. For one node of several, give `launcher` flags and share `control`."""
 
-    def __init__(self, control, *script, name=None, ranks=4, probe=True, launcher=(), env=None, prefix=(), log=None):
+    def __init__(
+        self,
+        control,
+        *script,
+        name=None,
+        ranks=4,
+        platform=None,
+        probe=True,
+        timing=False,
+        launcher=(),
+        env=None,
+        prefix=(),
+        log=None,
+    ):
         self.control = Path(control)
         self.control.mkdir(parents=True, exist_ok=True)
         self.name = name or f"{self.control.name}-{os.urandom(3).hex()}"
@@ -42,19 +77,29 @@ class Job:
         self.log_path = Path(log or self.control / "job.log")
         if not any(str(flag).startswith("--master") for flag in launcher):
             launcher = (*launcher, "--master-addr=127.0.0.1", f"--master-port={free_port()}")
-        command = [TORCHRUN, f"--nproc-per-node={ranks}", *launcher, TRAIN, self.control, *script]
+        if platform:
+            script, env = (f"--backend={platform.backend}", *script), {**platform.env, **(env or {})}
+        torchrun = [TORCH_PYTHON, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}", *launcher]
+        command = [*torchrun, TRAINING / "train.py", self.control, *script]
         with self.log_path.open("ab") as output:
             self.process = subprocess.Popen(
-                [*map(str, prefix), *([EXPORTER, "run", "--"] if probe else []), *map(str, command)],
+                [*map(str, prefix), *_run_with(probe, timing), *map(str, command)],
                 stdout=output,
                 stderr=subprocess.STDOUT,
-                env={**os.environ, **self.environment(self.name), **(env or {})},
+                env={**os.environ, **self._environment(), **(env or {})},
             )
         self._in_own_namespace = bool(prefix)
 
-    @staticmethod
-    def environment(name):
-        return {"NCCL_EXPORTER_JOB": name, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    def _environment(self):
+        return {
+            "NCCL_EXPORTER_JOB": self.name,
+            "GLOO_SOCKET_IFNAME": "lo",
+            "NCCL_SOCKET_IFNAME": "lo",
+            "OMP_NUM_THREADS": "1",
+            # After a timeout the watchdog waits four times this for dumps before it aborts.
+            "TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC": "1500",
+            "TORCH_FR_DUMP_TEMP_FILE": str(self.control / "trace_rank_"),
+        }
 
     def __enter__(self):
         return self
@@ -78,12 +123,24 @@ class Job:
     def pid(self, rank):
         return int((self.control / f"pid.{rank}").read_text())
 
-    def inject(self, kind, *ranks, seconds=3600, phase="forward", timeout=120):
-        """Returns the Unix time at which the fault began. `loader` needs `--workers=1`."""
+    def wait_for_ranks(self, timeout=240):
+        wait_until(lambda: len(list(self.control.glob("pid.*"))) >= self.ranks, lambda: self.log[-3000:], timeout)
+
+    def arm(self, kind, *ranks, seconds=3600, phase="forward", step=0):
+        """`loader` needs `--workers=1`, and `skip` and `swap` the plain layout."""
         fault = {"id": f"{os.getpid()}-{next(_fault_ids)}", "kind": kind, "ranks": ranks, "seconds": seconds}
-        (self.control / "fault").write_text(json.dumps({**fault, "phase": "loader" if kind == "loader" else phase}))
-        marker = self.control / f"began.{fault['id']}.{ranks[0]}"
-        return float(wait_until(marker.read_text, lambda: f"the fault\n{self.log[-3000:]}", timeout, interval=0.05))
+        (self.control / "fault").write_text(json.dumps({**fault, "phase": _PHASES.get(kind, phase), "step": step}))
+        self._marker = self.control / f"began.{fault['id']}.{ranks[0]}"
+
+    def wait_for_fault(self, timeout=120):
+        """Returns the Unix time at which it began."""
+        return float(
+            wait_until(self._marker.read_text, lambda: f"the fault\n{self.log[-3000:]}", timeout, interval=0.05)
+        )
+
+    def inject(self, kind, *ranks, **options):
+        self.arm(kind, *ranks, **options)
+        return self.wait_for_fault()
 
     def release(self):
         """Ends any fault but `gil`, which lasts its seconds, and those that kill."""

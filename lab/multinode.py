@@ -1,4 +1,4 @@
-"""A paging drill with real parts: three nodes in PID namespaces, one torchrun job, Prometheus and Alertmanager."""
+"""A paging drill with real parts: nodes in PID namespaces, one torchrun job, Prometheus and Alertmanager."""
 
 import os
 import random
@@ -10,14 +10,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lab.daemon import EXPORTER, Daemon
-from lab.drills import LIVE_COLLECTORS
 from lab.jobs import Job
+from lab.platforms import Gloo
 from lab.prometheus import Alertmanager, Prometheus, Webhook, example_config, faster, tuned_rules
 from lab.servers import free_port, wait_until
 from lab.toolchain import require, unavailable
 
-RANKS_BY_NODE = {"node-a": [0], "node-b": [1, 2], "node-c": [3]}
-NODE_OF_RANK = {rank: node for node, ranks in RANKS_BY_NODE.items() for rank in ranks}
+THREE_NODES = {"node-a": [0], "node-b": [1, 2], "node-c": [3]}
+TWO_NODES = {"node-a": [0, 1], "node-b": [2, 3]}
+PAGED_LAYOUTS = ("ddp", "fsdp", "mesh", "batched_pipeline")
 
 
 class Timings(NamedTuple):
@@ -54,6 +55,7 @@ class Node:
         self._holder = subprocess.Popen([*unshare, "sh", "-c", "echo; exec sleep infinity"], stdout=subprocess.PIPE)
         self._holder.stdout.readline()
         [init] = _descendants(self._holder.pid)
+        self.procfs = f"/proc/{init}/root/proc"
         user = [] if root else ["--user", "--preserve-credentials"]
         self.prefix = (str(require("nsenter")), f"--target={init}", *user, "--pid", "--mount", f"--wd={os.getcwd()}")
         return self
@@ -62,8 +64,8 @@ class Node:
         self._holder.kill()
         self._holder.communicate()
 
-    def exporter(self):
-        return Daemon(*self._flags, collectors=LIVE_COLLECTORS, port=self.port, command=(*self.prefix, EXPORTER))
+    def exporter(self, **options):
+        return Daemon(*self._flags, port=self.port, command=(*self.prefix, EXPORTER), **options)
 
 
 def _signal_all(process, number):
@@ -72,8 +74,10 @@ def _signal_all(process, number):
 
 
 class Drill:
-    def __init__(self, folder, timings, seed=0):
+    def __init__(self, folder, timings, seed=0, *, platform=Gloo, layout="tp_dp", nodes=THREE_NODES):
         self.folder, self.timings = folder, timings
+        self._platform, self._layout, self._ranks = platform, layout, nodes
+        self._node_of_rank = {rank: node for node, ranks in nodes.items() for rank in ranks}
         self.random = random.Random(seed)
 
     def __enter__(self):
@@ -89,15 +93,25 @@ class Drill:
         enter, speed = self._stack.enter_context, self.timings.speed
         self.webhook = enter(Webhook())
         alertmanager = enter(Alertmanager(example_config(self.webhook, speed)))
-        self.nodes = {name: enter(Node(name, self.timings.stall_after)) for name in RANKS_BY_NODE}
+        self.nodes = {name: enter(Node(name, self.timings.stall_after)) for name in self._ranks}
+        platform = enter(self._platform(self.folder))
         self.launchers, port = {}, free_port()
         for index, (name, node) in enumerate(self.nodes.items()):
-            launcher = ("--nnodes=3", f"--node-rank={index}", "--master-addr=127.0.0.1", f"--master-port={port}")
-            options = {"ranks": len(RANKS_BY_NODE[name]), "prefix": node.prefix, "log": self.folder / f"{name}.log"}
-            job = Job(self.folder, "--layout=tp_dp", "--pace=0.3", name="drill", launcher=launcher, **options)
+            launcher = (
+                f"--nnodes={len(self.nodes)}",
+                f"--node-rank={index}",
+                "--master-addr=127.0.0.1",
+                f"--master-port={port}",
+            )
+            options = {"ranks": len(self._ranks[name]), "prefix": node.prefix, "log": self.folder / f"{name}.log"}
+            script = (f"--layout={self._layout}", "--pace=0.3", f"--first-gpu={self._ranks[name][0]}")
+            job = Job(self.folder, *script, platform=platform, name="drill", launcher=launcher, **options)
             self.launchers[name] = enter(job)
         self.job = self.launchers["node-a"]
-        self.daemons = {name: enter(node.exporter()) for name, node in self.nodes.items()}
+        self._options = {
+            name: platform.daemon_options(self._ranks[name], node.procfs) for name, node in self.nodes.items()
+        }
+        self.daemons = {name: enter(node.exporter(**self._options[name])) for name, node in self.nodes.items()}
         rules = tuned_rules(self.folder, speed=speed, **dict(self.timings.settings))
         targets = [f"127.0.0.1:{node.port}" for node in self.nodes.values()]
         intervals = {"scrape": faster("15s", speed), "evaluation": faster("10s", speed)}
@@ -105,7 +119,7 @@ class Drill:
         self.job.wait_for_steps()
         self._wait_until_healthy()
         for name, daemon in self.daemons.items():
-            assert sorted(daemon.scrape().states("drill")) == RANKS_BY_NODE[name]
+            assert sorted(daemon.scrape().states("drill")) == self._ranks[name]
 
     def _wait(self, condition, what):
         def context():
@@ -127,13 +141,13 @@ class Drill:
 
     def hang(self):
         """Returns the seconds from the hang to the page."""
-        culprit = self.random.choice(list(NODE_OF_RANK))
+        culprit = self.random.choice(list(self._node_of_rank))
         time.sleep(self.random.uniform(0, 15 / self.timings.speed))
         began = self.job.inject("sleep", culprit)
         page, *_ = self._wait(lambda: self.notifications(began), "the page")
         assert page.body["commonLabels"]["alertname"] == "NcclJobStalled", page
         text = page.body["commonAnnotations"]
-        assert (text["suspect_ranks"], text["suspect_nodes"]) == (str(culprit), NODE_OF_RANK[culprit]), text
+        assert (text["suspect_ranks"], text["suspect_nodes"]) == (str(culprit), self._node_of_rank[culprit]), text
         assert "stuck at train.py:" in text["description"], text
         self._settle()
         self.job.release()
@@ -153,7 +167,7 @@ class Drill:
 
     def _harmless(self, kind, seconds):
         self._wait_until_healthy()
-        began = self.job.inject(kind, self.random.choice(list(NODE_OF_RANK)), seconds=seconds)
+        began = self.job.inject(kind, self.random.choice(list(self._node_of_rank)), seconds=seconds)
         time.sleep(seconds)
         self.job.wait_for_steps()
         self._settle()
@@ -165,7 +179,7 @@ class Drill:
         _signal_all(self.daemons["node-b"].process, signal.SIGKILL)
         self._wait_for_unreachable("node-b")
         seconds = time.time() - began
-        self.daemons["node-b"] = self._stack.enter_context(self.nodes["node-b"].exporter())
+        self.daemons["node-b"] = self._stack.enter_context(self.nodes["node-b"].exporter(**self._options["node-b"]))
         self._wait_until_healthy()
         assert self.notifications(began, "critical") == []
         return seconds

@@ -1,12 +1,14 @@
 """A job that does what a probe could disturb, and prints all that it could notice of one.
 
-The first argument names a trouble to arrange first, such as a change to torch's private API, or is `plain`.
+After the backend, an argument names a trouble to arrange first, such as a change to torch's private API; or a
+signal for each rank, to end by; or is `plain`.
 """
 
 import errno
 import hashlib
 import os
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -15,47 +17,71 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
+BACKEND, RANK = sys.argv[1], int(os.environ["RANK"])
+DEVICE = torch.device("cpu")
+if BACKEND == "nccl":
+    os.environ["NCCL_HOSTID"] = f"rank{RANK}"  # Lets the ranks share one GPU.
+    # Not GPU 0 where there are others, since that is where a careless thread would open a context.
+    DEVICE = torch.device("cuda", (RANK + 1) % torch.cuda.device_count())
+    torch.cuda.set_device(DEVICE)
+
 
 def train(name, steps, workers=0):
     torch.manual_seed(0)
-    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 8))
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 8).to(DEVICE))
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     data = torch.randn(steps * 4, 8) + dist.get_rank()
     losses = []
     for batch in torch.utils.data.DataLoader(data, batch_size=4, num_workers=workers):
         optimizer.zero_grad()
-        loss = torch.nn.functional.dropout(model(batch)).tanh().square().mean()
+        loss = torch.nn.functional.dropout(model(batch.to(DEVICE))).tanh().square().mean()
         loss.backward()
         optimizer.step()
-        losses.append(loss.item())
+        total = torch.full((1,), float(len(losses) + RANK), device=DEVICE)
+        dist.all_reduce(total)
+        # The stand-in reduces, but computes no loss.
+        losses.append((total.item(), "STANDIN_DIR" in os.environ or loss.item()))
         time.sleep(0.03)
     print(name, hashlib.sha256(repr(losses).encode()).hexdigest())
 
 
 def backend_threads():
-    return sum("gloo" in name.read_text() for name in Path("/proc/self/task").glob("*/comm"))
+    return sum(
+        name.read_text().startswith(("gloo", "pt_gloo", "pt_nccl")) for name in Path("/proc/self/task").glob("*/comm")
+    )
 
 
 def join(folder, attempt):
-    rank = int(os.environ["RANK"])
-    dist.init_process_group("gloo", init_method=f"file://{folder}/store{attempt}", rank=rank, world_size=2)
+    dist.init_process_group(BACKEND, init_method=f"file://{folder}/store{attempt}", rank=RANK, world_size=2)
 
 
 def no_space(*_):
     raise OSError(errno.ENOSPC, "No space left on device")
 
 
+def end_by_signal(name):
+    """It comes from outside, while the main thread is in a system call that only a signal can end."""
+    signal.signal(signal.SIGALRM, lambda *_: sys.exit(3))
+    sys.stdout.flush()
+    sender = subprocess.Popen(["sh", "-c", f"sleep 4; kill -s {name[3:]} $PPID"])
+    sender.returncode = 0  # or Python would warn that it has not been waited for
+    os.read(os.pipe()[0], 1)
+
+
 def main(change, folder):
-    native = torch._C._distributed_c10d
+    native, dump = torch._C._distributed_c10d, "_dump_nccl_trace" if BACKEND == "nccl" else "_dump_fr_trace"
     if change == "raises":
-        native._dump_fr_trace = lambda: None
+        setattr(native, dump, lambda: None)
     elif change == "garbage":
-        native._dump_fr_trace = lambda *_: b"\x80\x02]q\x00."
+        setattr(native, dump, lambda *_: b"\x80\x02]q\x00.")
     elif change == "missing":
-        del native._dump_fr_trace
+        delattr(native, dump)
     elif change == "full":
         os.pwrite = no_space
     join(folder, 0)
+    if change.startswith("SIG"):
+        train("before", 40)
+        end_by_signal(change.split(",")[RANK])
     train("first", 80, workers=1)
     sys.stdout.flush()
     if os.fork() == 0:
@@ -81,4 +107,4 @@ def main(change, folder):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(*sys.argv[2:])

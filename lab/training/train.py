@@ -1,7 +1,7 @@
 """A small real training job for drills. A file in the control folder makes one rank misbehave.
 
-`fault` holds JSON: `id`, `ranks`, `kind`, `seconds` and `phase` (where in the step). A fault that can end does so
-when its time is up or the file goes. `finish` ends the job cleanly. Each rank writes `pid.RANK` once it has
+`fault` holds JSON: `id`, `ranks`, `kind`, `seconds`, `phase` (where in the step) and the earliest `step`. A fault
+that can end does so when its time is up or the file goes. `finish` ends the job cleanly. Each rank writes `pid.RANK` once it has
 joined, and `began.ID.RANK` holds the time at which a fault began.
 """
 
@@ -18,11 +18,13 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+from layouts import Layouts
 
 
 class Faults:
     def __init__(self, control, rank):
         self.control, self.rank = control, rank
+        self.step = 0
 
     def read(self):
         try:
@@ -32,7 +34,7 @@ class Faults:
 
     def due(self, phase):
         fault = self.read()
-        if self.rank not in fault.get("ranks", ()) or fault["phase"] != phase:
+        if self.rank not in fault.get("ranks", ()) or fault["phase"] != phase or self.step < fault["step"]:
             return None
         marker = self.control / f"began.{fault['id']}.{self.rank}"
         if marker.exists():  # Also after a restart.
@@ -86,6 +88,32 @@ class Faults:
     def crash(self, fault):
         raise RuntimeError("injected crash")
 
+    def crash_tidily(self, fault):
+        try:
+            self.crash(fault)
+        finally:
+            dist.destroy_process_group()
+
+    def evaluate(self, fault):
+        while self.lasts(fault):
+            for _ in range(500):
+                torch.cuda._sleep(4_000_000)
+            torch.cuda.synchronize()
+
+    def sleep_locked(self, fault):
+        time.sleep(1)
+        for gpu in set(range(torch.cuda.device_count())) - {torch.cuda.current_device()}:
+            Path(os.environ["STANDIN_DIR"], f"driver.{gpu}").touch()
+        self.sleep(fault)
+
+    def network(self, fault):
+        Path(os.environ["STANDIN_DIR"], "network").touch()
+
+    def _device_fault(self, fault):
+        Path(os.environ["STANDIN_DIR"], f"{fault['kind']}.{torch.cuda.current_device()}").touch()
+
+    hang = slow = error = driver = _device_fault
+
     def _keep_sockets_open(self, fault):
         """On NCCL the peers of a dead rank wait. Gloo's do too while a child still holds its sockets."""
         if dist.get_backend() == "gloo" and os.fork() == 0:
@@ -118,61 +146,24 @@ def hold_gil_later(faults):
             ctypes.PyDLL(None).sleep(seconds)
 
 
-def make_step(layout, rank, world, device, faults, timeout):
-    """Returns a function from a batch to its loss."""
-    model = torch.nn.Sequential(torch.nn.Linear(16, 16), torch.nn.Tanh(), torch.nn.Linear(16, 16)).to(device)
-    if layout == "ddp":
-        model = torch.nn.parallel.DistributedDataParallel(model)
-    elif layout == "fsdp":
-        from torch.distributed.device_mesh import init_device_mesh
-        from torch.distributed.fsdp import fully_shard
-
-        mesh = init_device_mesh(device.type, (world,))
-        for module in (model[0], model[2], model):
-            fully_shard(module, mesh=mesh)
-    elif layout == "tp_dp":
-        tensor_group, _ = dist.new_subgroups_by_enumeration([[r, r + 1] for r in range(0, world, 2)], timeout)
-        data_group, _ = dist.new_subgroups_by_enumeration([list(range(r, world, 2)) for r in range(2)], timeout)
-
-    def update():
-        with torch.no_grad():
-            for parameter in model.parameters():
-                parameter -= 0.01 * parameter.grad
-                parameter.grad = None
-
-    def step(batch):
-        if layout == "pipeline" and rank > 0:
-            dist.recv(batch, rank - 1)
-        output = model(batch)
-        if layout == "tp_dp":
-            dist.all_reduce(output.detach().clone(), group=tensor_group)
-        faults.strike("backward")
-        if layout == "pipeline" and rank < world - 1:
-            dist.send(output.detach(), rank + 1)
-            dist.recv(torch.empty_like(output), rank + 1)
-        loss = output.square().mean()
-        loss.backward()
-        if layout == "pipeline" and rank > 0:
-            dist.send(batch, rank - 1)
-        if layout == "tp_dp":
-            dist.all_reduce(model[0].weight.grad, group=data_group)
-        update()
-        return loss.item()
-
-    return step
-
-
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("control", type=Path)
-    parser.add_argument("--layout", choices=("ddp", "fsdp", "tp_dp", "pipeline"), default="ddp")
+    parser.add_argument("--layout", default="ddp", help="a method of Layouts")
     parser.add_argument("--backend", default="gloo")
     parser.add_argument("--timeout", type=float, default=600)
     parser.add_argument("--steps", type=int, default=10**7)
     parser.add_argument("--pace", type=float, default=0.1, help="seconds of idling in each step")
     parser.add_argument("--jitter", type=float, default=0, help="up to this many more, at random")
-    parser.add_argument("--late-rank", type=int, default=-1, help="80 ms late on each step")
-    parser.add_argument("--start-delay", type=float, default=0, help="on rank 0, before its first collective")
+    parser.add_argument("--compute", type=float, default=0, help="seconds of kernels in each step")
+    parser.add_argument("--sync", choices=("end", "early", "never"), default="end", help="when the host awaits the GPU")
+    parser.add_argument("--eager", action="store_true", help="pass device_id=")
+    parser.add_argument("--first-gpu", type=int, default=0)
+    parser.add_argument("--change-at", type=int, default=0, help="the step at which a late_ layout uses its new group")
+    parser.add_argument("--late-rank", type=int, default=-1, help="0.1 s late on each step")
+    parser.add_argument("--start-delay", type=float, default=0, help="before the slow starter's first collective")
+    parser.add_argument("--slow-starter", type=int, default=0)
+    parser.add_argument("--save-trace", action="store_true", help="write NCCL's recorder at the end")
     parser.add_argument("--workers", type=int, default=0)
     args = parser.parse_args()
 
@@ -181,30 +172,35 @@ def main():
     if args.backend == "nccl":
         if torch.cuda.device_count() < int(os.environ["LOCAL_WORLD_SIZE"]):
             os.environ["NCCL_HOSTID"] = f"rank{os.environ['RANK']}"  # Lets several ranks share one GPU.
-        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+        device = torch.device("cuda", (args.first_gpu + int(os.environ["LOCAL_RANK"])) % torch.cuda.device_count())
         torch.cuda.set_device(device)
     # The launcher's store outlives a restart, and with it the addresses of the ranks that died.
     store, rank, world = next(dist.rendezvous("env://"))
     store = dist.PrefixStore(os.environ.get("TORCHELASTIC_RESTART_COUNT", "0"), store)
-    dist.init_process_group(args.backend, store=store, rank=rank, world_size=world, timeout=timeout)
+    eager = {"device_id": device} if args.eager else {}
+    dist.init_process_group(args.backend, store=store, rank=rank, world_size=world, timeout=timeout, **eager)
     faults = Faults(args.control, rank)
     (args.control / f"pid.{rank}").write_text(str(os.getpid()))
     threading.Thread(target=hold_gil_later, args=(faults,), daemon=True).start()
-    time.sleep(args.start_delay if rank == 0 else 0)
+    time.sleep(args.start_delay if rank == args.slow_starter else 0)
     torch.manual_seed(0)
-    train_step = make_step(args.layout, rank, world, device, faults, timeout)
+    train_step = getattr(Layouts(args, device, faults, timeout), args.layout)()
     loader = torch.utils.data.DataLoader(Batches(faults), batch_size=4, num_workers=args.workers)
     for step, batch in enumerate(loader, 1):
+        faults.step = step
         faults.strike("forward")
-        time.sleep(args.pace + random.uniform(0, args.jitter) + (0.08 if rank == args.late_rank else 0))
-        loss = train_step(batch.to(device))
+        time.sleep(args.pace + random.uniform(0, args.jitter) + (0.1 if rank == args.late_rank else 0))
+        loss = train_step(batch.to(device), step)
         faults.strike("reduce")
-        finish = torch.tensor([float(step >= args.steps or (args.control / "finish").exists())], device=device)
+        finish = torch.full((1,), float(step >= args.steps or (args.control / "finish").exists()), device=device)
         dist.all_reduce(finish)
+        loss, is_last = (1.0, step >= args.steps) if args.sync == "never" else (loss.item(), finish.item())
         if rank == 0:
             print(f"step {step} loss {loss:.6f}", flush=True)
-        if finish.item():
+        if is_last:
             break
+    if args.save_trace:
+        (args.control / f"trace_rank_{rank}").write_bytes(torch._C._distributed_c10d._dump_nccl_trace(True, False))
     dist.destroy_process_group()
 
 

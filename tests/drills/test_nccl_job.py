@@ -1,61 +1,51 @@
-"""The fault drills on NCCL, with real NVML. Four ranks share the GPUs that there are."""
+"""A job on NCCL, from its GPUs and latency to its watchdog's timeout."""
 
 import pytest
-import torch
 
 from lab import drills
 from lab.daemon import Daemon
-from lab.jobs import FAULT_STATES, Job
+from lab.jobs import Job
 
-pytestmark = [
-    pytest.mark.gpu,
-    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU and a CUDA build of torch"),
-]
+ON = ("stand-in", "gpu")
 
 
-@pytest.fixture(scope="module")
-def daemon():
-    with Daemon("--stall.max=10s", collectors=(*drills.LIVE_COLLECTORS, "nvml")) as daemon:
+@pytest.fixture
+def machine(platform, tmp_path):
+    with platform(tmp_path) as machine:
+        yield machine
+
+
+@pytest.fixture
+def daemon(machine):
+    with Daemon("--nvml.interval=1s", **machine.daemon_options()) as daemon:
         yield daemon
 
 
-@pytest.fixture(scope="module")
-def outcomes(daemon, tmp_path_factory):
-    # One job at a time: ranks that wait on a shared GPU keep it busy.
-    return drills.run_all(daemon, tmp_path_factory.mktemp("faults"), backend="nccl", side_by_side=1)
-
-
-@pytest.mark.parametrize("kind", FAULT_STATES)
-@pytest.mark.parametrize("layout", drills.LAYOUTS)
-def test_the_culprit_is_named_and_the_others_wait(outcomes, layout, kind):
-    drills.check(outcomes[layout, kind], kind)
-
-
-@pytest.mark.parametrize(("timing", "method"), [("0", "watchdog_poll"), ("1", "gpu_timing")])
-def test_ranks_have_a_gpu_and_latency(daemon, tmp_path, timing, method):
-    with Job(tmp_path, "--backend=nccl", env={"TORCH_NCCL_ENABLE_TIMING": timing}) as job:
+def test_timed_ranks_have_a_gpu_and_latency(machine, daemon):
+    with Job(machine.folder, platform=machine, timing=True) as job:
         drills.wait_until_running(daemon, job)
-        metrics = daemon.wait_for(
-            lambda m: m.select("nccl_collective_duration_seconds_count", training_job=job.name, method=method),
-            "latency",
-        )
+        counts = "nccl_collective_duration_seconds_count"
+        metrics = daemon.wait_for(lambda m: m.select(counts, training_job=job.name), "latency")
+        assert metrics.by("method", counts, training_job=job.name).keys() == {"gpu_timing"}
         used = metrics.by("uuid", "nccl_rank_info", training_job=job.name, backend="nccl", basis="probe")
         assert used
         assert used.keys() <= metrics.by("uuid", "nccl_gpu_memory_used_bytes").keys()
         assert job.finish() == 0
 
 
-def test_a_watchdog_timeout_is_counted_for_the_victims_only(daemon, tmp_path):
-    with Job(tmp_path, "--backend=nccl", "--timeout=30") as job:
+def test_a_stall_that_the_watchdog_ends_is_no_recovery_and_only_victims_time_out(machine, daemon):
+    # The launcher leaves the culprit alone, and each victim lingers after its abort, as one that cleans up does.
+    env = {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "2"}
+    with Job(machine.folder, "--timeout=25", platform=machine, env=env, launcher=drills.PATIENT_LAUNCHER) as job:
         drills.wait_until_running(daemon, job)
         job.inject("sleep", 2)
-        job.process.wait(300)
-        metrics = daemon.wait_for(
-            lambda m: m.select(
-                "nccl_last_failure_timestamp_seconds", training_job=job.name, cause="collective_timeout"
-            ),
-            "the failure",
-        )
+        metrics = daemon.wait_for(lambda _: len(daemon.incidents(job.name)) > 1, "the incident to close", timeout=120)
+        assert [(each["suspect_ranks"], each["outcome"]) for each in daemon.incidents(job.name)] == [
+            ([2], None),
+            ([2], "ended"),
+        ]
+        assert metrics.select("nccl_last_failure_timestamp_seconds", training_job=job.name, cause="collective_timeout")
         timeouts = metrics.by("rank", "nccl_watchdog_timeouts_total", training_job=job.name)
         assert timeouts["2"] == 0
         assert sum(timeouts.values()) >= 1
+        assert not metrics.select("nccl_collective_duration_seconds_count", training_job=job.name)

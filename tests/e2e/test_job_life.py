@@ -9,8 +9,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from lab.daemon import EXPORTER, Daemon
-from lab.drills import LIVE_COLLECTORS, check, observe, suspects, wait_until_running
+from lab.daemon import EXPORTER, LIVE_COLLECTORS, Daemon
+from lab.drills import check, observe, suspects, wait_until_running
 from lab.jobs import Job
 from lab.servers import fetch
 

@@ -1,65 +1,18 @@
-"""The probe starts wherever it should, and the job cannot tell that it is there."""
+"""The probe starts wherever it should."""
 
 import json
 import os
 import signal
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
 from lab.daemon import EXPORTER, Daemon
 from lab.servers import fetch, free_port
 
-AWKWARD = Path(__file__).parents[1] / "support/awkward.py"
 PROBED = (EXPORTER, "run", "--")
 ENV = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "PYTHONWARNINGS": "default"}
-# For each: the change to torch, and the probe's environment.
-TROUBLES = {
-    "none": ("plain", {"NCCL_EXPORTER_PROBE_DIR": "{folder}/shared"}),
-    "full disk": ("full", {"NCCL_EXPORTER_PROBE_DIR": "{folder}/shared"}),
-    "read-only disk": ("plain", {"NCCL_EXPORTER_PROBE_DIR": "/proc/self"}),
-    "a changed signature": ("raises", {"NCCL_EXPORTER_PROBE_DIR": "{folder}/shared"}),
-    "a changed schema": ("garbage", {}),
-    "a removed function": ("missing", {}),
-}
-
-
-def run_awkward(folder, prefix=(), change="plain", env=None):
-    """Both ranks' exit status and output."""
-    (folder / "shared").mkdir(parents=True)
-    env = {**ENV, **{name: value.format(folder=folder) for name, value in (env or {}).items()}}
-    ranks = [
-        subprocess.Popen(
-            [*prefix, sys.executable, AWKWARD, change, folder],
-            env={**env, "RANK": str(rank)},
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            text=True,
-        )
-        for rank in range(2)
-    ]
-    return [(*rank.communicate(timeout=400), rank.returncode) for rank in ranks]
-
-
-@pytest.fixture(scope="module")
-def runs(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("awkward")
-    with ThreadPoolExecutor(3) as pool:
-        alone = pool.submit(run_awkward, folder / "alone")
-        probed = {name: pool.submit(run_awkward, folder / name, PROBED, *trouble) for name, trouble in TROUBLES.items()}
-    return folder, alone.result(), {name: run.result() for name, run in probed.items()}
-
-
-@pytest.mark.parametrize("trouble", TROUBLES)
-def test_the_same_losses_output_and_exit_code_and_no_files_left(runs, trouble):
-    folder, alone, probed = runs
-    assert "second " in alone[0][0]
-    assert "the job's own error" in alone[0][1]
-    assert probed[trouble] == alone
-    assert list((folder / trouble / "shared").iterdir()) == []
 
 
 def python(code, *prefix, **env):
@@ -94,6 +47,21 @@ def test_run_hands_on_signals_as_it_found_them_and_names_a_missing_command():
         127,
         "nccl-exporter: cannot run no-such-launcher: No such file or directory\n",
     )
+
+
+@pytest.mark.parametrize(
+    ("env", "timing", "complaint"),
+    [
+        ({}, "1", ""),
+        ({"TORCH_NCCL_ENABLE_TIMING": "0"}, "1", ""),
+        ({"CUDA_DEVICE_MAX_CONNECTIONS": "1"}, "None", "overlapping"),
+    ],
+)
+def test_run_switches_timing_on_or_says_why_not(env, timing, complaint):
+    code = "import os; print(os.environ.get('TORCH_NCCL_ENABLE_TIMING'))"
+    output, errors, status = python(code, EXPORTER, "run", "--timing", "--", **env)
+    assert (output, errors.split()[-1:], status) == (f"{timing}\n", complaint.split(), 0)
+    assert python(code, *PROBED)[0] == "None\n"
 
 
 SPAWN = """
