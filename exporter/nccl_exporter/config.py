@@ -13,12 +13,12 @@ import configargparse
 
 from nccl_exporter import __version__, limits
 from nccl_exporter.parsers.durations import parse_duration
+from nccl_exporter.parsers.log_paths import POD_LOGS
 from nccl_exporter.parsers.progress import compile_step_pattern
 
 T = TypeVar("T")
 
 DEFAULT_ADDRESS = ("", 10128)
-POD_LOGS = "/var/log/pods"
 COLLECTORS = {
     "logs": "follow training logs",
     "nvml": "read GPU health",

@@ -16,6 +16,7 @@ from nccl_exporter.events.recorder import RecorderDump
 from nccl_exporter.limits import DUMP_BYTES, KIB, LINE_BYTES, MIB
 from nccl_exporter.outputs import report
 from nccl_exporter.parsers.error_file import traceback_in
+from nccl_exporter.parsers.log_paths import worker_of
 from nccl_exporter.parsers.pastes import mend_paste
 from nccl_exporter.parsers.recorder import looks_like_dump, parse_dump
 from nccl_exporter.parsers.scanner import LogScanner
@@ -29,7 +30,6 @@ _PASTE_BYTES = 2 * MIB
 _EXACT_BYTES = 4 * MIB
 _QUIET_BYTES = 32 * MIB
 _NOTES_KEPT = 20
-_WORKER_FOLDER = re.compile(r"(?:^|/)attempt_\d+/(\d{1,4})/[^/]+$")  # of torchrun's --log-dir
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -116,8 +116,8 @@ class _Reader:
     def _scan(self, source: Input, chunks: Iterable[bytes]) -> None:
         self._has_text = True
         scanner = LogScanner(now=time.time, step_patterns=self._step_patterns, count_lines=True, exact=True)
-        worker = _WORKER_FOLDER.search(os.path.abspath(source.name))
-        local_rank = int(worker[1]) if worker else None
+        worker = worker_of(os.path.abspath(source.name))
+        local_rank = worker.local_rank if worker else None
         scanned = 0
         try:
             for chunk in chunks:

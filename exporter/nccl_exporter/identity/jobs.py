@@ -10,12 +10,10 @@ from nccl_exporter.events.base import JobKey
 from nccl_exporter.events.probe import ProbeRecord
 from nccl_exporter.events.ranks import Process
 from nccl_exporter.events.schedulers import Pod, SlurmJob
+from nccl_exporter.parsers.log_paths import is_inspector_log, pod_of_log, worker_of
 from nccl_exporter.text import printable
 
 _LOOPBACK = re.compile(r"(localhost|127\.[\d.]+|0\.0\.0\.0|\[?::1?\]?):\d*$")
-_POD_LOG = re.compile(r"/([a-z0-9-]+)_([a-z0-9.-]+)_([0-9a-f-]+)/[^/]+/\d+\.log[^/]*$")
-_TORCHRUN_LOG = re.compile(r"/attempt_\d+/(\d{1,6})/(?:stdout\.log|stderr\.log|error\.json)$")
-_INSPECTOR_LOG = re.compile(r"/[^/]+-pid\d+\.log$")
 
 
 class LogOrigin(NamedTuple):
@@ -65,12 +63,10 @@ def job_of_rank(
 
 
 def origin_of_log(path: str, trusted_folders: Container[str]) -> LogOrigin:
-    """A path names a pod, and so a namespace, only in a folder where no tenant can make up such a name."""
-    if (found := _POD_LOG.search(path)) and path[: found.start()] in trusted_folders:
-        namespace, name, uid = found.groups()
-        return LogOrigin(name, pod=Pod(uid, namespace, name))
-    if found := _TORCHRUN_LOG.search(path):
-        return LogOrigin(path[: found.start()], local_rank=int(found[1]))
-    if _INSPECTOR_LOG.search(path):
+    if pod := pod_of_log(path, trusted_folders):
+        return LogOrigin(pod.name, pod=pod)
+    if worker := worker_of(path):
+        return LogOrigin(worker.run, local_rank=worker.local_rank)
+    if is_inspector_log(path):
         return LogOrigin(posixpath.dirname(path))
     return LogOrigin(path)

@@ -1,27 +1,15 @@
 """One spell of trouble in one log: from the first sign of it until training resumes or the job is started again."""
 
-import re
 from collections.abc import Sequence
 
 from msgspec import Struct
 
 from nccl_exporter.events.logs import Cause, Clock, Exit, Fault, LogEvent, Role, Severity, Timeout
+from nccl_exporter.parsers.log_paths import Attempt
 
 STEPS_OUTLAST_SECONDS = 30  # Steps this long after an error, in whichever file, show that it was survived.
 _APART_SECONDS = 3 * 3600
 _TOGETHER_SECONDS = 5
-# torchrun's --log-dir and the kubelet give each restart a file of its own.
-_ATTEMPT = re.compile(r"(.*/)attempt_(\d{1,9})/|(.*_[0-9a-f-]{32,36}/[^/]+/)(\d{1,9})\.log")
-
-
-class Attempt(Struct, frozen=True, gc=False):
-    launcher: str  # the same for all files of one launcher, across its restarts
-    number: int
-
-    @classmethod
-    def of(cls, file: str) -> "Attempt":
-        found = _ATTEMPT.match("/" + file)
-        return cls(found[1] or found[3], int(found[2] or found[4])) if found else cls(file, 0)
 
 
 class Sighting(Struct, gc=False):

@@ -21,8 +21,9 @@ from nccl_exporter.events.logs import (
     Timeout,
 )
 from nccl_exporter.limits import RANKS_PER_JOB
+from nccl_exporter.parsers.log_paths import Attempt
 from nccl_exporter.state.counters import CounterBook, KnownCounters
-from nccl_exporter.state.episodes import STEPS_OUTLAST_SECONDS, Attempt, Episode, Sighting, latest_of
+from nccl_exporter.state.episodes import STEPS_OUTLAST_SECONDS, Episode, Sighting, latest_of
 from nccl_exporter.state.timeouts import KnownTimeout, TimeoutBook
 
 _ROOM_FOR_CAUSES = 1024  # kept free of what victims print

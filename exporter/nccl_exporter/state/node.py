@@ -15,6 +15,7 @@ from nccl_exporter.events.logs import CollectiveTimed, LogEvent, Progress
 from nccl_exporter.events.ranks import RankGone, RankSeen, StackTaken
 from nccl_exporter.events.schedulers import Pod, PodsSeen, SlurmJob, SlurmJobsSeen
 from nccl_exporter.identity.jobs import LogOrigin, job_key, job_of_rank, origin_of_log, rendezvous
+from nccl_exporter.parsers.log_paths import POD_LOGS
 from nccl_exporter.state.gpus import GpuState
 from nccl_exporter.state.health import Health
 from nccl_exporter.state.job import Job
@@ -52,7 +53,7 @@ class NodeState:
         *,
         collectors: Iterable[str] = (),
         retention: float = 900,
-        trusted_folders: Container[str] = ("/var/log/pods",),
+        trusted_folders: Container[str] = (POD_LOGS,),
     ) -> None:
         self._trusted_folders = trusted_folders
         self.node = node

@@ -7,7 +7,8 @@ from msgspec import Struct
 
 from nccl_exporter.events.logs import Clock, SeqNums, Timeout
 from nccl_exporter.limits import RANKS_PER_JOB
-from nccl_exporter.state.episodes import Attempt, Episode, Sighting
+from nccl_exporter.parsers.log_paths import Attempt
+from nccl_exporter.state.episodes import Episode, Sighting
 
 _KEPT_PER_RANK = 256  # Old versions of PyTorch print one for every queued operation.
 _SAME_START_SECONDS = 5

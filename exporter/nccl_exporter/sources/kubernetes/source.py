@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from nccl_exporter.events.base import CollectorHealth, Emit
 from nccl_exporter.events.schedulers import Pod, PodsSeen
+from nccl_exporter.parsers.log_paths import POD_LOGS
 from nccl_exporter.sources.kubernetes.table import PodTable, pods_from_folders
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ class KubernetesSource:
         self,
         node: str,
         *,
-        pod_logs: str = "/var/log/pods",
+        pod_logs: str = POD_LOGS,
         service_account: str = SERVICE_ACCOUNT,
         environ: Mapping[str, str] = os.environ,
     ) -> None:

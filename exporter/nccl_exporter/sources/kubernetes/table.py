@@ -1,23 +1,19 @@
 """Merges what the API says with the log folders' names, and remembers deleted pods. No I/O."""
 
-import re
 from collections.abc import Iterable
 
 from msgspec.structs import replace
 
 from nccl_exporter import limits
 from nccl_exporter.events.schedulers import Pod
+from nccl_exporter.parsers.log_paths import pod_of_folder
 
 # Longer than a job's series outlive its ranks, so that they never lose their pod.
 DELETED_SECONDS = 1800
 
-# No namespace or pod name holds an underscore. A static pod's UID is a hash with no dashes.
-_LOG_FOLDER = re.compile(r"([a-z0-9-]+)_([a-z0-9.-]+)_([0-9a-f-]{32,36})")
-
 
 def pods_from_folders(names: Iterable[str]) -> dict[str, Pod]:
-    matches = filter(None, map(_LOG_FOLDER.fullmatch, names))
-    return {match[3]: Pod(uid=match[3], namespace=match[1], name=match[2]) for match in matches}
+    return {pod.uid: pod for pod in map(pod_of_folder, names) if pod}
 
 
 class PodTable:

@@ -5,14 +5,12 @@ what gets opened, so swapping a link or a folder in between gains nothing.
 """
 
 import os
-import re
 import stat
 from collections.abc import Callable
 from typing import NamedTuple
 
 from nccl_exporter.events.files import FileId, ProcessLog
-
-_RUNTIME_LOG = re.compile(r"/([^/]+)/\1-json\.log$|/[^/_]+_[^/_]+_[^/_]+/[^/]+/\d+\.log$")
+from nccl_exporter.parsers.log_paths import is_runtime_log
 
 
 class Refused(Exception):
@@ -44,7 +42,7 @@ def open_found(path: str, real_root: str | None, expected: FileId | None) -> Ope
             raise FileNotFoundError(path)  # It has just been replaced.
         if real_root is None or is_within(target := real_path(pin), real_root):
             return
-        if not (_RUNTIME_LOG.search(target) and _is_system_link(path, real_root)):
+        if not (is_runtime_log(target) and _is_system_link(path, real_root)):
             raise Refused("unsafe_link")
 
     return _open(path, check)

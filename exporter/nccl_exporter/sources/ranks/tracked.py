@@ -14,6 +14,7 @@ from nccl_exporter.events.base import Dropped, Emit
 from nccl_exporter.events.files import ProcessLog
 from nccl_exporter.events.ranks import Activity, Process, Proof, RankSeen, process_key
 from nccl_exporter.identity import cgroups, environment
+from nccl_exporter.parsers.log_paths import worker_of
 from nccl_exporter.sources.procfs import Procfs, open_regular, started_at
 from nccl_exporter.sources.ranks.records import RecordReader
 from nccl_exporter.sources.ranks.scan import LAUNCHER, Candidate
@@ -105,9 +106,7 @@ class TrackedProcess:
     def _find_logs(self) -> None:
         own = {log.file_id: log for log in output_files(self._procfs, self.pid)}
         parents = {log.file_id: log for log in output_files(self._procfs, self._parent)} if self._launched() else {}
-        self._own_logs = tuple(
-            log for file_id, log in own.items() if file_id not in parents and "/attempt_" in log.path
-        )
+        self._own_logs = tuple(log for file_id, log in own.items() if file_id not in parents and worker_of(log.path))
         # The launcher's descriptors outlive the rank's.
         self.logs = tuple({**own, **parents}.values())
 
