@@ -26,10 +26,10 @@ with atheris.instrument_imports(include=["nccl_exporter"]):
 import msgspec
 
 from lab import dumps, log_lines
+from lab.log_messages import MESSAGES
+from lab.log_stories import STORIES
 from nccl_exporter.events import probe
 from nccl_exporter.parsers.patterns import RULES
-from tests.unit.parsers.test_patterns import MESSAGES
-from tests.unit.verdict.test_postmortem import STORIES
 
 
 def fuzz_framing(data: bytes) -> None:

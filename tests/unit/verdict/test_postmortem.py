@@ -3,13 +3,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lab.log_lines import (
-    GLOO_PEER_GONE,
-    GLOO_TIMEOUT,
-    LAUNCH,
     OOM,
-    REMOTE_ERROR,
     caught,
-    dump_signal,
     failed,
     raised,
     read,
@@ -17,119 +12,8 @@ from lab.log_lines import (
     timeout,
     timeouts,
 )
+from lab.log_stories import BUG, STORIES, TIMEOUT, world
 from nccl_exporter.verdict.postmortem import judge
-
-TIMEOUT, MISMATCH, APP, KILLED = "collective_timeout", "collective_mismatch", "application_error", "process_killed"
-BUG = "IndexError: list index out of range"
-ILLEGAL = "RuntimeError: CUDA error: an illegal memory access was encountered"
-CANCELLED = "slurmstepd: error: *** STEP 7.0 ON n1 CANCELLED AT 2026-05-20T10:00:00 ***\n"
-LINK_DOWN = "NCCL WARN NET/IB : Got completion from peer 192.0.2.1<4> with error 12, opcode 0\n"
-NO_ID = (
-    "RuntimeError: [{}] is setting up NCCL communicator and retreiving ncclUniqueId from [0] via c10d key-value store "
-    "by key '0', but store->get('0') got error: {}"
-)
-IN_COLLECTIVE = '  File "torch/distributed/distributed_c10d.py", line 9, in gather\n[rank1]: EOFError: no input'
-ASSERTION = "Loss.cu:9: kernel: block: [0,0,0], thread: [3,0,0] Assertion `t < n` failed.\n"
-
-
-def world(size):
-    return f"NCCL INFO comm 0x5 rank 0 nranks {size} cudaDev 0 busId 1 - Init COMPLETE\n"
-
-
-def differs(rank, other):
-    text = f"Rank {rank} is running collective: CollectiveFingerPrint(A), but Rank {other} is running collective: B"
-    return raised(f"RuntimeError: Detected mismatch between collectives on ranks. {text}", rank)
-
-
-def subgroup(*ranks, first, stride):
-    return "".join(timeout(rank, group="7(dp)", group_rank=(rank - first) // stride) for rank in ranks)
-
-
-STORIES = {
-    "one rank is missing": (timeouts(0, 1, 3), TIMEOUT, (2,)),
-    "nobody is missing": (timeouts(0, 1, 2, 3), TIMEOUT, ()),
-    "the last rank is missing from a known world": (world(4) + timeouts(0, 1, 2), TIMEOUT, (3,)),
-    "the launcher shows one more worker": (timeouts(0, 1, 2) + failed(1, -6, stopped=(0, 2, 3), rank=1), TIMEOUT, (3,)),
-    "the other of two ranks": (world(2) + timeout(0), TIMEOUT, (1,)),
-    "one timeout says little": (timeout(1), TIMEOUT, ()),
-    "too many are missing": (timeouts(0, 3), TIMEOUT, ()),
-    "one node's log": (world(16) + timeouts(*range(8, 16)), TIMEOUT, ()),
-    "one node's log with a gap": (timeouts(8, 9, 10, 12, 13, 14, 15), TIMEOUT, (11,)),
-    "an excerpt": (timeouts(4, 6), TIMEOUT, ()),
-    "a whole node is missing": (timeouts(*range(8), *range(16, 64)), TIMEOUT, ()),
-    "ray hid the repeats": (timeouts(0, 1, 3) + "[repeated 2x across cluster]\n", TIMEOUT, ()),
-    "the missing rank waits in another group": (timeouts(0, 1, 3) + timeout(2, 7, group="4(tp)", group_rank=0), TIMEOUT, ()),
-    "a gap in a subgroup is a global rank": (subgroup(1, 9, 25, first=1, stride=8), TIMEOUT, (17,)),
-    "a whole subgroup": (subgroup(4, 5, 6, 7, first=4, stride=1), TIMEOUT, ()),
-    "old lines with no prefix": (caught(1) + caught(2) + caught(3), TIMEOUT, (0,)),
-    "sends have no common count": (timeouts(0, 1, 3, op="SEND"), TIMEOUT, ()),
-    "counters show who is behind": (timeout(0) + dump_signal(1, 0, 100, 99) + dump_signal(2, 0, 99, 99), TIMEOUT, (2,)),
-    "a signal shows that a silent rank waits": (timeouts(0, 1, 3) + dump_signal(2, 0, 100, 99), TIMEOUT, ()),
-    "the signal's sender is no culprit": (dump_signal(1, 2, -1, -1), TIMEOUT, ()),
-    "one rank is ahead of all": (timeout(0) + "".join(dump_signal(rank, 0, 99, 99) for rank in (1, 2, 3)), TIMEOUT, ()),
-    "a rank left early": ("[rank0]:[W a.cpp:1] destroy_process_group() was not called before program exit\n" + timeout(1), TIMEOUT, (0,)),
-    "a desync report": (caught(0) + "\t  [2, 3] finished collective #2, but didn't join collective #3\n", TIMEOUT, (2, 3)),
-    "a monitored barrier": (raised("RuntimeError: [Rank 0]: Ranks 2 failed to pass monitoredBarrier in 9 ms", 0), TIMEOUT, (2,)),
-    "gloo's victims print two things": (raised(GLOO_PEER_GONE, 1) + raised(GLOO_TIMEOUT, 0) + raised(GLOO_PEER_GONE, 3), TIMEOUT, (2,)),
-    "one rank calls another collective": (timeouts(0, 1, 3) + timeout(2, op="BROADCAST"), MISMATCH, (2,)),
-    "two ranks differ in size": (timeout(0) + timeout(1, numel=65), MISMATCH, ()),
-    "all-to-all may differ in size": (timeout(0, op="ALLTOALL_BASE") + timeout(1, op="ALLTOALL_BASE", numel=65), TIMEOUT, ()),
-    "sibling groups may differ in size": (timeout(0, group="1(tp)") + timeout(3, group="2(tp)", group_rank=1, numel=9), TIMEOUT, ()),
-    "fingerprints outvote a rank": (differs(0, 2) + differs(1, 2) + differs(2, 0), MISMATCH, (2,)),
-    "two fingerprints are a draw": (differs(0, 1) + differs(1, 0), MISMATCH, ()),
-    "an OOM beats the timeouts that follow": (raised(OOM, 2) + timeouts(0, 1, 3) + failed(0, -6, rank=0), "cuda_oom", (2,)),
-    "an OOM printed late still does": (timeouts(0, 1, 3) + raised(OOM, 2), "cuda_oom", (2,)),
-    "an error after the timeout is a consequence": (timeouts(0, 1, 3) + raised(ILLEGAL, 1) + raised(BUG, 3), TIMEOUT, (2,)),
-    "a bug beats lost peers": (raised(GLOO_PEER_GONE, 0) + raised(BUG, 1) + failed(0, 1, rank=0), APP, (1,)),
-    "a bug on every rank is nobody's": (raised(BUG, 0) + raised(BUG, 1), APP, ()),
-    "a wrapper's exception is an echo": (REMOTE_ERROR + "\n" + raised("RuntimeError: engine failed"), "network_error", ()),
-    "an unprefixed error belongs to the one that died": (raised(OOM) + failed(1, 1, stopped=(0,), rank=9), "cuda_oom", (9,)),
-    "but not if several printed it": (raised(BUG) * 2 + failed(1, 1), APP, ()),
-    "spawn names the process": ("-- Process 2 terminated with the following error:\n" + raised(OOM), "cuda_oom", (2,)),
-    "sglang prefixes only the first line": ("[2026-05-20 10:00:00 TP3] Scheduler hit an exception: " + raised(ILLEGAL), "cuda_error", (3,)),
-    "an old watchdog gives its rank": (f"what():  [Rank 3] NCCL watchdog thread terminated with exception: {ILLEGAL[14:]}", "cuda_error", (3,)),
-    "a group rank is not named beside a global one": (f"[rank9]: {ILLEGAL}\nwhat():  [PG 2 Rank 1] exception: {ILLEGAL[14:]}", "cuda_error", (9,)),
-    "a kill beats lost peers": (raised(GLOO_PEER_GONE, 0) + failed(2, -9, stopped=(0, 1), rank=2), KILLED, (2,)),
-    "a local rank on a later node is not named": (raised(GLOO_PEER_GONE, 12) + failed(2, -9), KILLED, ()),
-    "an abort or an exit code names nobody": (failed(1, -6, rank=1), KILLED, ()),
-    "the launcher's own kill is no cause": (failed(0, 1, stopped=(1,)) + "rank : 1 (local_rank: 1)\nexitcode : -9 (pid: 501)\n", APP, ()),
-    "the OOM killer explains a kill": (failed(2, -9, rank=2) + "slurmstepd: error: Detected 1 oom_kill event in StepId=5.0.", "host_oom", (2,)),
-    "an Xid explains a CUDA error": (raised(ILLEGAL, 1) + "NVRM: Xid (PCI:0000:9b:00): 79, GPU has fallen off the bus.", "gpu_fault", ()),
-    "a link error beats timeouts": (LINK_DOWN + timeouts(0, 1, 3), "network_error", ()),
-    "a timeout beats later link errors": (timeouts(0, 1, 3) + LINK_DOWN, TIMEOUT, (2,)),
-    "rank 0 never sent the id": (raised(NO_ID.format(3, "Socket Timeout"), 3), "rendezvous_failure", (0,)),
-    "a subgroup's first rank is unknown": (raised(NO_ID.format(1, "Socket Timeout"), 9), "rendezvous_failure", ()),
-    "a lost store names nobody": (raised(NO_ID.format(3, "Connection reset by peer"), 3), "rendezvous_failure", ()),
-    "a cancellation beats what it causes": (CANCELLED + raised(GLOO_PEER_GONE, 0) + failed(2, -9, rank=2), "terminated", ()),
-    "a cancellation after a death is no cause": ("srun: error: n1: task 1: Exited with exit code 1\n" + CANCELLED, APP, ()),
-    "a caught OOM": (steps(1, 2) + raised(OOM, 1) + steps(3, 9), "none", ()),
-    "one more step is no survival": (steps(1, 2) + raised(OOM, 1) + steps(3, 3), "cuda_oom", (1,)),
-    "a caught OOM and a later hang": (raised(OOM, 1) + steps(3, 9) + timeouts(0, 1, 3), TIMEOUT, (2,)),
-    "buffered steps after a fatal error": (raised(OOM, 1) + steps(3, 9) + failed(1, 1, rank=1), "cuda_oom", (1,)),
-    "a loud optional import": (raised("ImportError: no apex") + world(4), "none", ()),
-    "a harmless traceback excuses no other": ("Exception ignored in: <f>\n" + raised("odd.Thing: x") + raised(BUG, 1), APP, (1,)),
-    "the latest run decides": (raised(OOM, 1) + failed(1, 1) + LAUNCH + "\n" + timeouts(0, 1, 3), TIMEOUT, (2,)),
-    "a silent restart": (raised(OOM, 1) + failed(1, 1) + timeouts(1, 0, 3), TIMEOUT, (2,)),
-    "logs joined end to end": ("".join(steps(1, 3) + timeout(rank) for rank in (0, 1, 3)), TIMEOUT, (2,)),
-    "an excerpt that fills half a node": (timeouts(5, 6, 7), TIMEOUT, ()),
-    "a second node of four": (timeouts(5, 6, 7) + failed(1, -6, rank=5), TIMEOUT, (4,)),
-    "the launcher had four more silent workers": (timeouts(1, 2, 3) + failed(1, -6, stopped=(0, *range(2, 8))), TIMEOUT, ()),
-    "a second node of six": (timeouts(*range(6, 12)), TIMEOUT, ()),
-    "an excerpt that ends at an even rank": (timeouts(0, 2, 3, 4), TIMEOUT, ()),
-    "a stated odd size": (world(5) + timeouts(0, 2, 3, 4), TIMEOUT, (1,)),
-    "a silent rank was aborted like the rest": (timeouts(0, 1, 3) + failed(2, -6, rank=2), TIMEOUT, ()),
-    "a silent rank lost its communicator": (caught(0) + caught(1) + caught(3) + "RuntimeError: NCCL communicator was aborted on rank 2.", TIMEOUT, ()),
-    "another rank's tuning hides no fatal error": (raised(OOM, 1) + "Ignoring this choice.\n" + failed(1, 1, rank=1), "cuda_oom", (1,)),
-    "a thread's error excuses no other": ("Exception in thread T:\n" + raised("OSError: 9") + raised(BUG, 1), APP, (1,)),
-    "an error inside a collective may be any rank's": (raised(IN_COLLECTIVE, 1), APP, ()),
-    "and yields to one outside": (raised(IN_COLLECTIVE, 1) + raised(BUG, 2), APP, (2,)),
-    "a checkpoint relays another rank's error": (raised("a.CheckpointException: ranks", 0) + "[rank0]: Traceback (most recent call last): (RANK 3)\n[rank0]: OSError: full", APP, ()),
-    "a kernel's assertion belongs to the rank that then fails": (ASSERTION + raised("RuntimeError: CUDA error: CUBLAS_STATUS_NOT_INITIALIZED", 2), "cuda_error", (2,)),
-    "DeepEP traps after its timeout": ("DeepEP timeout check failed: 0\n" + raised(ILLEGAL, 0), TIMEOUT, ()),
-    "PALS names the rank": ("n2: rank 9 exited with code 139\nn1: rank 0 died from signal 15\n", KILLED, (9,)),
-    "horovodrun tags the rank": (f"[3]<stderr>:{OOM}", "cuda_oom", (3,)),
-    "megatron gives the rank in its message": (raised("AssertionError: Rank 9: found NaN in the loss"), APP, (9,)),
-}  # fmt: skip
 
 
 @pytest.mark.parametrize("story", STORIES)

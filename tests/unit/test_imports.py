@@ -1,0 +1,23 @@
+"""Who may import whom, where import-linter cannot see: folders that are no packages, and imports at run time."""
+
+import ast
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+
+def imported_modules(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            yield node.module
+
+
+@pytest.mark.parametrize("folder", ["exporter", "lab", "benchmarks", "grafana", "demo"])
+def test_nothing_outside_the_tests_imports_from_them(folder):
+    files = [path for path in (ROOT / folder).rglob("*.py") if "node_modules" not in path.parts]
+    assert files
+    assert [(path, name) for path in files for name in imported_modules(path) if name.split(".")[0] == "tests"] == []
