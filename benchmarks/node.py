@@ -13,10 +13,11 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from benchmarks.common import arguments, cpu_seconds, light_ranks, pause, progress, resident_mib, show, with_children
-from lab.daemon import COLLECTORS, Daemon
+from lab.daemon import Daemon
 from lab.fake_nvml import FakeNvml
 from lab.light_ranks import timeout_line
 from lab.servers import fetch, wait_until
+from nccl_exporter.collectors import COLLECTORS
 
 GROUPS = 6
 # Ranks, and log files besides theirs. Ten times the ranks have ten times the groups in all.

@@ -10,9 +10,9 @@ from pathlib import Path
 from prometheus_client.parser import text_string_to_metric_families
 
 from lab.servers import fetch, free_port, wait_until
+from nccl_exporter.collectors import COLLECTORS
 
 EXPORTER = str(Path(sys.executable).with_name("nccl-exporter"))
-COLLECTORS = ("logs", "nvml", "processes", "probe", "stacks", "kubernetes", "slurm", "kernel", "infiniband")
 LIVE_COLLECTORS = ("logs", "processes", "probe", "stacks")
 
 

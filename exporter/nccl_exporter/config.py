@@ -5,59 +5,26 @@ import os
 import re
 import socket
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from pathlib import Path
 from typing import IO, Any, NoReturn, TypeVar
 
 import configargparse
 
 from nccl_exporter import __version__, limits
+from nccl_exporter.collectors import COLLECTORS
 from nccl_exporter.parsers.durations import parse_duration
 from nccl_exporter.parsers.log_paths import POD_LOGS
 from nccl_exporter.parsers.progress import compile_step_pattern
+from nccl_exporter.settings import Settings
 
 T = TypeVar("T")
 
 DEFAULT_ADDRESS = ("", 10128)
-COLLECTORS = {
-    "logs": "follow training logs",
-    "nvml": "read GPU health",
-    "processes": "find ranks in /proc",
-    "probe": "read the probes inside ranks",
-    "stacks": "take py-spy stacks of stalled ranks",
-    "kubernetes": "map pods to workloads",
-    "slurm": "map Slurm jobs to accounts",
-    "infiniband": "count active RDMA ports",
-    "kernel": "read Xids and OOM kills from the kernel log",
-}
-_OFF_BY_DEFAULT = ("kernel",)
 
 
 class UsageError(Exception):
     """The user's to fix. It is shown as one line, with exit status 2."""
-
-
-@dataclass(frozen=True)
-class Settings:
-    address: tuple[str, int]
-    web_config: str | None
-    logs: list[str]
-    step_patterns: list[re.Pattern[bytes]]
-    node: str
-    stall_after: float
-    stall_max: float
-    retention: float
-    collectors: frozenset[str]
-    group_metrics: bool
-    native_stacks: bool
-    probe_dir: str | None
-    probe_install_dir: str | None
-    nvml_interval: float
-    nvml_library: str | None
-    nvml_release_file: str
-    procfs: str
-    sysfs: str
-    log_level: str
 
 
 class _YamlFile(configargparse.ConfigFileParser):  # type: ignore[misc]
@@ -194,8 +161,8 @@ def daemon_parser(prog: str = "nccl-exporter", description: str = "") -> Parser:
     add("--stall.after", "how long a rank may go without progress", dest="stall_after", default="10s", **duration)
     add("--stall.max", "how far a job's normal pauses may raise that", dest="stall_max", default="60s", **duration)
     add("--job.retention", "how long a finished job's series stay", dest="retention", default="15m", **duration)
-    for name, summary in COLLECTORS.items():
-        add(f"--collector.{name}", summary, action=switch, default=name not in _OFF_BY_DEFAULT)
+    for name, collector in COLLECTORS.items():
+        add(f"--collector.{name}", collector.summary, action=switch, default=collector.default)
     add("--metrics.groups", "export sequence numbers for each group", dest="group_metrics", action=switch, default=True)
     add(
         "--stacks.native",

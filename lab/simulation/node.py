@@ -2,6 +2,7 @@
 
 from prometheus_client import generate_latest
 
+from nccl_exporter import collectors
 from nccl_exporter.events.base import CollectorHealth, Instant
 from nccl_exporter.events.gpus import GpuReading, GpusRead, RdmaPortsRead
 from nccl_exporter.outputs.metrics.exposition import SnapshotCollector
@@ -9,7 +10,7 @@ from nccl_exporter.state.node import NodeState
 from nccl_exporter.verdict.assessor import Assessor
 from nccl_exporter.verdict.threshold import StallPolicy
 
-COLLECTORS = ("logs", "nvml", "processes", "probe", "stacks", "kubernetes", "kernel", "infiniband")
+COLLECTORS = [name for name in collectors.COLLECTORS if name != "slurm"]
 GIB = 2**30
 
 

@@ -9,11 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from lab.daemon import COLLECTORS, EXPORTER, Daemon
+from lab.daemon import EXPORTER, Daemon
 from lab.fake_nvml import FakeNvml
 from lab.servers import fetch
 from lab.toolchain import require
 from nccl_exporter import __version__
+from nccl_exporter.collectors import COLLECTORS
 from tests.support.ranks import Node
 
 GOLDEN = Path(__file__).parents[1] / "golden"
@@ -73,6 +74,21 @@ def test_with_no_driver_it_says_so_once_serves_and_stops_cleanly(number):
         assert daemon.process.wait(20) == 0
         assert daemon.log.count("collector nvml") == 1
         assert daemon.log.endswith(f"stopped by {number.name}\n")
+
+
+def test_a_source_that_is_stuck_in_a_read_is_marked_down_alone(tmp_path):
+    state = tmp_path / "class/infiniband/mlx5_0/ports/1/state"
+    state.parent.mkdir(parents=True)
+    os.mkfifo(state)
+    with Daemon(f"--path.sysfs={tmp_path}", collectors=("infiniband", "logs", "probe", "stacks")) as daemon:
+        metrics = daemon.wait_for(lambda m: m.select("nccl_exporter_collector_up", collector="infiniband"), "silence")
+        assert "it has stopped answering" in fetch(f"{daemon.url}/status")
+    assert metrics.by("collector", "nccl_exporter_collector_up") == {
+        "infiniband": 0,
+        "logs": 1,
+        "probe": 1,
+        "stacks": 1,
+    }
 
 
 def test_a_busy_port_is_one_line():

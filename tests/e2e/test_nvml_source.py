@@ -17,7 +17,7 @@ from tests.support.gpu_sources import Running, series, value
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
     monkeypatch.setattr(source, "_TICK_SECONDS", 0.05)
-    monkeypatch.setattr(source, "_HEALTH_SECONDS", 0.05)
+    monkeypatch.setattr(source, "LONGEST_PAUSE", 0.05)
     monkeypatch.setattr(source, "FIRST_RETRY_SECONDS", 0.2)
 
 

@@ -1,6 +1,9 @@
 """Who may import whom, where import-linter cannot see: folders that are no packages, and imports at run time."""
 
 import ast
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -21,3 +24,12 @@ def test_nothing_outside_the_tests_imports_from_them(folder):
     files = [path for path in (ROOT / folder).rglob("*.py") if "node_modules" not in path.parts]
     assert files
     assert [(path, name) for path in files for name in imported_modules(path) if name.split(".")[0] == "tests"] == []
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["run", "--", "true"], ["analyze", ROOT / "tests/golden/pod.log"]])
+def test_only_the_daemon_imports_its_sources(arguments):
+    command = [sys.executable, "-m", "nccl_exporter", *arguments]
+    done = subprocess.run(command, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}, capture_output=True, text=True)
+    modules = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "nccl_exporter.collectors" in modules
+    assert {name for name in modules if name.startswith("nccl_exporter.sources.")} <= {"nccl_exporter.sources.inputs"}

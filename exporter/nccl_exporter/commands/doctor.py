@@ -4,22 +4,15 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from nccl_exporter.collectors import COLLECTORS
 from nccl_exporter.commands.status import ask_daemon, look_around
-from nccl_exporter.config import COLLECTORS, Settings
 from nccl_exporter.outputs.status import Check, print_checks
 from nccl_exporter.outputs.summary import NodeSummary
+from nccl_exporter.settings import Settings
 from nccl_exporter.sources.procfs import Procfs
 
 _CAPABILITY_BITS = {"SYS_PTRACE": 19, "DAC_READ_SEARCH": 2}
 _DAC_OVERRIDE = 1
-_REMEDIES = {
-    "logs": "Give the exporter read access: /var/log/pods needs group 0.",
-    "nvml": "Run where the driver's library is mounted, or name it with --nvml.library.",
-    "processes": "Or have probes write to a shared folder, and pass it as --probe.dir.",
-    "probe": "Create the folder, and let the exporter read it.",
-    "kubernetes": "Its service account must be allowed to list and watch pods.",
-    "kernel": "Reading /dev/kmsg needs CAP_SYSLOG and the device: the chart's `full` profile.",
-}
 
 
 def run(settings: Settings) -> int:
@@ -44,8 +37,8 @@ def _daemon(settings: Settings) -> Iterator[Check]:
 
 def _collectors(settings: Settings, summary: NodeSummary) -> Iterator[Check]:
     reports = {collector.name: collector for collector in summary.collectors}
-    for name, purpose in COLLECTORS.items():
-        report = reports.get(name)
+    for name, collector in COLLECTORS.items():
+        report, purpose = reports.get(name), collector.summary
         if name not in settings.collectors:
             yield Check("note", name, f"Off. --collector.{name} would {purpose}.")
         elif report is None:
@@ -53,7 +46,7 @@ def _collectors(settings: Settings, summary: NodeSummary) -> Iterator[Check]:
         elif report.up:
             yield Check("ok", name, f"Can {purpose}.")
         elif report.expected:
-            yield Check("FIX", name, f"Cannot {purpose}: {report.detail}. {_REMEDIES.get(name, '')}")
+            yield Check("FIX", name, f"Cannot {purpose}: {report.detail}. {collector.remedy}")
         else:
             yield Check("note", name, f"Nothing to read: {report.detail}.")
     if "logs" in settings.collectors and not settings.logs:

@@ -6,12 +6,13 @@ import time
 
 from nccl_exporter import __version__
 from nccl_exporter.commands.probe import install_probe
-from nccl_exporter.config import Settings, UsageError
+from nccl_exporter.config import UsageError
 from nccl_exporter.daemon.journal import log, start_logging
 from nccl_exporter.daemon.loop import StateLoop
 from nccl_exporter.outputs.http import WebServer
 from nccl_exporter.outputs.routes import Routes
 from nccl_exporter.outputs.tls import load_web_config
+from nccl_exporter.settings import Settings
 
 
 def run(settings: Settings) -> int:

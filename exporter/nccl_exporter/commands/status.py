@@ -7,10 +7,11 @@ import time
 
 import msgspec
 
-from nccl_exporter.config import DEFAULT_ADDRESS, Settings, UsageError
+from nccl_exporter.config import DEFAULT_ADDRESS, UsageError
 from nccl_exporter.daemon.loop import StateLoop
 from nccl_exporter.outputs.status import print_status
 from nccl_exporter.outputs.summary import NodeSummary, summarise
+from nccl_exporter.settings import Settings
 
 # Long enough to tell a busy rank from a stuck one.
 _LOOK_SECONDS = 6.0

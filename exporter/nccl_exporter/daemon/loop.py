@@ -3,12 +3,13 @@
 import time
 from collections.abc import Callable
 
-from nccl_exporter.config import Settings, trusted_log_folders
+from nccl_exporter.config import trusted_log_folders
 from nccl_exporter.daemon.inbox import Inbox
 from nccl_exporter.daemon.journal import Journal, incident_log, log
 from nccl_exporter.daemon.sources import Sources
 from nccl_exporter.events.base import CollectorHealth, Dropped, Event, Instant
 from nccl_exporter.outputs.incidents import incident_line
+from nccl_exporter.settings import Settings
 from nccl_exporter.state.node import NodeState
 from nccl_exporter.verdict.assessor import Assessor
 from nccl_exporter.verdict.threshold import StallPolicy

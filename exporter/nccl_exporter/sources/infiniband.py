@@ -5,22 +5,21 @@ from pathlib import Path
 
 from nccl_exporter.events.base import CollectorHealth, Emit
 from nccl_exporter.events.gpus import RdmaPortsRead
+from nccl_exporter.sources.base import Source, poll
 
 POLL_SECONDS = 10.0
 
 
-class InfinibandSource:
+class InfinibandSource(Source):
     name = "infiniband"
 
     def __init__(self, sysfs: str = "/sys") -> None:
         self._devices = Path(sysfs, "class/infiniband")
 
     def run(self, emit: Emit, stop: threading.Event) -> None:
-        while not stop.is_set():
-            self.poll(emit)
-            stop.wait(POLL_SECONDS)
+        poll(self.poll, emit, stop)
 
-    def poll(self, emit: Emit) -> None:
+    def poll(self, emit: Emit) -> float:
         try:
             active = sum(_active_ports(device) for device in self._devices.iterdir())
         except OSError as error:
@@ -31,6 +30,7 @@ class InfinibandSource:
         else:
             emit(RdmaPortsRead(active))
             emit(CollectorHealth(self.name, up=True))
+        return POLL_SECONDS
 
 
 def _active_ports(device: Path) -> int:

@@ -8,15 +8,15 @@ from nccl_exporter import limits
 from nccl_exporter.events.base import CollectorHealth, Dropped, Emit
 from nccl_exporter.events.gpus import KernelLogOpened
 from nccl_exporter.parsers.kernel_records import KernelMessages, Record, parse_record
+from nccl_exporter.sources.base import Source, poll
 
 POLL_SECONDS = 1.0
 RETRY_SECONDS = 10.0
-_HEALTH_SECONDS = 5.0
 # The kernel stamps records by a clock that NTP does not correct, and that drifts by minutes over months.
 _LARGEST_DRIFT_SECONDS = 3600.0
 
 
-class KernelSource:
+class KernelSource(Source):
     name = "kernel"
 
     def __init__(self, path: str = "/dev/kmsg") -> None:
@@ -25,27 +25,28 @@ class KernelSource:
         self._last_sequence = -1
 
     def run(self, emit: Emit, stop: threading.Event) -> None:
-        while not stop.is_set():
+        poll(lambda emit: self._open_and_follow(emit, stop), emit, stop)
+
+    def _open_and_follow(self, emit: Emit, stop: threading.Event) -> float:
+        try:
+            descriptor = os.open(self._path, os.O_RDONLY | os.O_NONBLOCK)
             try:
-                descriptor = os.open(self._path, os.O_RDONLY | os.O_NONBLOCK)
-                try:
-                    self._follow(descriptor, emit, stop)
-                finally:
-                    os.close(descriptor)
-            except OSError as error:
-                hint = " (it needs CAP_SYSLOG and access to the device)" if isinstance(error, PermissionError) else ""
-                emit(CollectorHealth(self.name, up=False, detail=f"cannot read {self._path}: {error.strerror}{hint}"))
-                stop.wait(RETRY_SECONDS)
+                self._follow(descriptor, emit, stop)
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            hint = " (it needs CAP_SYSLOG and access to the device)" if isinstance(error, PermissionError) else ""
+            emit(CollectorHealth(self.name, up=False, detail=f"cannot read {self._path}: {error.strerror}{hint}"))
+        return RETRY_SECONDS
 
     def _follow(self, descriptor: int, emit: Emit, stop: threading.Event) -> None:
-        unread, caught_up, health_due = b"", False, 0.0
+        unread, caught_up, has_read = b"", False, False
         while not stop.is_set():
             chunk = self._read(descriptor, emit)
-            if time.monotonic() >= health_due:
-                if not health_due:
-                    emit(KernelLogOpened())
-                emit(CollectorHealth(self.name, up=True))
-                health_due = time.monotonic() + _HEALTH_SECONDS
+            if not has_read:
+                has_read = True
+                emit(KernelLogOpened())
+            emit(CollectorHealth(self.name, up=True))
             if not chunk:
                 caught_up = True
                 stop.wait(POLL_SECONDS)

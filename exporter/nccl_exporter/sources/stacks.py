@@ -13,10 +13,12 @@ from nccl_exporter.events.base import CollectorHealth, Dropped, Emit
 from nccl_exporter.events.probe import Frame, Stack
 from nccl_exporter.events.ranks import StackRequest, StackTaken, process_key
 from nccl_exporter.parsers.stacks import parse_dump
+from nccl_exporter.sources.base import Focus, Source, poll
 from nccl_exporter.sources.procfs import Procfs
 
 DEADLINE = 5.0
 _LEAST_GAP = 3.0
+_IDLE_SECONDS = 10.0
 
 
 def find_py_spy() -> str | None:
@@ -24,7 +26,7 @@ def find_py_spy() -> str | None:
     return shutil.which("py-spy", path=beside) or shutil.which("py-spy")
 
 
-class StackSource:
+class StackSource(Source):
     name = "stacks"
 
     def __init__(self, procfs: str, *, native: bool = False) -> None:
@@ -33,26 +35,36 @@ class StackSource:
         self._requests: Sequence[StackRequest] = ()
         self._asked = threading.Event()
         self._not_before: dict[str, float] = {}
+        self._problems: dict[str, str] = {}  # by process
 
-    def request(self, requests: Sequence[StackRequest]) -> None:
-        self._requests = requests
-        if requests:
+    def steer(self, focus: Focus) -> None:
+        self._requests = focus.stack_requests
+        if self._requests:
             self._asked.set()
 
     def run(self, emit: Emit, stop: threading.Event) -> None:
         py_spy = find_py_spy()
-        problem = "" if py_spy else "py-spy is not installed"
-        while not stop.is_set():
-            emit(CollectorHealth(self.name, not problem, problem))
-            asked = self._asked.wait(10)
-            self._asked.clear()
-            self._not_before = {key: at for key, at in self._not_before.items() if at > time.monotonic()}
-            if py_spy and not asked and not self._not_before:
-                problem = ""  # The processes that it concerned are gone.
-            for request in self._requests if py_spy else ():
-                if request.key not in self._not_before and not stop.is_set():
-                    problem = self._take(str(py_spy), request, emit)
-                    emit(CollectorHealth(self.name, not problem, problem))
+        poll(lambda emit: self._pass(py_spy, emit, stop), emit, stop)
+
+    def _pass(self, py_spy: str | None, emit: Emit, stop: threading.Event) -> float:
+        if py_spy is None:
+            emit(CollectorHealth(self.name, False, "py-spy is not installed"))
+            return _IDLE_SECONDS
+        emit(self._health())
+        asked = self._asked.wait(_IDLE_SECONDS)
+        self._asked.clear()
+        self._not_before = {key: at for key, at in self._not_before.items() if at > time.monotonic()}
+        wanted = {request.key for request in self._requests if asked} | self._not_before.keys()
+        self._problems = {key: problem for key, problem in self._problems.items() if key in wanted}
+        for request in self._requests:
+            if request.key not in self._not_before and not stop.is_set():
+                self._problems[request.key] = self._take(py_spy, request, emit)
+                emit(self._health())
+        return 0
+
+    def _health(self) -> CollectorHealth:
+        problem = next(filter(None, self._problems.values()), "")
+        return CollectorHealth(self.name, not problem, problem)
 
     def _take(self, py_spy: str, request: StackRequest, emit: Emit) -> str:
         """Returns what is wrong with the collector as a whole, if anything."""

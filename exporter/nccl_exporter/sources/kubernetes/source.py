@@ -4,12 +4,14 @@ import os
 import threading
 import time
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nccl_exporter.events.base import CollectorHealth, Emit
 from nccl_exporter.events.schedulers import Pod, PodsSeen
 from nccl_exporter.parsers.log_paths import POD_LOGS
+from nccl_exporter.sources.base import Source, poll
 from nccl_exporter.sources.kubernetes.table import PodTable, pods_from_folders
 
 if TYPE_CHECKING:
@@ -19,11 +21,10 @@ SERVICE_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
 
 _PASS_SECONDS = 1.0
 _ABSENT_SECONDS = 10.0
-_HEALTH_SECONDS = 5.0
 _FIRST_ANSWER_SECONDS = 5.0
 
 
-class KubernetesSource:
+class KubernetesSource(Source):
     name = "kubernetes"
 
     def __init__(
@@ -39,10 +40,11 @@ class KubernetesSource:
         self._port = environ.get("KUBERNETES_SERVICE_PORT", "443")
         self._table = PodTable()
         self._lock = threading.Lock()
+        self._sent: tuple[Pod, ...] = ()
 
     def run(self, emit: Emit, stop: threading.Event) -> None:
         if not self._host:
-            self._publish(emit, stop, None)
+            poll(partial(self._publish, None), emit, stop)
             return
         # Imported here: TLS and HTTP cost memory that a node outside Kubernetes should not pay.
         from nccl_exporter.sources.kubernetes.api import PodApi
@@ -54,27 +56,20 @@ class KubernetesSource:
         try:
             # A pod that is first known without its workload would make its job change names.
             watcher.settled.wait(_FIRST_ANSWER_SECONDS)
-            self._publish(emit, stop, watcher)
+            poll(partial(self._publish, watcher), emit, stop)
         finally:
             watcher.close()
 
-    def _publish(self, emit: Emit, stop: threading.Event, watcher: "Watcher | None") -> None:
-        sent_pods: tuple[Pod, ...] = ()
-        sent_health, health_due = None, 0.0
-        while True:
-            now = time.monotonic()
-            folders = self._folders()
-            with self._lock:
-                pods = self._table.merged(folders, now)
-                health = self._health(watcher, bool(folders))
-            if pods != sent_pods:
-                sent_pods = pods
-                emit(PodsSeen(pods))
-            if health != sent_health or now >= health_due:
-                sent_health, health_due = health, now + _HEALTH_SECONDS
-                emit(health)
-            if stop.wait(_PASS_SECONDS if watcher or folders else _ABSENT_SECONDS):
-                return
+    def _publish(self, watcher: "Watcher | None", emit: Emit) -> float:
+        folders = self._folders()
+        with self._lock:
+            pods = self._table.merged(folders, time.monotonic())
+            health = self._health(watcher, bool(folders))
+        if pods != self._sent:
+            self._sent = pods
+            emit(PodsSeen(pods))
+        emit(health)
+        return _PASS_SECONDS if watcher or folders else _ABSENT_SECONDS
 
     def _health(self, watcher: "Watcher | None", has_folders: bool) -> CollectorHealth:
         if watcher is None:

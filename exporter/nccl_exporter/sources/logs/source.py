@@ -8,19 +8,20 @@ from functools import partial
 
 from nccl_exporter import limits
 from nccl_exporter.events.base import Emit
-from nccl_exporter.events.files import ProcessLog
+from nccl_exporter.events.files import LogTotals, ProcessLog
 from nccl_exporter.parsers.scanner import LogScanner
+from nccl_exporter.sources.base import Source, poll
 from nccl_exporter.sources.logs.follower import Follower
 from nccl_exporter.sources.logs.reports import COLLECTOR
 from nccl_exporter.sources.logs.table import file_capacity
 from nccl_exporter.sources.logs.tail import CHUNK_BYTES, Scanner
 
+_FIRST_REVIEW_SECONDS = 0.1  # The first search has usually ended by then.
 _BUSY_REVIEW_SECONDS = 0.5
 _IDLE_REVIEW_SECONDS = 2.5
-_HEALTH_SECONDS = 10.0
 
 
-class LogSource:
+class LogSource(Source):
     name = COLLECTOR
 
     def __init__(
@@ -37,6 +38,7 @@ class LogSource:
         self._lock = threading.Lock()
         self._process_logs: Collection[ProcessLog] = ()
         self._follower: Follower | None = None
+        self._totals: LogTotals | None = None
 
     def follow(self, logs: Collection[ProcessLog]) -> None:
         """Replace the set of files that ranks write to. It touches no file, and may be called from any thread."""
@@ -54,22 +56,18 @@ class LogSource:
             with self._lock:
                 self._follower = follower
                 follower.follow(self._process_logs)
-            _report(follower, emit, stop)
+            self._totals = None
+            if not stop.wait(_FIRST_REVIEW_SECONDS):
+                poll(partial(self._review, follower), emit, stop)
         finally:
             with self._lock:
                 self._follower = None
             follower.close()
 
-
-def _report(follower: Follower, emit: Emit, stop: threading.Event) -> None:
-    last_health, last_totals, health_due = None, None, 0.0
-    pause = 0.1  # The first search has usually ended by then.
-    while not stop.wait(pause):
-        now = time.monotonic()
-        health, totals = follower.review(now)
-        pause = _BUSY_REVIEW_SECONDS if totals.unread_bytes or last_totals is None else _IDLE_REVIEW_SECONDS
-        if totals != last_totals:
-            emit(last_totals := totals)
-        if health != last_health or now >= health_due:
-            emit(last_health := health)
-            health_due = now + _HEALTH_SECONDS
+    def _review(self, follower: Follower, emit: Emit) -> float:
+        health, totals = follower.review(time.monotonic())
+        before, self._totals = self._totals, totals
+        if totals != before:
+            emit(totals)
+        emit(health)
+        return _BUSY_REVIEW_SECONDS if totals.unread_bytes or before is None else _IDLE_REVIEW_SECONDS

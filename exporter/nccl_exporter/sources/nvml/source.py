@@ -12,6 +12,7 @@ import msgspec
 from nccl_exporter.events.base import CollectorHealth, Dropped, Emit
 from nccl_exporter.events.gpus import GpuReading, GpusRead, XidReported
 from nccl_exporter.events.xids import xid_severity
+from nccl_exporter.sources.base import LONGEST_PAUSE, Heartbeat, Source
 from nccl_exporter.sources.nvml.reader import Reader
 
 # A poll that is this late means a hung call.
@@ -22,7 +23,6 @@ FIRST_RETRY_SECONDS = 1.0
 LONGEST_RETRY_SECONDS = 30.0
 NO_GPU_RETRY_SECONDS = 300.0
 _TICK_SECONDS = 1.0
-_HEALTH_SECONDS = 10.0
 
 _NVIDIA_VENDOR = "0x10de"
 _DISPLAY_CLASS = "0x03"
@@ -60,8 +60,9 @@ def _readings(body: Any, failures: list[str]) -> tuple[GpuReading, ...]:
     return msgspec.convert(body, tuple[GpuReading, ...])
 
 
-class NvmlSource:
+class NvmlSource(Source):
     name = "nvml"
+    has_cleanup = True  # Its child must let go of the driver gently.
 
     def __init__(
         self,
@@ -79,9 +80,9 @@ class NvmlSource:
         self._has_worked = False
         self._retry_seconds = FIRST_RETRY_SECONDS
         self._health: CollectorHealth | None = None
-        self._health_sent = 0.0
 
     def run(self, emit: Emit, stop: threading.Event) -> None:
+        emit = Heartbeat(emit)
         while not stop.is_set():
             if self._reader and self._reader.alive:
                 # Another reader would only stick in the same place.
@@ -122,7 +123,7 @@ class NvmlSource:
             if late > HUNG_SECONDS:
                 self._report_down(emit, "an NVML call is hung")
             elif late < 0 and self._health:
-                self._report(emit, self._health)
+                emit(self._health)
 
     def _wait_to_retry(self, reason: str, emit: Emit, stop: threading.Event) -> None:
         expected = self._has_worked or has_nvidia_gpu(self._sysfs)
@@ -130,7 +131,7 @@ class NvmlSource:
         self._retry_seconds = min(2 * self._retry_seconds, LONGEST_RETRY_SECONDS)
         while (left := retry_at - time.monotonic()) > 0 and not stop.is_set() and not self._released():
             self._report_down(emit, reason, expected)
-            stop.wait(min(left, _TICK_SECONDS if expected else _HEALTH_SECONDS))
+            stop.wait(min(left, _TICK_SECONDS if expected else LONGEST_PAUSE))
 
     def _released(self) -> bool:
         return self._release_file is not None and os.path.exists(self._release_file)
@@ -141,7 +142,5 @@ class NvmlSource:
         self._report(emit, CollectorHealth(self.name, up=False, detail=detail, expected=expected))
 
     def _report(self, emit: Emit, health: CollectorHealth) -> None:
-        now = time.monotonic()
-        if health != self._health or now - self._health_sent >= _HEALTH_SECONDS:
-            self._health, self._health_sent = health, now
-            emit(health)
+        self._health = health
+        emit(health)

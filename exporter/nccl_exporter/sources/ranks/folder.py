@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from nccl_exporter import limits
 from nccl_exporter.events.base import CollectorHealth, Dropped, Emit, Instant
 from nccl_exporter.events.ranks import Process, Proof, RankGone, RankSeen
+from nccl_exporter.sources.base import LONGEST_PAUSE, Source, poll
 from nccl_exporter.sources.procfs import open_regular, started_at
 from nccl_exporter.sources.ranks.records import RecordReader
 
@@ -34,7 +35,7 @@ class _Followed:
     process: Process | None = None
 
 
-class ProbeFolderSource:
+class ProbeFolderSource(Source):
     name = "probe"
 
     def __init__(self, folder: str | None) -> None:
@@ -44,12 +45,9 @@ class ProbeFolderSource:
         self._refused: set[str] = set()
 
     def run(self, emit: Emit, stop: threading.Event) -> None:
-        while True:
-            self.look(emit)
-            if stop.wait(1 if self._folder else 15):
-                return
+        poll(self.look, emit, stop)
 
-    def look(self, emit: Emit) -> None:
+    def look(self, emit: Emit) -> float:
         health = CollectorHealth(self.name, True)
         if self._folder:
             try:
@@ -61,6 +59,7 @@ class ProbeFolderSource:
         for key in list(self._followed):
             self._read(key, now, emit)
         emit(health)
+        return 1 if self._folder else LONGEST_PAUSE
 
     def _discover(self, folder: int, pod_uid: str | None, refused: set[str], emit: Emit) -> None:
         """Works through descriptors, and closes `folder`, so that a link swapped in meanwhile leads nowhere."""

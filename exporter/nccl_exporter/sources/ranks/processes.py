@@ -14,6 +14,7 @@ from nccl_exporter.events.base import CollectorHealth, Dropped, Emit, Instant
 from nccl_exporter.events.files import ProcessLog
 from nccl_exporter.events.ranks import Proof, RankGone, process_key
 from nccl_exporter.identity import cgroups
+from nccl_exporter.sources.base import Focus, Source, poll
 from nccl_exporter.sources.procfs import Procfs
 from nccl_exporter.sources.ranks.scan import Candidate, Scanner
 from nccl_exporter.sources.ranks.tracked import Replaced, TrackedProcess, output_files
@@ -23,7 +24,7 @@ SCAN_EVERY = 5.0
 _DENIED = "may not look into training processes: run as root with SYS_PTRACE and DAC_READ_SEARCH, or as the job's user"
 
 
-class ProcessSource:
+class ProcessSource(Source):
     name = "processes"
 
     def __init__(
@@ -41,6 +42,7 @@ class ProcessSource:
         self._logs: set[ProcessLog] = set()
         self._batch_logs: dict[str, tuple[ProcessLog, ...]] = {}
         self._denied = False
+        self._next_scan = 0.0
         # A pidfd tells the moment of an exit, and so which rank went first.
         self._exits = select.poll()
         self._key_of_pidfd: dict[int, str] = {}
@@ -49,13 +51,18 @@ class ProcessSource:
         self.quiet_ranks: Collection[str] = ()
 
     def run(self, emit: Emit, stop: threading.Event) -> None:
-        next_scan = 0.0
-        while not stop.is_set():
-            if time.monotonic() >= next_scan:
-                next_scan = time.monotonic() + SCAN_EVERY - LOOK_EVERY / 2
-                self.discover(emit)
-            self.look(emit)
-            self._wait_for_exits(time.monotonic() + LOOK_EVERY, emit)
+        poll(self._pass, emit, stop)
+
+    def steer(self, focus: Focus) -> None:
+        self.quiet_ranks, self.gpu_pids = focus.quiet_ranks, focus.gpu_pids
+
+    def _pass(self, emit: Emit) -> float:
+        if time.monotonic() >= self._next_scan:
+            self._next_scan = time.monotonic() + SCAN_EVERY - LOOK_EVERY / 2
+            self.discover(emit)
+        self.look(emit)
+        self._wait_for_exits(time.monotonic() + LOOK_EVERY, emit)
+        return 0
 
     def discover(self, emit: Emit) -> None:
         self._denied = False

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from nccl_exporter.events.base import CollectorHealth, Emit
 from nccl_exporter.events.schedulers import SlurmJob, SlurmJobsSeen
+from nccl_exporter.sources.base import Source, poll
 from nccl_exporter.sources.slurm.cgroups import LocalJob, find_jobs
 from nccl_exporter.sources.slurm.squeue import JobRecord, SqueueError, ask
 
@@ -63,23 +64,24 @@ class _Tracked:
             self.due = min(self.due, max(now, self.asked_at + max(_MIN_GAP_SECONDS, self.record.nodes / 4)))
 
 
-class SlurmSource:
+class SlurmSource(Source):
     name = "slurm"
 
     def __init__(self, node: str, *, sysfs: str = "/sys", squeue: str = "squeue") -> None:
         self._node, self._cgroups, self._squeue = node, Path(sysfs, "fs/cgroup"), squeue
         self._jobs: dict[str, _Tracked] = {}
+        self._sent: tuple[SlurmJob, ...] = ()
 
     def run(self, emit: Emit, stop: threading.Event) -> None:
-        sent: tuple[SlurmJob, ...] = ()
-        while True:
-            jobs, health = self.poll(time.monotonic)
-            if jobs != sent:
-                sent = jobs
-                emit(SlurmJobsSeen(jobs))
-            emit(health)
-            if stop.wait(_PASS_SECONDS if health.expected else _ABSENT_SECONDS):
-                return
+        poll(self._publish, emit, stop)
+
+    def _publish(self, emit: Emit) -> float:
+        jobs, health = self.poll(time.monotonic)
+        if jobs != self._sent:
+            self._sent = jobs
+            emit(SlurmJobsSeen(jobs))
+        emit(health)
+        return _PASS_SECONDS if health.expected else _ABSENT_SECONDS
 
     def poll(self, clock: Callable[[], float]) -> tuple[tuple[SlurmJob, ...], CollectorHealth]:
         now = clock()

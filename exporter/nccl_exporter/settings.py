@@ -1,0 +1,27 @@
+"""What the daemon was told. `config` reads it from flags, variables and a file."""
+
+import re
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Settings:
+    address: tuple[str, int]
+    web_config: str | None
+    logs: list[str]
+    step_patterns: list[re.Pattern[bytes]]
+    node: str
+    stall_after: float
+    stall_max: float
+    retention: float
+    collectors: frozenset[str]
+    group_metrics: bool
+    native_stacks: bool
+    probe_dir: str | None
+    probe_install_dir: str | None
+    nvml_interval: float
+    nvml_library: str | None
+    nvml_release_file: str
+    procfs: str
+    sysfs: str
+    log_level: str
