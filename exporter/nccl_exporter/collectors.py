@@ -35,6 +35,7 @@ def _nvml(settings: Settings, _: Built) -> "Source":
         library=settings.nvml_library,
         release_file=settings.nvml_release_file,
         sysfs=settings.sysfs,
+        procfs=settings.procfs,
     )
 
 

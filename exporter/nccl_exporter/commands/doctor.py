@@ -74,17 +74,10 @@ def _access(settings: Settings) -> Iterator[Check]:
         yield Check("ok", "access", "May look into every user's processes.")
     if _text("/proc/self/attr/current").endswith("(enforce)"):
         yield Check("note", "access", "AppArmor confines this process and may hide jobs: run it unconfined.")
-    if not _sees_host(Procfs(settings.procfs)):
+    if not Procfs(settings.procfs).is_host:
         yield Check(
             "note", "access", "Only this PID namespace is in sight. On Kubernetes, set hostPID or use --probe.dir."
         )
-
-
-def _sees_host(procfs: Procfs) -> bool:
-    try:
-        return procfs.stat(2).kernel_thread
-    except OSError:
-        return False
 
 
 def _text(path: str) -> str:

@@ -50,6 +50,22 @@ class Procfs:
     def __init__(self, root: str = "/proc") -> None:
         self.root = root
 
+    @property
+    def is_own(self) -> bool:
+        """Whether it numbers processes as the daemon's PID namespace does. Its path does not tell."""
+        try:
+            pid = int(os.readlink(f"{self.root}/self"))
+            return (self.status(pid, b"NSpid") or [pid]) == [os.getpid()]
+        except OSError:
+            return False
+
+    @property
+    def is_host(self) -> bool:
+        try:
+            return self.stat(2).kernel_thread
+        except OSError:
+            return False
+
     def read(self, pid: int, name: str, limit: int = 8192) -> bytes:
         descriptor = os.open(f"{self.root}/{pid}/{name}", os.O_RDONLY)
         try:

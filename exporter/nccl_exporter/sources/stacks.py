@@ -14,6 +14,7 @@ from nccl_exporter.events.probe import Frame, Stack
 from nccl_exporter.events.ranks import StackRequest, StackTaken, process_key
 from nccl_exporter.parsers.stacks import parse_dump
 from nccl_exporter.sources.base import Focus, Source, poll
+from nccl_exporter.sources.pids import OutOfSight, Pids
 from nccl_exporter.sources.procfs import Procfs
 
 DEADLINE = 5.0
@@ -31,6 +32,7 @@ class StackSource(Source):
 
     def __init__(self, procfs: str, *, native: bool = False) -> None:
         self._procfs = Procfs(procfs)
+        self._pids = Pids(self._procfs)
         self._native = native
         self._requests: Sequence[StackRequest] = ()
         self._asked = threading.Event()
@@ -73,7 +75,11 @@ class StackSource(Source):
         try:
             if process_key(request.pid, self._procfs.stat(request.pid).start_ticks) != request.key.partition("#")[0]:
                 return ""
-            stack = self._dump(py_spy, request.pid, "--nonblocking")
+            own_pid = self._pids.own(request.pid)
+            stack = self._dump(py_spy, request.pid, own_pid, "--nonblocking")
+        except OutOfSight as error:
+            self._not_before[request.key] = at + 60
+            return f"py-spy cannot be given a pid: {error}"
         except (FileNotFoundError, ProcessLookupError):
             return ""
         except (OSError, ValueError) as error:
@@ -85,17 +91,17 @@ class StackSource(Source):
         native: tuple[Frame, ...] = ()
         if self._native and request.stalled:
             try:
-                native = self._dump(py_spy, request.pid, "--native").frames
+                native = self._dump(py_spy, request.pid, own_pid, "--native").frames
             except (OSError, ValueError) as error:
                 emit(Dropped(self.name, "native_failed", detail=f"pid {request.pid}: {error}"))
         emit(StackTaken(key=request.key, at=at, stack=stack, native=native))
         return ""
 
-    def _dump(self, py_spy: str, pid: int, mode: str) -> Stack:
+    def _dump(self, py_spy: str, pid: int, own_pid: int, mode: str) -> Stack:
         try:
             # At the deadline py-spy is killed, and the kernel lets go of a process that it had paused.
             done = subprocess.run(
-                [py_spy, "dump", "--json", mode, "--pid", str(pid)],
+                [py_spy, "dump", "--json", mode, "--pid", str(own_pid)],
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 timeout=DEADLINE,
@@ -106,7 +112,7 @@ class StackSource(Source):
             message = done.stderr.decode(errors="replace").strip().partition("\n")[0]
             denied = b"ermission" in done.stderr or b"not permitted" in done.stderr
             raise PermissionError(message) if denied else ValueError(message)
-        return parse_dump(done.stdout, pid, lambda frame: self._line(pid, frame))
+        return parse_dump(done.stdout, own_pid, lambda frame: self._line(pid, frame))
 
     def _line(self, pid: int, frame: Frame) -> str:
         try:

@@ -8,12 +8,15 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from nccl_exporter.events.base import CollectorHealth, Dropped, Emit
 from nccl_exporter.events.gpus import GpuReading, GpusRead, XidReported
 from nccl_exporter.events.xids import xid_severity
 from nccl_exporter.sources.base import LONGEST_PAUSE, Heartbeat, Source
 from nccl_exporter.sources.nvml.reader import Reader
+from nccl_exporter.sources.pids import Pids
+from nccl_exporter.sources.procfs import Procfs
 
 # A poll that is this late means a hung call.
 HUNG_SECONDS = 15.0
@@ -71,11 +74,13 @@ class NvmlSource(Source):
         library: str | None = None,
         release_file: str | None = None,
         sysfs: str = "/sys",
+        procfs: str = "/proc",
     ) -> None:
         self._interval = interval
         self._library = library
         self._release_file = release_file
         self._sysfs = sysfs
+        self._pids = Pids(Procfs(procfs))
         self._reader: Reader | None = None
         self._has_worked = False
         self._retry_seconds = FIRST_RETRY_SECONDS
@@ -113,7 +118,7 @@ class NvmlSource(Source):
                 elif kind == "xid":
                     emit(XidReported(reporter="nvml", severity=xid_severity(body["xid"]), **body))
                 else:
-                    emit(GpusRead(_readings(body, failures)))
+                    emit(GpusRead(self._with_watched_pids(_readings(body, failures))))
                     self._report(emit, CollectorHealth(self.name, up=True))
                     self._has_worked, self._retry_seconds = True, FIRST_RETRY_SECONDS
                     due = time.monotonic() + self._interval
@@ -124,6 +129,10 @@ class NvmlSource(Source):
                 self._report_down(emit, "an NVML call is hung")
             elif late < 0 and self._health:
                 emit(self._health)
+
+    def _with_watched_pids(self, gpus: tuple[GpuReading, ...]) -> tuple[GpuReading, ...]:
+        watched = self._pids.from_driver({pid for gpu in gpus for pid in gpu.pids})
+        return tuple(replace(gpu, pids=tuple(watched[pid] for pid in gpu.pids if pid in watched)) for gpu in gpus)
 
     def _wait_to_retry(self, reason: str, emit: Emit, stop: threading.Event) -> None:
         expected = self._has_worked or has_nvidia_gpu(self._sysfs)

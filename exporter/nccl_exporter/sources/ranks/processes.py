@@ -122,8 +122,8 @@ class ProcessSource(Source):
                 emit(seen)
 
     def _watch_exit(self, key: str, pid: int) -> None:
-        # Under another root the pids may be another namespace's. There, and on old kernels, a look finds the exit.
-        if self._procfs.root == "/proc":
+        # Another namespace's pid would open another process. There, and on old kernels, a look finds the exit.
+        if self._procfs.is_own:
             with suppress(OSError, AttributeError):
                 pidfd = os.pidfd_open(pid)
                 self._key_of_pidfd[pidfd] = key
