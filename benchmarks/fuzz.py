@@ -20,8 +20,8 @@ with atheris.instrument_imports(include=["nccl_exporter"]):
     from nccl_exporter.parsers.probe_record import parse_record
     from nccl_exporter.parsers.recorder import looks_like_dump, parse_dump
     from nccl_exporter.parsers.scanner import LogScanner
-    from nccl_exporter.verdict.analysis import analyse
-    from nccl_exporter.verdict.dumps import judge_dumps
+    from nccl_exporter.postmortem.analysis import analyse
+    from nccl_exporter.state.job_log import JobLog
 
 import msgspec
 
@@ -62,7 +62,7 @@ def fuzz_recorder(data: bytes) -> None:
         dump = parse_dump(data, "trace_rank_1")
     except ValueError:
         return
-    judge_dumps([dump, dumps.dump(0, dumps.entry(1), dumps.entry(2, done=False))])
+    analyse(JobLog(), [dump, dumps.dump(0, dumps.entry(1), dumps.entry(2, done=False))])
 
 
 def fuzz_probe(data: bytes) -> None:

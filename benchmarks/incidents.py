@@ -47,7 +47,8 @@ def main():
 
     faults = {
         "An innocent rank was named": [o for o in outcomes if o.innocents],
-        "PromQL named other ranks than Python": [o for o in outcomes if not o.agrees_with_python],
+        "A node's own verdict named an innocent rank": [o for o in outcomes if o.innocents_on_nodes],
+        "The rules named a rank that judge did not": [o for o in outcomes if not o.agrees_with_judge],
         "The number of pages was wrong": [o for o in outcomes if o.pages != o.pages_due],
     }
     for what, found in faults.items():

@@ -3,6 +3,8 @@
 import pickle
 
 from nccl_exporter.parsers.recorder import parse_dump
+from nccl_exporter.postmortem.analysis import analyse
+from nccl_exporter.state.job_log import JobLog
 
 GLOO_CONFIG = {"": {"name": "", "desc": "", "ranks": "[]"}}
 
@@ -39,3 +41,7 @@ def document(*entries, members=None, status=None):
 
 def dump(rank, *entries, **options):
     return parse_dump(pickle.dumps(document(*entries, **options), 2), f"trace_rank_{rank}")
+
+
+def account_of(dumps, log=None):
+    return analyse(log or JobLog(), dumps).account

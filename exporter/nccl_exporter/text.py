@@ -1,6 +1,6 @@
 """Makes text that came from a job safe and short enough to show."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 
 def printable(text: str, limit: int = 200) -> str:
@@ -21,3 +21,7 @@ def rank_ranges(ranks: Iterable[int]) -> str:
         else:
             spans.append([rank, rank])
     return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in spans)
+
+
+def name_ranks(ranks: Collection[int]) -> str:
+    return f"rank{'s' * (len(ranks) > 1)} {rank_ranges(ranks)}" if ranks else "a rank"

@@ -4,8 +4,8 @@ import random
 from dataclasses import dataclass, field
 
 from lab.simulation.job import Job
-from lab.simulation.node import Node
 from lab.simulation.schedule import Layout
+from nccl_exporter.blame import JobEvidence, judge
 from nccl_exporter.outputs.metrics.exposition import samples
 
 SCRAPE_INTERVAL = 15
@@ -28,21 +28,42 @@ class Incident:
     culprits: set = field(default_factory=set)
     lost_node: str | None = None
     waiters_in_sight: bool = False
-    python_suspects: set = field(default_factory=set)
+    # All that were named at any time after the fault: by `judge` on every node's evidence, and by a node alone.
+    judged: set = field(default_factory=set)
+    named_by_nodes: set = field(default_factory=set)
+    # Not to be paged about, but they do hold the job up: a rank that writes a checkpoint, or those of a lost node.
+    holding_up: set = field(default_factory=set)
     # For each node and time of scrape, its series and their values. A failed scrape has none.
     scrapes: dict = field(default_factory=dict)
 
+    @property
+    def may_be_named(self):
+        return self.culprits | self.holding_up
+
 
 def simulate(seed, wanted_metrics):
+    story = _story(seed, wanted_metrics)
+    story.begin()
+    story.go_on()
+    return story.incident
+
+
+def stalled_job(seed):
+    """The incident and its job, 20 s after the fault."""
+    story = _story(seed, ())
+    story.begin()
+    return story.incident, story.job
+
+
+def _story(seed, wanted_metrics):
     """The faults come in turn, so any run of `len(FAULTS)` seeds has them all."""
     chance = random.Random(seed)
     disturbances = {name for name, probability in DISTURBANCES.items() if chance.random() < probability}
     incident = Incident(f"job{seed}", FAULTS[seed % len(FAULTS)], disturbances)
     layout = chance.choice(LAYOUTS)
     per_node = chance.choice([size for size in (2, 4, 8) if size < layout.world_size and layout.world_size % size == 0])
-    job = Job(layout, name=incident.name, per_node=per_node, seed=seed, observer=Node("observer"))
-    _Story(incident, job, chance, wanted_metrics).tell()
-    return incident
+    job = Job(layout, name=incident.name, per_node=per_node, seed=seed)
+    return _Story(incident, job, chance, wanted_metrics)
 
 
 class _Story:
@@ -50,7 +71,7 @@ class _Story:
         self.incident, self.job, self.chance, self.wanted = incident, job, chance, wanted_metrics
         self.phases = {}
 
-    def tell(self):
+    def begin(self):
         incident, job, chance = self.incident, self.job, self.chance
         culprit = chance.choice(range(len(job.workers)))
         self.wait(15)
@@ -68,10 +89,10 @@ class _Story:
         incident.at = int(job.now)
         self.strike(culprit)
         self.wait(20)
-        [view] = job.observer.snapshot.jobs
-        incident.python_suspects = set(view.stall.suspects if view.stall else ())
         incident.waiters_in_sight = any(node.reachable and node.snapshot.jobs[0].stall for node in job.nodes)
-        job.observer = None
+
+    def go_on(self):
+        incident, job, chance = self.incident, self.job, self.chance
         if incident.fault == "pause":
             job.resume()
         self.wait(chance.randrange(40))
@@ -109,7 +130,7 @@ class _Story:
             case "mismatch":
                 job.mismatch(culprit)
             case "node_lost" | "node_lost_and_peer_crashes":
-                culprits = set()
+                culprits, self.incident.holding_up = set(), set(siblings)
                 job.halt(*siblings)
                 for rank in siblings:
                     job.kill(rank)
@@ -117,7 +138,10 @@ class _Story:
                 self.incident.lost_node = job.workers[culprit].node.name
                 if self.incident.fault == "node_lost_and_peer_crashes":
                     job.kill(chance.choice(self.other_workers(culprit)).rank, after=chance.uniform(0.1, 2), exit_code=1)
-        self.incident.culprits = set() if self.incident.fault in HARMLESS else culprits
+        if self.incident.fault in HARMLESS:
+            self.incident.holding_up = culprits
+        else:
+            self.incident.culprits = culprits
 
     def restart_job(self):
         """A rank dies, and the job starts again in another order, with one node replaced."""
@@ -146,11 +170,18 @@ class _Story:
         for _ in range(seconds):
             self.job.run(1)
             now = int(self.job.now)
+            if self.incident.at:
+                self.note_verdicts()
             for node in self.job.nodes:
                 if node not in self.phases:
                     self.phases[node] = self.chance.randrange(SCRAPE_INTERVAL)
                 if now % SCRAPE_INTERVAL == self.phases[node]:
                     self.incident.scrapes.setdefault(node.name, {})[now] = self.scrape(node) if node.reachable else {}
+
+    def note_verdicts(self):
+        self.incident.judged.update(judge(JobEvidence.join(*self.job.evidence_by_node())).suspects)
+        stalls = [view.stall for node in self.job.nodes for view in node.snapshot.jobs if view.stall]
+        self.incident.named_by_nodes.update(rank for stall in stalls for rank in stall.suspects)
 
     def scrape(self, node):
         """With the per-group series off, which paging must not need."""

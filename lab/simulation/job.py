@@ -12,6 +12,7 @@ from nccl_exporter.events.logs import Exit, Progress
 from nccl_exporter.events.probe import Frame, Group, ProbeRecord, Stack, Timing, Work
 from nccl_exporter.events.ranks import Process, Proof, RankGone, RankSeen
 from nccl_exporter.events.schedulers import Pod, PodsSeen
+from nccl_exporter.live.evidence import evidence_of
 
 NAMESPACE = "research"
 FROZEN_AFTER = 3.0  # when the probe begins to report pending operations and stacks
@@ -40,13 +41,10 @@ class Worker:
 
 
 class Job:
-    """`run` moves time; the other methods inject a fault now. With `gpus`, nodes export GPU metrics too.
+    """`run` moves time; the other methods inject a fault now. With `gpus`, nodes export GPU metrics too."""
 
-    `observer` is a node that sees every rank, so its verdict is Python's for the whole job.
-    """
-
-    def __init__(self, layout, *, name="llama", per_node=8, start=1.0, seed=0, gpus=False, observer=None):
-        self.name, self.now, self.per_node, self.observer = name, start, per_node, observer
+    def __init__(self, layout, *, name="llama", per_node=8, start=1.0, seed=0, gpus=False):
+        self.name, self.now, self.per_node = name, start, per_node
         self.schedule = Schedule(layout)
         self.random = random.Random(seed)
         self.step_seconds = self.random.uniform(0.5, 4)
@@ -80,12 +78,12 @@ class Job:
             self.workers.append(Worker(rank, rank % self.per_node, node, process))
         self._steps = 0.0
         self._moving_from = self.now + 4
-        self._progress = self._frozen = None
+        self._progress = self.frozen = None
 
     def run(self, seconds, tick=1):
         for _ in range(0, seconds, tick):
             self.now += tick
-            if self._frozen is None and self.now > self._moving_from:
+            if self.frozen is None and self.now > self._moving_from:
                 self._steps += tick / self.step_seconds
                 self._progress = self.now
             self._tell_nodes(tick)
@@ -103,22 +101,27 @@ class Job:
         """The rank calls another collective than the rest of one of its groups."""
         index = self.random.choice([i for i, op in enumerate(self.schedule.ops) if op.group and rank in op.members])
         self._freeze(gpu_stops={rank: index})
-        pending, group = self._frozen[rank].pending, self.schedule.ops[index].group
+        pending, group = self.frozen[rank].pending, self.schedule.ops[index].group
         pending[group] = replace(pending[group], op="all_to_all")
 
     def kill(self, rank, *, after=0.0, exit_code=-9, logged=False):
-        if self._frozen is None:
+        if self.frozen is None:
             self.halt(rank, doing="waiting")
         worker = self.workers[rank]
         worker.ends, worker.exit_code, worker.exit_is_logged = self.now + after, exit_code, logged
 
     def resume(self):
-        self._frozen = None
+        self.frozen = None
         for worker in self.workers:
             worker.doing = "waiting"
 
+    def evidence_by_node(self):
+        """Of the nodes that hold the present attempt."""
+        nodes = [node for node in dict.fromkeys(worker.node for worker in self.workers) if node.snapshot]
+        return [evidence_of(view.ranks, node.name, view.world_size) for node in nodes for view in node.snapshot.jobs]
+
     def _freeze(self, cpu_stops=None, gpu_stops=None):
-        self._frozen = self.schedule.freeze(cpu_stops or {}, gpu_stops or {}, self.lookahead)
+        self.frozen = self.schedule.freeze(cpu_stops or {}, gpu_stops or {}, self.lookahead)
 
     def _tell_nodes(self, tick):
         events = {node: [] for node in self.nodes}
@@ -131,9 +134,6 @@ class Job:
             events[first.node].append(self._log(first.node, progress))
         for node, happened in events.items():
             node.observe([PodsSeen((self._pods[node],)), *happened] if node.state is None else happened, self.now)
-        if self.observer:
-            everything = [event for happened in events.values() for event in happened]
-            self.observer.observe([PodsSeen(tuple(self._pods.values())), *everything], self.now)
 
     def _events(self, worker, tick):
         if worker.ends <= self.now:
@@ -158,7 +158,7 @@ class Job:
         return LogRead(f"/var/log/pods/{pod.namespace}_{pod.name}_{pod.uid}/main/0.log", (1, 1), (event,))
 
     def _record(self, worker, tick):
-        position = self._frozen and self._frozen[worker.rank]
+        position = self.frozen and self.frozen[worker.rank]
         waits = position and bool(position.pending)
         share = float(waits) if position else 0.25 if self.straggler in (None, worker.rank) else 0.7
         worker.communication += share * tick

@@ -5,10 +5,10 @@ from prometheus_client import generate_latest
 from nccl_exporter import collectors
 from nccl_exporter.events.base import CollectorHealth, Instant
 from nccl_exporter.events.gpus import GpuReading, GpusRead, RdmaPortsRead
+from nccl_exporter.live.assessor import Assessor
+from nccl_exporter.live.threshold import StallPolicy
 from nccl_exporter.outputs.metrics.exposition import SnapshotCollector
 from nccl_exporter.state.node import NodeState
-from nccl_exporter.verdict.assessor import Assessor
-from nccl_exporter.verdict.threshold import StallPolicy
 
 COLLECTORS = [name for name in collectors.COLLECTORS if name != "slurm"]
 GIB = 2**30
@@ -41,7 +41,9 @@ class Node:
             own += [GpusRead(tuple(self._reading(index, time) for index in range(self.gpus))), RdmaPortsRead(8)]
         for event in (*own, *events):
             self.state.apply(event, now)
-        self.snapshot, _ = self._assessor.assess(now)
+        self.state.expire(now)
+        self.snapshot, _, errors = self._assessor.assess(now)
+        assert not errors, errors
 
     def collector(self, *, groups=True):
         return SnapshotCollector(lambda: self.snapshot, groups=groups)

@@ -49,10 +49,12 @@ class Outcome:
         return bool(self.on_page) and self.on_page == self.incident.culprits
 
     @property
-    def agrees_with_python(self):
-        """PromQL names Python's suspects or nobody. With a node out of sight it may name some of them."""
-        named, python = set(self.named_at), self.incident.python_suspects
-        return named <= python if "missing_node" in self.incident.disturbances else named in (python, set())
+    def agrees_with_judge(self):
+        return self.named_at.keys() <= self.incident.judged
+
+    @property
+    def innocents_on_nodes(self):
+        return self.incident.named_by_nodes - self.incident.may_be_named
 
 
 def replay(seeds, program="promtool"):

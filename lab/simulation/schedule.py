@@ -31,7 +31,7 @@ class Op(NamedTuple):
 
 
 @dataclass
-class Position:
+class Counts:
     """A rank's counters, from the start of the step in which the job stopped."""
 
     enqueued: Counter = field(default_factory=Counter)
@@ -47,6 +47,7 @@ class Schedule:
         self.ops = [op for op in _step(layout) if len(op.members) > 1]
         self.per_step = Counter(op.group for op in self.ops if op.group)
         self.groups = defaultdict(dict)  # for each rank, its groups' sizes
+        self.members = {op.group: op.members for op in self.ops if op.group}
         for op in filter(lambda op: op.group, self.ops):
             for rank in op.members:
                 self.groups[rank][op.group] = len(op.members)
@@ -57,7 +58,7 @@ class Schedule:
         A stopped CPU enqueues no more; a stopped GPU completes no more. Every GPU runs its operations in
         order, and its CPU gets `lookahead` operations ahead of it, but not past the end of the step.
         """
-        positions = [Position() for _ in range(self.layout.world_size)]
+        positions = [Counts() for _ in range(self.layout.world_size)]
         blocked_in, room = {}, {}
         for step in count():
             for index, op in enumerate(self.ops, step * len(self.ops)):

@@ -13,7 +13,8 @@ def test_the_rules_page_once_and_name_the_culprit_or_nobody():
         incident = outcome.incident
         story = (incident.name, incident.fault, incident.disturbances, incident.culprits, outcome.named_at)
         assert not outcome.innocents, story
-        assert outcome.agrees_with_python, story
+        assert outcome.agrees_with_judge, story
+        assert not outcome.innocents_on_nodes, story
         assert outcome.pages == outcome.pages_due, story
         if outcome.pages and not incident.disturbances & {"failed_scrape", "exporter_restart"}:
             assert outcome.paged_at - incident.at <= (60 if outcome.on_page else 150), story

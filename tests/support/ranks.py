@@ -7,10 +7,10 @@ from lab.daemon import Metrics
 from nccl_exporter.events.base import CollectorHealth, Instant
 from nccl_exporter.events.probe import Frame, Group, Pending, ProbeRecord, Stack, Work
 from nccl_exporter.events.ranks import Process, Proof, RankGone, RankSeen
+from nccl_exporter.live.assessor import Assessor
+from nccl_exporter.live.threshold import StallPolicy
 from nccl_exporter.outputs.metrics.exposition import SnapshotCollector
 from nccl_exporter.state.node import NodeState
-from nccl_exporter.verdict.assessor import Assessor
-from nccl_exporter.verdict.threshold import StallPolicy
 
 EPOCH = 1_800_000_000.0
 C10D = "/venv/lib/python3.11/site-packages/torch/distributed/distributed_c10d.py"
@@ -54,7 +54,8 @@ class Node:
         for _ in range(seconds):
             self.mono += 1
             self.apply(CollectorHealth("logs", self.logs_up), *(rank.report() for rank in self.ranks))
-            self.snapshot, incidents = self.assessor.assess(self.now)
+            self.state.expire(self.now)
+            self.snapshot, incidents, self.errors = self.assessor.assess(self.now)
             self.incidents += incidents
 
     @property

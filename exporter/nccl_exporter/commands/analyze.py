@@ -20,10 +20,10 @@ from nccl_exporter.parsers.log_paths import worker_of
 from nccl_exporter.parsers.pastes import mend_paste
 from nccl_exporter.parsers.recorder import looks_like_dump, parse_dump
 from nccl_exporter.parsers.scanner import LogScanner
+from nccl_exporter.postmortem.analysis import analyse
 from nccl_exporter.sources.inputs import Input, InputError, find_inputs, read_chunks, why_not_text
 from nccl_exporter.state.job_log import JobLog
 from nccl_exporter.text import printable
-from nccl_exporter.verdict.analysis import analyse
 
 _HEALTHY, _FAILED, _COULD_NOT_RUN = 0, 1, 2
 _PASTE_BYTES = 2 * MIB
@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
         reason = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
         print(f"nccl-exporter analyze: {printable(reason, 1000)}", file=sys.stderr)
         return _COULD_NOT_RUN
-    return _FAILED if analysis.verdict.failed else _HEALTHY
+    return _FAILED if analysis.account.failed else _HEALTHY
 
 
 class _Reader:

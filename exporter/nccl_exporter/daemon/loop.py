@@ -8,11 +8,11 @@ from nccl_exporter.daemon.inbox import Inbox
 from nccl_exporter.daemon.journal import Journal, incident_log, log
 from nccl_exporter.daemon.sources import Sources
 from nccl_exporter.events.base import CollectorHealth, Dropped, Event, Instant
+from nccl_exporter.live.assessor import Assessor
+from nccl_exporter.live.threshold import StallPolicy
 from nccl_exporter.outputs.incidents import incident_line
 from nccl_exporter.settings import Settings
 from nccl_exporter.state.node import NodeState
-from nccl_exporter.verdict.assessor import Assessor
-from nccl_exporter.verdict.threshold import StallPolicy
 
 _TICK = 1.0
 _FIRST_LOOK = 0.25
@@ -38,7 +38,7 @@ class StateLoop:
         self._sources = Sources(settings)
         self._inbox = Inbox()
         self._journal = Journal()
-        self.snapshot, _ = self._assessor.assess(_now())
+        self.snapshot = self._assessor.assess(_now()).snapshot
 
     def run(self, until: Callable[[], bool]) -> None:
         self._sources.start(self._inbox.put)
@@ -74,7 +74,10 @@ class StateLoop:
                 self._journal.dropped(event)
 
     def _publish(self) -> None:
-        self.snapshot, incidents = self._assessor.assess(_now())
+        now = _now()
+        self._state.expire(now)
+        self.snapshot, incidents, errors = self._assessor.assess(now)
+        self._apply(list(errors))
         self._sources.steer(self.snapshot)
         for collector in self.snapshot.health.collectors:
             # One that has gone silent cannot say so itself.

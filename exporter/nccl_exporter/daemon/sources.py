@@ -6,9 +6,9 @@ import time
 from nccl_exporter.collectors import build_sources
 from nccl_exporter.daemon.journal import log
 from nccl_exporter.events.base import CollectorHealth, Emit
+from nccl_exporter.live.snapshot import Snapshot
 from nccl_exporter.settings import Settings
 from nccl_exporter.sources.base import Focus, Source
-from nccl_exporter.verdict.snapshot import Snapshot
 
 _RESTART_AFTER = 5.0
 _STOP_WITHIN = 5.0

@@ -23,6 +23,17 @@ class RankState(StrEnum):
     UNKNOWN = "unknown"
 
 
+class Basis(StrEnum):
+    PROBE = "probe"  # it has sequence numbers
+    PASSIVE = "passive"
+
+
+class FaultOf(StrEnum):
+    JOB = "job"
+    INFRASTRUCTURE = "infrastructure"
+    UNKNOWN = "unknown"
+
+
 class Proof(IntEnum):
     """How it is known that a process is a rank. Of two that claim one rank, the higher wins."""
 

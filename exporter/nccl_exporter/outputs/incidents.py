@@ -6,10 +6,10 @@ from datetime import UTC, datetime
 
 from nccl_exporter.events.probe import Frame
 from nccl_exporter.events.ranks import RankState
+from nccl_exporter.live.incidents import Incident
+from nccl_exporter.live.snapshot import RankView, StallCause
 from nccl_exporter.outputs.summary import describe_wait
-from nccl_exporter.text import rank_ranges
-from nccl_exporter.verdict.incidents import Incident
-from nccl_exporter.verdict.snapshot import RankView
+from nccl_exporter.text import name_ranks
 
 
 def incident_line(incident: Incident, node: str) -> str:
@@ -55,21 +55,19 @@ def _evidence(incident: Incident) -> list[str]:
     for rank in job.ranks:
         if rank.state is RankState.WAITING:
             waits[describe_wait(rank)].append(rank.rank)
-    lines = [f"waiting in {wait}: {_ranks(ranks)}" for wait, ranks in waits.items()]
+    lines = [f"waiting in {wait}: {name_ranks(ranks)}" for wait, ranks in waits.items()]
     for rank in job.ranks:
-        if rank.rank in stall.suspects and rank.halted:
+        if rank.rank in stall.suspects and rank.rank in job.halted:
             lines.append(f"rank {rank.rank} is {rank.state}" + (f" at {rank.frame}" if rank.frame else ""))
-    if stall.cause == "mismatch":
-        lines.append(f"{_ranks(stall.involved)} made different calls under one sequence number")
-    elif stall.cause == "cycle":
-        lines.append(f"{_ranks(stall.involved)} wait for each other: collectives were issued in different orders")
+    if stall.cause is StallCause.MISMATCH:
+        lines.append(f"{name_ranks(stall.verdict.involved)} made different calls under one sequence number")
+    elif stall.cause is StallCause.CYCLE:
+        lines.append(
+            f"{name_ranks(stall.verdict.involved)} wait for each other: collectives were issued in different orders"
+        )
     if len(job.ranks) < (job.world_size or 0):
         lines.append(f"this node holds {len(job.ranks)} of {job.world_size} ranks")
     return lines
-
-
-def _ranks(ranks: list[int] | tuple[int, ...]) -> str:
-    return f"rank{'s' * (len(ranks) > 1)} {rank_ranges(ranks)}"
 
 
 def _stacks(ranks: tuple[RankView, ...]) -> list[dict[str, object]]:

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from nccl_exporter.outputs.report_advice import ADVICE, RECORDER
-from nccl_exporter.text import printable, rank_ranges
-from nccl_exporter.verdict.analysis import Analysis
-from nccl_exporter.verdict.findings import Evidence, describe_exit
-from nccl_exporter.verdict.stragglers import name_ranks
+from nccl_exporter.postmortem.analysis import Analysis
+from nccl_exporter.postmortem.citations import Citation
+from nccl_exporter.postmortem.failure import describe_exit
+from nccl_exporter.text import name_ranks, printable, rank_ranges
 
 SCHEMA_VERSION = 1
 _TABLE_ROWS = 20
@@ -17,20 +17,20 @@ _PATH_CHARS = 4096
 
 
 def as_json(analysis: Analysis, notes: Sequence[str]) -> str:
-    verdict = analysis.verdict
+    account = analysis.account
     report = {
         "schema_version": SCHEMA_VERSION,
-        "failed": verdict.failed,
-        "cause": verdict.cause,
-        "suspect_ranks": verdict.suspect_ranks,
-        "assumption": verdict.assumption,
-        "resumed": verdict.resumed,
+        "failed": account.failed,
+        "cause": account.cause,
+        "suspect_ranks": account.suspect_ranks,
+        "assumption": account.assumption,
+        "resumed": account.resumed,
         "last_step": analysis.last_step,
         "non_finite_losses": analysis.non_finite_losses,
         "timeouts": analysis.timeouts,
         "seqnums": analysis.seqnums,
         "exits": [{"rank": rank, "code": code} for rank, code in analysis.exit_codes.items()],
-        "evidence": [_printable(evidence) for evidence in verdict.evidence],
+        "evidence": [_printable(evidence) for evidence in account.citations],
         "next_steps": _next_steps(analysis),
         "notes": [printable(note, _PATH_CHARS) for note in notes],
     }
@@ -38,10 +38,10 @@ def as_json(analysis: Analysis, notes: Sequence[str]) -> str:
 
 
 def as_text(analysis: Analysis, notes: Sequence[str]) -> str:
-    verdict = analysis.verdict
+    account = analysis.account
     sections = {
         "Ranks": list(_table(analysis)),
-        "Evidence": [_cite(_printable(evidence)) for evidence in verdict.evidence],
+        "Evidence": [_cite(_printable(evidence)) for evidence in account.citations],
         "Next steps": [f"{number}. {step}" for number, step in enumerate(_next_steps(analysis), 1)],
         "Notes": [printable(note, _PATH_CHARS) for note in notes],
     }
@@ -53,23 +53,23 @@ def as_text(analysis: Analysis, notes: Sequence[str]) -> str:
 
 
 def _next_steps(analysis: Analysis) -> list[str]:
-    return [step for step in ADVICE[analysis.verdict.cause].steps if step != RECORDER or not analysis.has_dumps]
+    return [step for step in ADVICE[analysis.account.cause].steps if step != RECORDER or not analysis.has_dumps]
 
 
 def _summary(analysis: Analysis) -> Iterator[str]:
-    verdict = analysis.verdict
-    advice = ADVICE[verdict.cause]
-    if verdict.failed:
-        yield f"FAILED: {advice.headline} ({verdict.cause})"
-        suspects = printable(name_ranks(verdict.suspect_ranks)) if verdict.suspect_ranks else "none can be named"
-        yield f"Suspect: {suspects}" + (f", assuming that {verdict.assumption}" if verdict.assumption else "")
-        if verdict.evidence:
-            yield "Why: " + "; ".join(_printable(item).text for item in verdict.evidence[: verdict.reason_items])
+    account = analysis.account
+    advice = ADVICE[account.cause]
+    if account.failed:
+        yield f"FAILED: {advice.headline} ({account.cause})"
+        suspects = printable(name_ranks(account.suspect_ranks)) if account.suspect_ranks else "none can be named"
+        yield f"Suspect: {suspects}" + (f", assuming that {account.assumption}" if account.assumption else "")
+        if account.citations:
+            yield "Why: " + "; ".join(_printable(item).text for item in account.citations[: account.reason_items])
     else:
         yield f"OK: {advice.headline}"
         if analysis.last_step is not None and not analysis.finished:
             yield "This does not rule out a hang, which logs nothing until its timeout."
-    if verdict.resumed:
+    if account.resumed:
         yield "The job was started again after this failure, and has not failed since."
     if analysis.last_step is not None:
         yield f"Last step: {analysis.last_step}"
@@ -79,7 +79,7 @@ def _summary(analysis: Analysis) -> Iterator[str]:
 
 def _table(analysis: Analysis) -> Iterator[str]:
     """One row for all ranks that have the same to show."""
-    suspects = set(analysis.verdict.suspect_ranks)
+    suspects = set(analysis.account.suspect_ranks)
     counters = defaultdict(list)
     has_groups = len({row.group for row in analysis.seqnums}) > 1
     for row in analysis.seqnums:
@@ -116,9 +116,9 @@ def _or_dash(number: int | None) -> str:
     return "-" if number is None else str(number)
 
 
-def _printable(evidence: Evidence) -> Evidence:
-    return Evidence(printable(evidence.file, _PATH_CHARS), evidence.line, printable(evidence.text, 400))
+def _printable(evidence: Citation) -> Citation:
+    return Citation(printable(evidence.file, _PATH_CHARS), evidence.line, printable(evidence.text, 400))
 
 
-def _cite(evidence: Evidence) -> str:
+def _cite(evidence: Citation) -> str:
     return f"{evidence.file}{f':{evidence.line}' if evidence.line else ''}: {evidence.text}"

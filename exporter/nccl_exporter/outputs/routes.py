@@ -7,9 +7,9 @@ from wsgiref.types import StartResponse, WSGIEnvironment
 import msgspec
 from prometheus_client import CollectorRegistry, ProcessCollector, make_wsgi_app
 
+from nccl_exporter.live.snapshot import Snapshot
 from nccl_exporter.outputs.metrics.exposition import SnapshotCollector
 from nccl_exporter.outputs.summary import summarise
-from nccl_exporter.verdict.snapshot import Snapshot
 
 STALE_AFTER = 30.0
 _TEXT = "text/plain; charset=utf-8"

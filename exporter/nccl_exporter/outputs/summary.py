@@ -3,10 +3,9 @@
 from msgspec import Struct
 
 from nccl_exporter import __version__
-from nccl_exporter.events.collectives import op_label
-from nccl_exporter.events.ranks import RankState
+from nccl_exporter.events.ranks import Basis, RankState
+from nccl_exporter.live.snapshot import JobView, RankView, Snapshot, StallCause
 from nccl_exporter.text import printable, rank_ranges
-from nccl_exporter.verdict.snapshot import JobView, RankView, Snapshot
 
 RANK_COLUMNS = ("rank", "state", "basis", "pid", "completed (group: number)", "last progress", "where")
 
@@ -78,15 +77,16 @@ def summarise(snapshot: Snapshot) -> NodeSummary:
 
 
 def describe_wait(rank: RankView) -> str:
-    if not rank.pending:
+    if not rank.waits:
         return "an operation that cannot be seen"
-    op = rank.pending[0]
-    name = "a collective" if op.op == "unknown" else op_label(op.op)
-    if op.seq is not None:
-        return printable(f"{name} {op.seq} of group {op.group}")
-    if op.batch_peers:
-        return f"a batch of sends and receives with ranks {rank_ranges(op.batch_peers)}"
-    return name if op.peer is None else f"{name} {'to' if name == 'send' else 'from'} rank {op.peer}"
+    wait = rank.waits[0]
+    if wait.seq is not None:
+        return printable(f"{wait.op or 'a collective'} {wait.seq} of group {wait.group}")
+    if len(wait.peers) > 1:
+        return f"a batch of sends and receives with ranks {rank_ranges(wait.peers)}"
+    if wait.peers:
+        return f"{wait.op} {'to' if wait.op == 'send' else 'from'} rank {wait.peers[0]}"
+    return wait.op or "an operation that cannot be seen"
 
 
 def _job(job: JobView, now: float) -> JobSummary:
@@ -122,12 +122,12 @@ def _verdict(job: JobView, now: float) -> str:
     if stall := job.stall:
         suspects = [
             f"rank {rank.rank} is {rank.state}" + (f" at {rank.frame}" if rank.frame else "")
-            if rank.halted
+            if rank.rank in job.halted
             else f"rank {rank.rank} made a different call"
             for rank in job.ranks
             if rank.rank in stall.suspects
         ]
-        unnamed = "no suspect on this node" + (f" ({stall.cause})" if stall.cause != "unknown" else "")
+        unnamed = "no suspect on this node" + (f" ({stall.cause})" if stall.cause is not StallCause.UNKNOWN else "")
         return f"stalled for {now - stall.since:.0f} s: {'; '.join(suspects) or unnamed}"
     states = sorted({rank.state.value for rank in job.ranks})
     if job.log.cause and not {"running", "starting"}.intersection(states):
@@ -146,7 +146,9 @@ def _partial(job: JobView) -> list[str]:
     reasons = sorted({f"probe: {note}" for rank in job.ranks for note in rank.notes})
     if len(job.ranks) < (job.world_size or 0):
         reasons.append(f"this node holds {len(job.ranks)} of {job.world_size} ranks; Prometheus joins the rest")
-    unprobed = [r.rank for r in job.ranks if r.basis == "passive" and not r.notes and r.state is not RankState.STARTING]
+    unprobed = [
+        r.rank for r in job.ranks if r.basis is Basis.PASSIVE and not r.notes and r.state is not RankState.STARTING
+    ]
     if unprobed:
         reasons.append(f"no probe in rank {rank_ranges(unprobed)}; launch with `nccl-exporter run --` for one")
     return reasons

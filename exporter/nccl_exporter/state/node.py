@@ -143,6 +143,7 @@ class NodeState:
         if rank.see(seen):
             self._place(rank, now)
             self._refile_logs(now)
+        rank.find_gpu(self.gpus.readings)
         if rank.job and rank.record and rank.record.timing_batch != batch:
             job = self.jobs[rank.job]
             # A rank that is seen both ways brings each batch twice.

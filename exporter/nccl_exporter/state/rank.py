@@ -32,7 +32,6 @@ class Rank:
         self.signs = Signs()
         self.spied: StackTaken | None = None
         self.gpu_uuid = ""  # kept, since a lost GPU lists no processes
-        self.stack_is_due = False
 
     def see(self, seen: RankSeen) -> bool:
         """Returns whether its identity may have changed."""
@@ -72,6 +71,20 @@ class Rank:
             self.number, self.world_size = place
         return place is not None
 
+    def find_gpu(self, readings: Sequence[GpuReading]) -> None:
+        """A rank may hold a context on every GPU, and then its own is where it has by far the most memory."""
+        if any(gpu.lost and gpu.uuid == self.gpu_uuid for gpu in readings):
+            return
+        pid = self.process.pid or 0
+        used = sorted(
+            ((gpu.process_memory_bytes.get(pid, 0), gpu.uuid) for gpu in readings if pid in gpu.pids), reverse=True
+        )
+        by_probe = self.last_record and self.last_record.gpu_uuid
+        if len(used) > 1:
+            self.gpu_uuid = used[0][1] if used[0][0] > 2 * used[1][0] else by_probe or ""
+        else:
+            self.gpu_uuid = by_probe or (used[0][1] if used else self.gpu_uuid)
+
     def probe_is_fresh(self, now: float) -> bool:
         return self.record is not None and now - self.record.written < PROBE_SILENCE
 
@@ -99,14 +112,3 @@ class Rank:
             f"only the {limits.GROUPS_PER_RANK} process groups used last are reported" if record.groups_left_out else ""
         )
         return [note for note in (record.limit, cut, *record.notes) if note]
-
-
-def own_gpu(rank: Rank, readings: Sequence[GpuReading]) -> str | None:
-    """Its UUID. A rank may hold a context on every GPU, and then its own is where it has by far the most memory."""
-    pid = rank.process.pid or 0
-    used = sorted(
-        ((gpu.process_memory_bytes.get(pid, 0), gpu.uuid) for gpu in readings if pid in gpu.pids), reverse=True
-    )
-    if len(used) > 1 and used[0][0] > 2 * used[1][0]:
-        return used[0][1]
-    return (rank.last_record and rank.last_record.gpu_uuid) or (used[0][1] if len(used) == 1 else None)

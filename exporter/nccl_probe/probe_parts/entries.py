@@ -15,7 +15,15 @@ _T = TypeVar("_T")
 # NCCL titles a send `nccl:send 0->1` and a receive `nccl:recv 1<-0`, in ranks of the group.
 _PEER = re.compile(r" \d+(?:->|<-)(\d{1,9})")
 # The others may differ between members: a root passes more than the rest, and splits may be uneven.
-_EQUAL_INPUTS = ("all_reduce", "broadcast", "reduce", "_all_gather_base", "_allgather_base", "_reduce_scatter_base")
+_EQUAL_INPUTS = (
+    "all_reduce",
+    "all_reduce_barrier",
+    "broadcast",
+    "reduce",
+    "_all_gather_base",
+    "_allgather_base",
+    "_reduce_scatter_base",
+)
 _ELEMENT_BYTES = {"Double": 8, "Long": 8, "Float": 4, "Int": 4, "Half": 2, "BFloat16": 2, "Short": 2}
 # A send captured in a CUDA graph never finishes. One that is really awaited is not passed by many later operations.
 _PASSED_AT_MOST = 8
@@ -78,10 +86,15 @@ class Entry:
         return sum(count * _ELEMENT_BYTES.get(name, 1) for count, name in self.inputs())
 
     @property
-    def shape(self) -> str | None:
+    def shape(self) -> tuple[int, str] | None:
         """Only where every member must pass the same."""
         inputs = self.inputs() if self.op in _EQUAL_INPUTS else []
-        return f"{inputs[0][0]} {inputs[0][1]}" if len(inputs) == 1 else None
+        return inputs[0] if len(inputs) == 1 else None
+
+    @property
+    def follows_hidden_transfers(self) -> bool:
+        """Gloo's `op_id` counts the sends and receives for which it has no entries."""
+        return self.is_gloo and bool(self.fields.get("op_id", self.seq) != self.seq)
 
 
 class Operation:
@@ -148,10 +161,7 @@ def standing(entries: Sequence[Entry], last_enqueued: int | None = None) -> Stan
     return Standing(
         enqueued=last.seq,
         completed=max(unfinished[0].last.seq - 1, 0) if unfinished else last.seq,
-        # Gloo's `op_id` counts the sends and receives for which it has no entries.
-        mixed=last.fields.get("op_id", last.seq) != last.seq
-        if last.is_gloo
-        else bool(last.p2p_seq) or len(collectives) < len(operations),
+        mixed=last.follows_hidden_transfers or bool(last.p2p_seq) or len(collectives) < len(operations),
         collectives=collectives,
         unfinished=unfinished,
         transfers=_unfinished_transfers(operations),

@@ -39,6 +39,7 @@ class Group:
     def pending(self, operation: Operation) -> Json:
         pending = {"op": clean(operation.op), "timeout": operation.last.timeout}
         if not operation.is_transfer:
-            return dict(pending, group=self.label, seq=operation.number, shape=operation.last.shape)
+            shape = operation.last.shape
+            return dict(pending, group=self.label, seq=operation.number, shape=shape and f"{shape[0]} {shape[1]}")
         peers = [peer for peer in map(self.global_rank, operation.peers[:MAX_PEERS]) if peer is not None]
         return dict(pending, peer=peers[0]) if len(peers) == 1 else dict(pending, batch_peers=peers)

@@ -4,7 +4,7 @@ import pytest
 
 from lab.log_lines import OOM, failed, raised, read, scan, steps, timeouts
 from nccl_exporter.parsers.secrets import without_secrets
-from nccl_exporter.verdict.postmortem import judge
+from nccl_exporter.postmortem.account import account_of_log
 
 HANG = steps(1, 12) + timeouts(0, 1, 3, time="10:00:00") + failed(1, -6, stopped=(0, 2, 3), rank=1)
 CRASH = steps(1, 12) + raised(OOM, 2) + failed(2, 1, stopped=(0, 1, 3), rank=2)
@@ -36,7 +36,7 @@ DAMAGE = {
 
 def facts(text):
     log = read(text, paste=True)
-    verdict = judge(log, whole_job=True)
+    verdict = account_of_log(log, whole_job=True)
     seen = sorted((known.rank, known.event.seq, known.event.op, known.event.timeout_ms) for known in log.timeouts())
     return verdict.cause, verdict.suspect_ranks, log.last_step, seen, [known.last_completed for known in log.seqnums()]
 

@@ -4,12 +4,12 @@ from lab.log_lines import INSPECTOR, cpp, raised, read, scan
 from lab.log_messages import MESSAGES
 from nccl_exporter.events.logs import CollectiveTimed, Exit, Fault, Milestone, SeqNums, Timeout, Transport
 from nccl_exporter.parsers.patterns import RULES
-from nccl_exporter.verdict.postmortem import judge
+from nccl_exporter.postmortem.account import account_of_log
 
 
 @pytest.mark.parametrize(("cause", "line"), [(cause, line) for cause, lines in MESSAGES.items() for line in lines])
 def test_message_alone_gives_its_cause(cause, line):
-    verdict = judge(read(line), whole_job=True)
+    verdict = account_of_log(read(line), whole_job=True)
     assert (verdict.cause, verdict.failed) == (cause, cause != "none")
 
 

@@ -6,12 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lab.dumps import document, entry
+from lab.dumps import account_of, document, entry
 from nccl_exporter import limits
-from nccl_exporter.events.recorder import PendingCall
+from nccl_exporter.events.positions import Position, Wait
 from nccl_exporter.parsers.plain_pickle import load_plain_pickle
 from nccl_exporter.parsers.recorder import looks_like_dump, parse_dump, rank_in_name
-from nccl_exporter.verdict.dumps import judge_dumps
 
 DOCUMENT = document(entry(7), entry(8, False), entry(9, False), members={"0": [0, 1]}, status=[(9, 7)])
 PICKLE = pickle.dumps(DOCUMENT, 2)
@@ -28,8 +27,8 @@ ENCODINGS = {
 def test_every_encoding_gives_the_same_summary(encoding):
     assert looks_like_dump(ENCODINGS[encoding][:512])
     (group,) = parse_dump(ENCODINGS[encoding], "trace_1").groups
-    assert (group.name, group.members, group.enqueued, group.completed) == ("0", (0, 1), 9, 7)
-    assert group.pending == (PendingCall(op="all_reduce", seq=8, shape="256 Float"),)
+    assert (group.name, group.members, group.position) == ("0", (0, 1), Position(9, 7))
+    assert group.waits == (Wait(op="all_reduce", group="0", seq=8, elements=256, dtype="Float"),)
 
 
 @pytest.mark.parametrize(
@@ -43,12 +42,12 @@ def test_other_files_are_not_dumps(head):
 def test_early_schemas(wrap):
     entries = [{"pg_id": 0, "seq_id": seq, "state": state} for seq, state in ((4, "completed"), (5, "started"))]
     (group,) = parse_dump(pickle.dumps(wrap(entries), 2), "trace_0").groups
-    assert (group.name, group.enqueued, group.completed) == ("0", 5, 4)
+    assert (group.name, group.position) == ("0", Position(5, 4))
 
 
 def test_the_newer_of_two_worlds_counts():
     (group,) = parse_dump(pickle.dumps(document(entry(90, False), entry(3, index=1))), "trace_0").groups
-    assert (group.enqueued, group.pending) == (3, ())
+    assert (group.position.enqueued, group.waits) == (3, ())
 
 
 @pytest.mark.parametrize(
@@ -118,4 +117,4 @@ def test_plain_data_loads_as_the_standard_library_wrote_it(value, protocol):
 def test_any_value_in_any_field_is_judged_or_refused(key, value):
     data = pickle.dumps(document({**entry(1, False), key: value}))
     with contextlib.suppress(ValueError):
-        assert judge_dumps([parse_dump(data, "trace_0")]).suspect_ranks == ()
+        assert account_of([parse_dump(data, "trace_0")]).suspect_ranks == ()

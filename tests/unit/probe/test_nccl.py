@@ -283,3 +283,10 @@ def test_an_old_torch_says_what_it_cannot_give_and_still_shows_progress(monkeypa
     record = rank.after(1)
     assert record.limit == "sequence numbers on nccl need torch 2.5 or later"
     assert (record.groups, record.progress) == ((), 101)
+
+
+@pytest.mark.parametrize("op", ["all_reduce", "all_reduce_barrier", "reduce", "_allgather_base", "_all_gather_base"])
+def test_the_shape_has_the_type_wherever_members_must_agree(rank, op):
+    rank.run(1)
+    rank.enqueue(title=f"nccl:{op}", dtype="Half")
+    assert [each.shape for each in rank.after(4).pending] == ["262144 Half"]

@@ -15,8 +15,8 @@ from lab.log_lines import (
 )
 from nccl_exporter.events.logs import SeqNums
 from nccl_exporter.limits import GROUPS_PER_RANK, RANKS_PER_JOB
+from nccl_exporter.postmortem.account import account_of_log
 from nccl_exporter.state.job_log import JobLog
-from nccl_exporter.verdict.postmortem import judge
 
 POD = "/var/log/pods/ml_train-0_0c9a1f7e-1111-2222-3333-444455556666/main/"
 
@@ -84,18 +84,21 @@ def test_an_evaluation_bar_is_not_the_last_step():
 
 def test_yesterdays_error_in_another_file_is_not_todays_cause():
     log = read(raised(OOM, 1), "a.log", at=1000)
-    assert judge(read(timeout(0), "b.log", log, at=90_000), whole_job=False).cause == "collective_timeout"
+    assert account_of_log(read(timeout(0), "b.log", log, at=90_000), whole_job=False).cause == "collective_timeout"
 
 
 def test_only_the_last_attempt_counts():
     log = read(raised(OOM, 1), "run/attempt_0/1/stderr.log")
-    assert judge(read(timeout(0), "run/attempt_1/0/stderr.log", log), whole_job=True).cause == "collective_timeout"
+    assert (
+        account_of_log(read(timeout(0), "run/attempt_1/0/stderr.log", log), whole_job=True).cause
+        == "collective_timeout"
+    )
 
 
 @pytest.mark.parametrize(("later", "failed"), [(5, True), (60, False)])
 def test_steps_in_another_file_show_that_an_error_was_survived(later, failed):
     log = read(raised(OOM), "stderr.log", at=1000)
-    assert judge(read(steps(1, 2), "stdout.log", log, at=1000 + later), whole_job=False).failed is failed
+    assert account_of_log(read(steps(1, 2), "stdout.log", log, at=1000 + later), whole_job=False).failed is failed
 
 
 def test_a_flood_is_counted_in_full_and_kept_in_part():

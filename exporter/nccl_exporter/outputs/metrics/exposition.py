@@ -7,10 +7,10 @@ from prometheus_client.metrics_core import Metric as Family
 from prometheus_client.registry import Collector
 
 from nccl_exporter import __version__
+from nccl_exporter.live.snapshot import Snapshot
 from nccl_exporter.outputs.metrics import catalogue as m
 from nccl_exporter.outputs.metrics import gpus, jobs
 from nccl_exporter.outputs.metrics.base import Buckets, Metric, Sample
-from nccl_exporter.verdict.snapshot import Snapshot
 
 
 def declared_metrics() -> list[Metric]:

@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import accumulate
 
-from nccl_exporter.events.collectives import op_label
-from nccl_exporter.events.ranks import RankState
+from nccl_exporter.blame import Awaited
+from nccl_exporter.events.positions import Position
+from nccl_exporter.events.ranks import Basis, RankState
+from nccl_exporter.live.snapshot import JobView, RankView
 from nccl_exporter.outputs.metrics import catalogue as m
 from nccl_exporter.outputs.metrics.base import Buckets, Sample
 from nccl_exporter.state.latency import BUCKET_BOUNDS
 from nccl_exporter.text import printable
-from nccl_exporter.verdict.snapshot import JobView, RankView
 
 _BOUND_LABELS = (*map(repr, BUCKET_BOUNDS), "+Inf")
 _GONE = (RankState.EXITED, RankState.TERMINATING)
@@ -58,7 +59,7 @@ def _rank(job: JobView, rank: RankView, node: str) -> Iterator[Sample]:
     yield m.RANK_LAST_PROGRESS, labels, rank.last_progress
     yield m.RANK_EXIT, (*labels, node), rank.ended
     yield m.RANK_COMM_WAIT, labels, rank.communication_seconds
-    if rank.halted:
+    if rank.rank in job.halted:
         yield m.HALTED, (*labels, node, rank.state.value, rank.basis, rank.fault, rank.frame), 1
         for group in rank.groups:
             yield m.HALTED_SEQNUM, (*labels, node, printable(group.name), rank.state.value), group.completed or 0
@@ -69,13 +70,11 @@ def _logged(job: JobView, node: str) -> Iterator[Sample]:
     in_sight = {rank.rank for rank in job.ranks}
     # Beside ranks in sight, the others in a log are on other nodes, whose daemons say where.
     for rank in () if in_sight else sorted(log.ranks):
-        yield m.RANK_INFO, (*job.key, str(rank), node, job.log_pod, "", "", "", "passive"), 1
+        yield m.RANK_INFO, (*job.key, str(rank), node, job.log_pod, "", "", "", Basis.PASSIVE), 1
     for rank in sorted(in_sight | log.ranks | {rank for rank in log.timeouts if rank is not None}):
         yield m.TIMEOUTS, (*job.key, str(rank)), log.timeouts.get(rank, 0)
     yield m.TIMEOUTS, (*job.key, ""), log.timeouts.get(None)
-    # A code in the log may be of an earlier run, so it gives way to what is seen of the rank itself.
-    codes: dict[int, int | None] = dict(log.exit_codes)
-    codes.update((r.rank, r.exit_code) for r in job.ranks if r.ended is None or r.exit_code is not None)
+    codes = {**log.exit_codes, **{rank.rank: rank.exit_code for rank in job.ranks}}
     for rank, code in sorted(codes.items()):
         yield m.RANK_EXIT_CODE, (*job.key, str(rank)), code
     yield m.LAST_TIMEOUT, job.key, log.last_timeout_at
@@ -97,17 +96,14 @@ def _training(job: JobView) -> Iterator[Sample]:
 
 
 def _seqnums(job: JobView) -> Iterator[Sample]:
-    numbers = {
-        (rank.rank, group.name): (group.enqueued, group.completed) for rank in job.ranks for group in rank.groups
-    }
     probed = {rank.rank for rank in job.ranks if rank.groups}
-    for logged in job.log.seqnums:
-        if logged.rank not in probed:
-            numbers[logged.rank, logged.group] = (logged.enqueued, logged.completed)
-    for (rank, group), (enqueued, completed) in sorted(numbers.items()):
+    positions = {key: position for key, position in job.log.positions.items() if key[0] not in probed}
+    for each in job.ranks:
+        positions |= {(each.rank, group.name): Position(group.enqueued, group.completed) for group in each.groups}
+    for rank, group in sorted(positions):
         labels = (*job.key, str(rank), printable(group))
-        yield m.LAST_ENQUEUED, labels, enqueued
-        yield m.LAST_COMPLETED, labels, completed
+        yield m.LAST_ENQUEUED, labels, positions[rank, group].enqueued
+        yield m.LAST_COMPLETED, labels, positions[rank, group].completed
 
 
 def _stall(job: JobView, node: str) -> Iterator[Sample]:
@@ -117,25 +113,18 @@ def _stall(job: JobView, node: str) -> Iterator[Sample]:
     yield m.STALL_START, here, stall.since
     yield m.STALL_TIMEOUT, here, stall.timeout
     yield m.STALL_CAUSE, (*here, stall.cause), 1
-    awaited: dict[str, int] = {}
-    peers = set()
     waiting: Counter[tuple[str, str]] = Counter()
     for rank in job.ranks:
         if rank.rank in stall.suspects:
-            yield m.STALL_SUSPECT, (*job.key, str(rank.rank), node, rank.state.value if rank.halted else "mismatch"), 1
+            cause = rank.state.value if rank.rank in job.halted else stall.cause
+            yield m.STALL_SUSPECT, (*job.key, str(rank.rank), node, cause), 1
         if rank.state is RankState.WAITING:
-            known = [op.op for op in rank.pending if op.op != "unknown"]
-            waiting[op_label(known[0]) if known else "unknown", rank.basis] += 1
-        for op in rank.pending:
-            if op.group is not None and op.seq is not None:
-                awaited[op.group] = max(op.seq, awaited.get(op.group, 0))
-            if op.peer is not None:
-                peers.add(op.peer)
-    for group, seq in sorted(awaited.items()):
+            waiting[next((wait.op for wait in rank.waits if wait.op), "unknown"), rank.basis] += 1
+    awaited = Awaited(wait for rank in job.ranks for wait in rank.waits)
+    for group, seq in sorted(awaited.seqs.items()):
         yield m.AWAITED_SEQNUM, (*here, printable(group)), seq
-    for peer in sorted(peers):
-        yield m.AWAITED_PEER, (*job.key, str(peer), node), 1
-    for peer in sorted({peer for rank in job.ranks for op in rank.pending for peer in op.batch_peers}):
-        yield m.AWAITED_BATCH_PEER, (*job.key, str(peer), node), 1
+    for metric, peers in ((m.AWAITED_PEER, awaited.peers), (m.AWAITED_BATCH_PEER, awaited.batch_peers)):
+        for peer in sorted(peers):
+            yield metric, (*job.key, str(peer), node), 1
     for op_and_basis, count in sorted(waiting.items()):
         yield m.WAITING_RANKS, (*here, *op_and_basis), count

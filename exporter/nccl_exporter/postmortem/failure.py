@@ -13,16 +13,6 @@ _CRASHES = (signal.SIGKILL, signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal
 _STOPS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
-class Evidence(Struct, frozen=True):
-    file: str
-    line: int | None
-    text: str
-
-    @classmethod
-    def at(cls, sighting: Sighting, text: str) -> "Evidence":
-        return cls(sighting.file, sighting.event.line or None, text)
-
-
 class Finding(Struct, frozen=True, gc=False):
     sighting: Sighting
     cause: Cause

@@ -1,22 +1,26 @@
 """States, suspects and incidents, from made-up ranks and an injected clock."""
 
 import json
+import pickle
 
 import pytest
 from msgspec.structs import replace
 
+from lab.simulation.job import Job
+from lab.simulation.schedule import Layout
 from nccl_exporter.events.files import LogRead
 from nccl_exporter.events.gpus import GpuReading, GpusRead
-from nccl_exporter.events.logs import Progress
+from nccl_exporter.events.logs import Progress, Timeout
 from nccl_exporter.events.probe import Frame, Stack, Work
 from nccl_exporter.events.ranks import Activity, Proof, StackTaken
 from nccl_exporter.events.schedulers import Pod, PodsSeen
+from nccl_exporter.live.stack_reading import user_frame
 from nccl_exporter.outputs.incidents import incident_line
-from nccl_exporter.verdict.host import user_frame
 from tests.support.ranks import ASLEEP, C10D, IN_COLLECTIVE, IN_SOME_CALL, USER, Node
 
 PARKED = Activity(work=Work(cpu_seconds=0, io_bytes=0), main_switches=7, main_call="futex")
 LOG = (1, 2)
+IN_DISPATCHER = Stack(frames=(Frame("/venv/site-packages/torch/_ops.py", "__call__", 9), USER))
 
 
 def running(count=4, **options):
@@ -233,7 +237,7 @@ def test_a_cycle_is_reported_and_names_nobody():
         rank.groups["b"] = (5, 5)
     ranks[0].wait("0"), ranks[1].wait("b")
     node.tick(12)
-    assert (node.job.stall.cause, node.job.stall.involved, node.suspects()) == ("cycle", (0, 1), ())
+    assert (node.job.stall.cause, node.job.stall.verdict.involved, node.suspects()) == ("cycle", (0, 1), ())
 
 
 def test_a_daemon_that_cannot_see_its_ranks_reports_no_stall():
@@ -325,6 +329,95 @@ def test_stall_recover_stall_is_two_incidents_and_their_cost_outlives_the_job():
     node.tick(901)
     assert node.snapshot.jobs == ()
     assert node.scrape().value("nccl_stalled_gpu_seconds_total", cause="stuck") == pytest.approx(2 * 4 * 20)
+
+
+def test_a_node_does_not_name_its_own_first_exit_while_an_earlier_one_may_be_out_of_sight():
+    for seed in range(20):
+        job = Job(Layout(1, 1, 8), per_node=4, seed=seed)
+        job.run(20)
+        job.kill(0)
+        job.kill(5, after=1, exit_code=1)
+        job.run(20)
+        assert [set(node.snapshot.jobs[0].stall.suspects) - {0} for node in job.nodes] == [set(), set()]
+
+
+@pytest.mark.parametrize(
+    ("op", "shape"), [("all_reduce", "64 BFloat16"), ("reduce", "65 Half"), ("_all_gather_base", "65 Half")]
+)
+def test_another_type_or_size_is_a_mismatch(op, shape):
+    node, ranks = running()
+    for rank in ranks:
+        rank.wait(op=op, shape=shape if rank.number == 1 else "64 Half")
+    node.tick(12)
+    assert (node.job.stall.cause, node.suspects()) == ("mismatch", (1,))
+
+
+def test_an_older_probes_size_in_bytes_is_no_mismatch_with_a_newer_ones():
+    node, ranks = running()
+    for rank in ranks:
+        rank.wait(shape="128 bytes" if rank.number == 1 else "64 Half")
+    node.tick(12)
+    assert node.job.stall.cause == "unknown"
+
+
+def test_assessing_changes_nothing_in_the_state():
+    node, ranks = running(backend="nccl")
+    node.apply(GpusRead((GpuReading(index=2, uuid="GPU-2", pids=(102,)),)))
+    node.state.gpus.view()
+    hang(ranks)
+    for _ in range(1000):
+        node.mono += 1
+        node.apply(*(rank.report() for rank in node.ranks))
+        before = pickle.dumps(node.state)
+        stalled = any(job.stall for job in node.assessor.assess(node.now).snapshot.jobs)
+        assert pickle.dumps(node.state) == before
+        for rank in list(node.ranks) if stalled else ():
+            rank.exit()
+    assert node.ranks == []
+
+
+@pytest.mark.parametrize(("memory", "uuid"), [((5, 60_000, 5), "GPU-1"), ((5, 5, 5), "")])
+def test_a_rank_with_a_context_on_every_gpu_is_given_the_one_with_its_memory_or_none(memory, uuid):
+    node, _ = running(1, backend="nccl")
+    readings = [
+        GpuReading(index=n, uuid=f"GPU-{n}", pids=(100,), process_memory_bytes={100: size})
+        for n, size in enumerate(memory)
+    ]
+    node.apply(GpusRead(tuple(readings)))
+    node.tick()
+    assert node.job.ranks[0].gpu_uuid == uuid
+
+
+@pytest.mark.parametrize(
+    ("stack", "state"),
+    [(IN_SOME_CALL, "busy"), (replace(IN_SOME_CALL, launching=True), "unknown"), (IN_DISPATCHER, "unknown")],
+)
+def test_a_rank_that_may_be_making_a_communicator_is_not_busy(stack, state):
+    node, ranks = running(backend="nccl")
+    node.apply(GpusRead((GpuReading(index=2, uuid="GPU-2", utilization=0, pids=(102,)),)))
+    hang(ranks, stack=stack, working=True)
+    ranks[2].activity = replace(PARKED, main_call="running")
+    node.tick(12)
+    assert node.states()[2] == state
+
+
+@pytest.mark.parametrize("how", ["its timeout passes", "a timeout is logged"])
+@pytest.mark.parametrize(("goes_on", "outcome"), [(1, "ended"), (10, "recovered")])
+def test_the_counters_move_once_more_at_an_abort_which_is_no_recovery(how, goes_on, outcome):
+    node, ranks = running(logs=(LOG,))
+    ranks[2].pause()
+    victims = [ranks[0], ranks[1], ranks[3]]
+    for rank in victims:
+        rank.wait(timeout=30 if how == "its timeout passes" else None)
+    node.tick(30)
+    if how == "a timeout is logged":
+        node.apply(LogRead("/job.log", LOG, (Timeout(rank=0, group_rank=0, seq=6),)))
+    recover(victims)
+    node.tick(goes_on)
+    for rank in ranks:
+        rank.exit()
+    node.tick(2)
+    assert [incident.outcome for incident in node.incidents] == [None, outcome]
 
 
 def passive(step_every=1, steps=5):

@@ -1,16 +1,17 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lab.dumps import dump, entry
+from lab.dumps import account_of, dump, entry
+from lab.log_lines import read, timeout, timeouts
 from nccl_exporter.events.logs import Cause
-from nccl_exporter.verdict.dumps import judge_dumps
+from nccl_exporter.postmortem.dump_evidence import Dumps
 
 TIMEOUT, MISMATCH = Cause.COLLECTIVE_TIMEOUT, Cause.COLLECTIVE_MISMATCH
 WORLD = {"0": [0, 1, 2, 3]}
 
 
 def verdict(*dumps):
-    findings = judge_dumps(dumps)
+    findings = account_of(dumps)
     return findings.cause, findings.suspect_ranks
 
 
@@ -19,13 +20,14 @@ def waiting(*ranks, **options):
 
 
 def test_the_rank_that_waits_in_nothing_is_named():
-    findings = judge_dumps([*waiting(0, 1, 3), dump(2, entry(9))])
+    dumps = [*waiting(0, 1, 3), dump(2, entry(9))]
+    findings = account_of(dumps)
     assert (findings.cause, findings.suspect_ranks) == (TIMEOUT, (2,))
-    assert [(s.rank, s.group, s.last_enqueued, s.last_completed) for s in findings.seqnums[1:3]] == [
+    assert [(s.rank, s.group, s.last_enqueued, s.last_completed) for s in Dumps(dumps).seqnums()[1:3]] == [
         (1, "0", 10, 9),
         (2, "0", 9, 9),
     ]
-    assert findings.evidence == (
+    assert tuple((each.file, each.text) for each in findings.citations) == (
         ("trace_rank_2", "rank 2 is in no collective, and never started the awaited one"),
         ("trace_rank_0", "ranks 0-1,3 wait in all_reduce 10 (256 Float) of group 0"),
     )
@@ -38,9 +40,9 @@ def test_healthy_dumps_are_no_failure_even_from_different_moments():
 
 
 def test_a_missing_dump_is_pointed_out_but_not_blamed():
-    findings = judge_dumps(waiting(0, 1, 3))
+    findings = account_of(waiting(0, 1, 3))
     assert (findings.cause, findings.suspect_ranks) == (TIMEOUT, ())
-    assert "no dump from this run for rank 2" in findings.evidence[-1][1]
+    assert "no dump from this run for rank 2" in findings.citations[-1].text
 
 
 def test_a_stale_or_empty_dump_is_not_blamed():
@@ -133,7 +135,7 @@ def test_a_cycle_names_nobody():
     first = dump(0, entry(4, group="1"), entry(10, False))
     second = dump(1, entry(9), entry(5, False, group="1"))
     assert verdict(first, second) == (MISMATCH, ())
-    assert "ranks 0-1 wait for each other" in judge_dumps([first, second]).evidence[0][1]
+    assert "ranks 0-1 wait for each other" in account_of([first, second]).citations[0].text
 
 
 @settings(max_examples=150)
@@ -165,3 +167,35 @@ def test_in_a_mesh_only_the_stopped_rank_is_ever_named(culprit, stop, lost, back
     cause, suspects = verdict(*dumps)
     assert cause != MISMATCH
     assert suspects == (culprit,) or (lost and not suspects)
+
+
+def test_four_against_two_is_named_from_dumps_and_from_logs_alike():
+    world = {"0": list(range(6))}
+    dumps = [
+        dump(rank, entry(100, False, title=f"nccl:{'broadcast' if rank > 3 else 'all_reduce'}"), members=world)
+        for rank in range(6)
+    ]
+    log = read(timeouts(0, 1, 2, 3) + timeouts(4, 5, op="BROADCAST"))
+    assert account_of(dumps).suspect_ranks == account_of((), log).suspect_ranks == (4, 5)
+
+
+def test_a_few_dumps_beside_a_log_do_not_lose_its_answer():
+    log = read(timeouts(0, 1, 2, 3, 4, 6, 7, numel=256) + timeout(5, op="BROADCAST", numel=256))
+    dumps = [
+        dump(rank, entry(100, False, title=f"nccl:{op}"), members={"0": list(range(8))})
+        for rank, op in ((0, "all_reduce"), (1, "all_reduce"), (5, "broadcast"))
+    ]
+    assert (account_of(dumps).suspect_ranks, account_of((), log).suspect_ranks) == ((), (5,))
+    assert (account_of(dumps, log).cause, account_of(dumps, log).suspect_ranks) == (MISMATCH, (5,))
+
+
+def test_a_first_collective_that_the_host_is_inside_is_a_wait_though_it_reads_as_completed():
+    members = {**WORLD, "1": [0, 1]}
+    inside = entry(1, False, group="1", state="completed")
+    connecting = dump(0, entry(9), inside, members=members, status=[(9, 9), (-1, -1)])
+    assert verdict(connecting, dump(1, entry(9), members=members), *waiting(2, 3)) == (TIMEOUT, (1,))
+
+
+def test_an_operation_that_timed_out_is_retired_but_not_finished():
+    gave_up = dump(0, entry(9), entry(10, state="started"), members=WORLD)
+    assert verdict(gave_up, *waiting(1, 3), dump(2, entry(9))) == (TIMEOUT, (2,))

@@ -5,7 +5,7 @@ reported after the death that it caused, for example. What victims print decides
 """
 
 from nccl_exporter.events.logs import Cause, Clock, Role, Severity
-from nccl_exporter.verdict.findings import Failure, Finding
+from nccl_exporter.postmortem.failure import Failure, Finding
 
 WAITING = (Cause.COLLECTIVE_TIMEOUT, Cause.WATCHDOG_HANG)
 # Of causes that nothing puts in order, the first here is the likeliest root.

@@ -1,20 +1,16 @@
-"""Joins what a job's logs and its Flight Recorder dumps say into one account of the job."""
+"""All that `analyze` reports: the account of a job, and tables of what its ranks said."""
 
 from collections.abc import Sequence
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from nccl_exporter.events.logs import Cause, SeqNums
 from nccl_exporter.events.recorder import RecorderDump
+from nccl_exporter.postmortem.account import Account, give_account
+from nccl_exporter.postmortem.citations import describe_work
+from nccl_exporter.postmortem.dump_evidence import Dumps
+from nccl_exporter.postmortem.failure import Failure
 from nccl_exporter.state.job_log import JobLog
-from nccl_exporter.verdict.dumps import DumpFindings, judge_dumps
-from nccl_exporter.verdict.findings import Evidence, Failure
-from nccl_exporter.verdict.postmortem import Verdict, judge_failure
-from nccl_exporter.verdict.stragglers import describe_work
-
-# Logs that show only these have seen the waiting and not the reason, so dumps know better.
-_VAGUE = (Cause.NONE, Cause.UNKNOWN, Cause.COLLECTIVE_TIMEOUT, Cause.COLLECTIVE_MISMATCH, Cause.WATCHDOG_HANG)
 
 
 class TimeoutRow(Struct, frozen=True, gc=False):
@@ -35,29 +31,25 @@ class SeqNumsRow(Struct, frozen=True, gc=False):
 
 
 class Analysis(Struct, frozen=True, kw_only=True):
-    verdict: Verdict
+    account: Account
     has_dumps: bool
     finished: bool  # a log says that training reached its end
     last_step: int | None
     non_finite_losses: int
     world_size: int | None
-    timeouts: list[TimeoutRow]  # of the whole input, where the verdict concerns the latest failure
+    timeouts: list[TimeoutRow]  # of the whole input, where the account concerns the latest failure
     seqnums: list[SeqNumsRow]
     exit_codes: dict[int, int]
     seen_of_rank: dict[int, str]  # what each rank itself reported in the latest failure
 
 
 def analyse(log: JobLog, dumps: Sequence[RecorderDump]) -> Analysis:
-    failure = Failure(log, whole_job=True)
-    verdict = judge_failure(failure, quote=True)
-    counters = [known.event for known in log.counters()]
-    if dumps:
-        from_dumps = judge_dumps(dumps)
-        verdict = _merge(verdict, from_dumps)
-        counters += from_dumps.seqnums
+    failure, dumped = Failure(log, whole_job=True), Dumps(dumps)
+    account = give_account(failure, dumped, quote=True)
+    counters = [known.event for known in log.counters()] + dumped.seqnums()
     timeouts = sorted(log.timeouts(whole_job=True), key=lambda known: known.sighting.order)
     return Analysis(
-        verdict=verdict,
+        account=account,
         has_dumps=bool(dumps),
         finished=log.finished,
         last_step=log.last_step,
@@ -70,23 +62,7 @@ def analyse(log: JobLog, dumps: Sequence[RecorderDump]) -> Analysis:
         ],
         seqnums=_latest(counters),
         exit_codes=dict(sorted(log.exit_codes(whole_job=True).items())),
-        seen_of_rank=_seen_of_rank(failure) if verdict.failed else {},
-    )
-
-
-def _merge(verdict: Verdict, dumps: DumpFindings) -> Verdict:
-    if dumps.cause is Cause.NONE:
-        return verdict
-    evidence = tuple(Evidence(file, None, text) for file, text in dumps.evidence)
-    if verdict.cause not in _VAGUE or not (dumps.suspect_ranks or dumps.cause is Cause.COLLECTIVE_MISMATCH):
-        cause = dumps.cause if verdict.cause in (Cause.NONE, Cause.UNKNOWN) else verdict.cause
-        return replace(verdict, failed=True, cause=cause, evidence=verdict.evidence + evidence)
-    return Verdict(
-        failed=True,
-        cause=verdict.cause if verdict.cause is Cause.COLLECTIVE_MISMATCH else dumps.cause,
-        suspect_ranks=dumps.suspect_ranks,
-        evidence=evidence + verdict.evidence,
-        reason_items=min(2, len(evidence)),
+        seen_of_rank=_seen_of_rank(failure) if account.failed else {},
     )
 
 

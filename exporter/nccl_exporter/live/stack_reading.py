@@ -1,4 +1,4 @@
-"""Decides from a stack whether a rank's host is blocked on communication, on something else, or neither is sure."""
+"""What a stack says: whether the host is blocked on communication, and which line is the job's own."""
 
 import posixpath
 import re

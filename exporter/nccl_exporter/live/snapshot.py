@@ -1,12 +1,16 @@
 """What the node looks like at one moment. Immutable, so any thread may read it. Times are Unix time."""
 
 from collections.abc import Mapping
+from enum import StrEnum
 
 from msgspec import Struct
 
+from nccl_exporter.blame import Verdict
 from nccl_exporter.events.base import Instant, JobKey
-from nccl_exporter.events.probe import Frame, Group, Pending
-from nccl_exporter.events.ranks import RankState, StackRequest
+from nccl_exporter.events.logs import Cause
+from nccl_exporter.events.positions import Position, Wait
+from nccl_exporter.events.probe import Frame, Group
+from nccl_exporter.events.ranks import Basis, FaultOf, RankState, StackRequest
 from nccl_exporter.state.gpus import GpuView
 from nccl_exporter.state.health import HealthView
 from nccl_exporter.state.latency import Histogram
@@ -18,8 +22,8 @@ class RankView(Struct, frozen=True, kw_only=True):
 
     rank: int
     state: RankState
-    basis: str  # "probe" where it has sequence numbers, else "passive"
-    halted: bool  # halted, and with no alibi
+    basis: Basis
+    has_alibi: bool  # it was already waiting when it stopped, timed out or died
     started: float
     pid: int | None = None
     local_rank: int | None = None
@@ -31,41 +35,49 @@ class RankView(Struct, frozen=True, kw_only=True):
     exit_code: int | None = None
     communication_seconds: float | None = None
     groups: tuple[Group, ...] = ()
-    pending: tuple[Pending, ...] = ()  # while it is waiting
-    fault: str = "job"
+    waits: tuple[Wait, ...] = ()  # while it is waiting
+    fault: FaultOf = FaultOf.JOB
     frame: str = ""
     frames: tuple[Frame, ...] = ()
     native_frames: tuple[Frame, ...] = ()
     notes: tuple[str, ...] = ()  # why its probe gives less than it might
 
 
-class LoggedSeqNums(Struct, frozen=True):
-    rank: int
-    group: str
-    enqueued: int | None
-    completed: int | None
-
-
 class LogView(Struct, frozen=True, kw_only=True):
     ranks: frozenset[int] = frozenset()
     world_size: int | None = None
     timeouts: Mapping[int | None, int] = {}
-    seqnums: tuple[LoggedSeqNums, ...] = ()
+    positions: Mapping[tuple[int, str], Position] = {}  # by rank and group
     exit_codes: Mapping[int, int] = {}
     last_timeout_at: float | None = None
-    cause: str | None = None
+    cause: Cause | None = None
     failed_at: float | None = None
     suspects: tuple[int, ...] = ()
+
+
+class StallCause(StrEnum):
+    """Of several suspects' states, the first here is the cause."""
+
+    EXITED = "exited"
+    UNRESPONSIVE = "unresponsive"
+    STUCK = "stuck"
+    BUSY = "busy"
+    MISMATCH = "mismatch"
+    CYCLE = "cycle"
+    UNKNOWN = "unknown"
 
 
 class Stall(Struct, frozen=True, kw_only=True):
     """Exists while a rank on this node waits."""
 
     since: float
-    cause: str  # a suspect's state, "mismatch", "cycle" or "unknown"
-    suspects: tuple[int, ...] = ()
-    involved: tuple[int, ...] = ()  # in a mismatch or a cycle
+    cause: StallCause
+    verdict: Verdict  # on what this node alone can see
     timeout: float | None = None
+
+    @property
+    def suspects(self) -> tuple[int, ...]:
+        return self.verdict.suspects
 
 
 class JobView(Struct, frozen=True, kw_only=True):
@@ -75,6 +87,7 @@ class JobView(Struct, frozen=True, kw_only=True):
     restarts: int
     threshold: float
     paging: bool
+    halted: frozenset[int]  # with no alibi. Of ranks that have ended, only the first.
     stall: Stall | None
     log: LogView
     log_pod: str
@@ -90,7 +103,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     jobs: tuple[JobView, ...]
     gpus: GpuView
     health: HealthView
-    stalled_gpu_seconds: Mapping[tuple[str, str], float]  # by namespace and cause
+    stalled_gpu_seconds: Mapping[tuple[str, StallCause], float]  # by namespace and cause
     # What the sources should look at more closely.
     quiet_ranks: frozenset[str] = frozenset()
     stack_requests: tuple[StackRequest, ...] = ()

@@ -7,8 +7,7 @@ from typing import Literal, NamedTuple
 from nccl_exporter import limits
 from nccl_exporter.events.base import Instant, JobKey
 from nccl_exporter.events.ranks import RankState
-from nccl_exporter.verdict.snapshot import JobView, Stall
-from nccl_exporter.verdict.stall import CAUSES
+from nccl_exporter.live.snapshot import JobView, Stall, StallCause
 
 # Ranks cross the threshold moments apart, and stacks take a moment more.
 _SETTLE = 4.0
@@ -43,14 +42,14 @@ class _Watch:
 
 class Incidents:
     def __init__(self) -> None:
-        self.gpu_seconds: dict[tuple[str, str], float] = {}
+        self.gpu_seconds: dict[tuple[str, StallCause], float] = {}
         self._watches: dict[JobKey, _Watch] = {}
 
     def update(self, jobs: Sequence[JobView], now: Instant) -> list[Incident]:
         incidents = []
         for job in jobs:
-            if job.ranks and len(self.gpu_seconds) < limits.JOBS * len(CAUSES):
-                for cause in CAUSES:
+            if job.ranks and len(self.gpu_seconds) < limits.JOBS * len(StallCause):
+                for cause in StallCause:
                     self.gpu_seconds.setdefault((job.key.namespace, cause), 0.0)
             if job.stall and (opened := self._follow(job, job.stall, now)):
                 incidents.append(opened)

@@ -1,0 +1,108 @@
+"""What is known of a job, or of the part of it that is in sight."""
+
+from collections.abc import Mapping
+from enum import StrEnum
+from itertools import chain
+
+from msgspec import Struct
+
+from nccl_exporter.events.logs import Cause
+from nccl_exporter.events.positions import Position, Wait
+
+
+class Sign(StrEnum):
+    """The package's docstring says what each is worth."""
+
+    WAITING = "waiting"
+    HALTED = "halted"
+    IDLE = "idle"
+    ANSWERED = "answered"
+    FINISHED = "finished"
+    SILENT = "silent"
+    EXCUSED = "excused"
+    AT_FAULT = "at_fault"  # the job's first failure is its own
+
+
+class Exit(Struct, frozen=True, gc=False):
+    at: float  # Unix time, by its node's clock
+    code: int | None = None  # negative for a signal
+
+
+class RankEvidence(Struct, frozen=True, kw_only=True, gc=False):
+    rank: int
+    node: str = ""
+    signs: frozenset[Sign] = frozenset()
+    # By group. None where the rank has no numbers at all, so that it may be behind in any.
+    positions: Mapping[str, Position] | None = {}
+    waits: tuple[Wait, ...] = ()  # the oldest of each group. A rank can be WAITING in something that is not seen.
+    exit: Exit | None = None
+
+    def shows(self, sign: Sign) -> bool:
+        """Whether it bears a sign that tells against it, with nothing to say that it was waiting."""
+        return sign in self.signs and Sign.EXCUSED not in self.signs and Sign.WAITING not in self.signs
+
+
+class Charge(StrEnum):
+    LATE = "late"  # it never joined the collective
+    DIFFERS = "differs"  # it is the first whose call is not the accuser's
+    NO_START = "no_start"  # it never sent what the accuser needed in order to connect
+
+
+class Accusation(Struct, frozen=True, gc=False):
+    by: int | None
+    against: int
+    charge: Charge
+
+
+class JobEvidence(Struct, frozen=True, kw_only=True):
+    """Of one attempt of one job. A rank below `world_size` that is not in `ranks` is out of sight."""
+
+    ranks: tuple[RankEvidence, ...] = ()
+    world_size: int = 0
+    size_is_sure: bool = True  # otherwise the job may have more ranks
+    group_sizes: Mapping[str, int] = {}
+    stray_waits: tuple[Wait, ...] = ()  # of ranks whose numbers are not known
+    accusations: tuple[Accusation, ...] = ()
+    failure: Cause = Cause.NONE  # the first thing to go wrong, where the job has failed
+
+    @property
+    def unseen(self) -> int:
+        return max(self.world_size - len(self.ranks), 0)
+
+    @property
+    def waiting(self) -> int:
+        return sum(Sign.WAITING in rank.signs for rank in self.ranks)
+
+    def join(*parts: "JobEvidence") -> "JobEvidence":
+        """Several nodes' evidence, or several kinds of evidence about the same ranks."""
+        ranks: dict[int, RankEvidence] = {}
+        group_sizes: dict[str, int] = {}
+        for part in parts:
+            for rank in part.ranks:
+                ranks[rank.rank] = _both(ranks[rank.rank], rank) if rank.rank in ranks else rank
+            for group, size in part.group_sizes.items():
+                group_sizes[group] = max(size, group_sizes.get(group, 0))
+        return JobEvidence(
+            ranks=tuple(ranks.values()),
+            world_size=max((part.world_size for part in parts), default=0),
+            size_is_sure=any(part.size_is_sure for part in parts),
+            group_sizes=group_sizes,
+            stray_waits=tuple(chain.from_iterable(part.stray_waits for part in parts)),
+            accusations=tuple(chain.from_iterable(part.accusations for part in parts)),
+            failure=next((part.failure for part in parts if part.failure is not Cause.NONE), Cause.NONE),
+        )
+
+
+def _both(first: RankEvidence, second: RankEvidence) -> RankEvidence:
+    """Where the two differ on a detail, the first is believed."""
+    told = {(wait.group, wait.seq) for wait in first.waits if wait.op and wait.seq is not None}
+    more = [wait for wait in second.waits if (wait.op or not first.waits) and (wait.group, wait.seq) not in told]
+    has_numbers = first.positions is not None or second.positions is not None
+    return RankEvidence(
+        rank=first.rank,
+        node=first.node or second.node,
+        signs=first.signs | second.signs,
+        positions={**(second.positions or {}), **(first.positions or {})} if has_numbers else None,
+        waits=first.waits + tuple(more),
+        exit=first.exit or second.exit,
+    )

@@ -1,0 +1,184 @@
+"""Reads every job in the state and gives the snapshot that outputs read. It changes nothing in the state."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from nccl_exporter.blame import Reason, Sign, first_exits, judge
+from nccl_exporter.events.base import Dropped, Instant, JobKey
+from nccl_exporter.events.positions import Position
+from nccl_exporter.events.ranks import RankState, StackRequest
+from nccl_exporter.identity import environment
+from nccl_exporter.live.evidence import evidence_of
+from nccl_exporter.live.incidents import Incident, Incidents
+from nccl_exporter.live.rank_state import HALTED, Situation
+from nccl_exporter.live.rank_watch import RankWatch
+from nccl_exporter.live.snapshot import JobView, LogView, RankView, Snapshot, Stall, StallCause
+from nccl_exporter.live.threshold import StallPolicy, threshold
+from nccl_exporter.postmortem.account import account_of_log
+from nccl_exporter.state.job import Job
+from nccl_exporter.state.job_log import JobLog
+from nccl_exporter.state.node import NodeState
+from nccl_exporter.state.rank import Rank
+
+_CAUSES = {Reason.MISMATCH: StallCause.MISMATCH, Reason.CYCLE: StallCause.CYCLE}
+
+
+class Assessment(NamedTuple):
+    snapshot: Snapshot
+    incidents: list[Incident]  # that opened or closed since the last one
+    errors: list[Dropped]
+
+
+class Assessor:
+    def __init__(self, state: NodeState, policy: StallPolicy, *, native_stacks: bool = False) -> None:
+        self._state = state
+        self._policy = policy
+        self._native_stacks = native_stacks
+        self._watches: dict[JobKey, _JobWatch] = {}
+        self._incidents = Incidents()
+
+    def assess(self, now: Instant) -> Assessment:
+        state = self._state
+        self._watches = {key: self._watches.get(key) or _JobWatch(state, self._policy) for key in state.jobs}
+        jobs, errors = [], []
+        quiet: set[str] = set()
+        requests: list[StackRequest | None] = []
+        for key, job in sorted(state.jobs.items()):
+            if not job.is_training:
+                continue
+            try:
+                jobs.append(view := self._watches[key].view(job, now))
+            except Exception as error:
+                # What one job wrote must not cost the others their monitor.
+                errors.append(Dropped("state", "internal_error", detail=f"{key.name}: {error!r}"))
+                continue
+            for process, watch in self._watches[key].ranks.items():
+                quiet.update([process] * watch.is_quiet)
+                requests.append(watch.stack_request(now.mono, stalled=bool(view.stall), native=self._native_stacks))
+        incidents = self._incidents.update(jobs, now)
+        snapshot = Snapshot(
+            node=state.node,
+            at=now,
+            jobs=tuple(jobs),
+            gpus=state.gpus.view(),
+            health=state.health.view(now.mono),
+            stalled_gpu_seconds=dict(self._incidents.gpu_seconds),
+            quiet_ranks=frozenset(quiet),
+            stack_requests=tuple(filter(None, requests)),
+        )
+        return Assessment(snapshot, incidents, errors)
+
+
+class _JobWatch:
+    def __init__(self, state: NodeState, policy: StallPolicy) -> None:
+        self._state, self._policy = state, policy
+        self.ranks: dict[str, RankWatch] = {}
+        self._log, self._log_changes = LogView(), 0
+
+    def view(self, job: Job, now: Instant) -> JobView:
+        state, ranks = self._state, job.ranks()
+        if self._log_changes != job.log_changes:
+            self._log, self._log_changes = _log_view(job.log), job.log_changes
+        self.ranks = {rank.process.key: self.ranks.get(rank.process.key) or RankWatch(state, rank) for rank in ranks}
+        uids = {rank.process.pod_uid for rank in ranks} | {job.log_pod and job.log_pod.uid}
+        pods = [state.pods[uid] for uid in uids if uid and uid in state.pods]
+        override = max((pod.stall_after or 0 for pod in pods), default=0) or max(
+            (environment.stall_after(rank.env) or 0 for rank in ranks), default=0
+        )
+        limit = threshold(self._policy, override, ranks, job.training.gaps) if ranks else self._policy.after
+        # While a rank is blocked, steps in the log are one rank's own affair, such as an evaluation.
+        stepped = None if any(rank.blocked for rank in ranks) else job.training.moved_at
+        moved = [rank.record.progress or 0 for rank in ranks if rank.record]
+        all_moved = min(moved) if len(moved) > 1 else None
+        views = tuple(
+            watch.view(
+                self._situation(job, rank, stepped, all_moved, limit, now), now, self._log.exit_codes.get(rank.number)
+            )
+            for rank, watch in zip(ranks, self.ranks.values(), strict=True)
+        )
+        world_size = max(ranks, key=lambda rank: rank.started).world_size if ranks else self._log.world_size
+        halted, stall = _judge(views, state.node, world_size or 0)
+        return JobView(
+            key=job.key,
+            ranks=views,
+            world_size=world_size,
+            restarts=job.restarts,
+            threshold=limit,
+            paging=all(pod.paging for pod in pods) and all(environment.wants_paging(rank.env) for rank in ranks),
+            halted=halted,
+            stall=stall,
+            log=self._log,
+            log_pod=job.log_pod.name if job.log_pod else "",
+            training=job.training.view,
+            transports=tuple(sorted(job.transports)),
+            durations=dict(job.latency.histograms),
+            bus_bandwidth=dict(job.latency.bus_bandwidth),
+        )
+
+    def _situation(
+        self, job: Job, rank: Rank, stepped: float | None, all_moved: float | None, limit: float, now: Instant
+    ) -> Situation:
+        process, state = rank.process, self._state
+        if stepped is not None and stepped < rank.started.mono:
+            stepped = None  # an earlier run's
+        progress = rank.record.progress if rank.record else stepped
+        if rank.record and progress is not None and stepped is not None:
+            progress = max(progress, stepped)
+        pod, slurm = state.pods.get(process.pod_uid or ""), state.slurm_jobs.get(process.slurm_id or "")
+        logs = state.health.collector("logs", now.mono)
+        return Situation(
+            now=now.mono,
+            age=now.mono - rank.started.mono,
+            progress=progress,
+            all_moved=all_moved,
+            threshold=limit,
+            gpu=next((gpu for gpu in state.gpus.readings if gpu.uuid and gpu.uuid == rank.gpu_uuid), None),
+            terminating=bool(
+                (pod and pod.deleting)
+                or (slurm and slurm.terminating)
+                # A job that is told to stop and goes on for minutes was not stopping.
+                or (process.started < (job.log.terminated_at or 0) > now.wall - (now.mono - (progress or 0)) - 300)
+            ),
+            logs_work=logs is not None and logs.up,
+        )
+
+
+def _judge(ranks: Sequence[RankView], node: str, world_size: int) -> tuple[frozenset[int], Stall | None]:
+    """The halted ranks that other nodes may be waiting for, and this node's own verdict."""
+    waiting = [rank for rank in ranks if rank.state is RankState.WAITING]
+    if not waiting and not any(rank.state in HALTED for rank in ranks):
+        return frozenset(), None
+    evidence = evidence_of(ranks, node, world_size)
+    first = {rank.rank for rank in first_exits(evidence.ranks)}
+    halted = frozenset(
+        rank.rank for rank in evidence.ranks if rank.shows(Sign.HALTED) and (not rank.exit or rank.rank in first)
+    )
+    if not waiting:
+        return halted, None
+    verdict = judge(evidence)
+    states = {rank.state.value for rank in ranks if rank.rank in verdict.suspects}
+    return halted, Stall(
+        since=min(rank.last_progress or rank.started for rank in waiting),
+        cause=next((cause for cause in StallCause if cause in states), _CAUSES.get(verdict.reason, StallCause.UNKNOWN)),
+        verdict=verdict,
+        timeout=min((wait.timeout for rank in waiting for wait in rank.waits if wait.timeout), default=None),
+    )
+
+
+def _log_view(log: JobLog) -> LogView:
+    account = account_of_log(log, whole_job=False)
+    return LogView(
+        ranks=frozenset(log.ranks()),
+        world_size=log.world_size,
+        timeouts=dict(log.timeout_counts()),
+        positions={
+            (numbers.rank, numbers.group or ""): Position(numbers.last_enqueued, numbers.last_completed)
+            for numbers in log.seqnums()
+            if numbers.rank is not None
+        },
+        exit_codes=dict(log.exit_codes()),
+        last_timeout_at=log.last_timeout_at,
+        cause=account.cause if account.failed else None,
+        failed_at=log.last_failure_at,
+        suspects=account.suspect_ranks,
+    )

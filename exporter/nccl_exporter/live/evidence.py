@@ -1,0 +1,55 @@
+"""This node's ranks, as evidence."""
+
+from collections.abc import Sequence
+
+from nccl_exporter.blame import Exit, JobEvidence, RankEvidence, Sign
+from nccl_exporter.events.collectives import op_label
+from nccl_exporter.events.positions import Position, Wait
+from nccl_exporter.events.probe import Pending
+from nccl_exporter.events.ranks import Basis, RankState
+from nccl_exporter.live.rank_state import HALTED
+from nccl_exporter.live.snapshot import RankView
+from nccl_exporter.text import printable
+
+
+def wait_of(pending: Pending) -> Wait:
+    count, _, dtype = (pending.shape or "").partition(" ")
+    # The first probes gave a size in bytes, which cannot be compared with what their peers may give.
+    has_shape = count.isascii() and count.isdigit() and len(count) < 20 and dtype not in ("", "bytes")
+    return Wait(
+        op="" if pending.op == "unknown" else op_label(pending.op),
+        group=pending.group,
+        seq=pending.seq,
+        peers=pending.batch_peers if pending.peer is None else (pending.peer,),
+        elements=int(count) if has_shape else None,
+        dtype=printable(dtype, 20) if has_shape else None,
+        timeout=pending.timeout,
+    )
+
+
+def evidence_of(ranks: Sequence[RankView], node: str, world_size: int) -> JobEvidence:
+    return JobEvidence(
+        ranks=tuple(_rank(rank, node) for rank in ranks),
+        world_size=world_size,
+        group_sizes={group.name: group.size for rank in ranks for group in rank.groups},
+    )
+
+
+def _rank(rank: RankView, node: str) -> RankEvidence:
+    signs = {
+        Sign.WAITING: rank.state is RankState.WAITING,
+        Sign.HALTED: rank.state in HALTED,
+        Sign.EXCUSED: rank.has_alibi,
+    }
+    # Only a rank that is waiting has an enqueued number exact enough to close a cycle.
+    positions = {
+        each.name: Position((each.enqueued or 0) if rank.waits else None, each.completed or 0) for each in rank.groups
+    }
+    return RankEvidence(
+        rank=rank.rank,
+        node=node,
+        signs=frozenset(sign for sign, holds in signs.items() if holds),
+        positions=positions if rank.basis is Basis.PROBE else None,
+        waits=rank.waits,
+        exit=None if rank.ended is None else Exit(rank.ended, rank.exit_code),
+    )

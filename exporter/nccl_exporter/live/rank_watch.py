@@ -1,0 +1,92 @@
+"""Follows one rank from one assessment to the next, and gives its view."""
+
+from nccl_exporter.events.base import Instant
+from nccl_exporter.events.ranks import Basis, FaultOf, RankState, StackRequest
+from nccl_exporter.identity import environment
+from nccl_exporter.live.alibi import Alibi
+from nccl_exporter.live.evidence import wait_of
+from nccl_exporter.live.rank_state import HALTED, Situation, current_stack, decide
+from nccl_exporter.live.snapshot import RankView
+from nccl_exporter.live.stack_reading import user_frame
+from nccl_exporter.state.node import NodeState
+from nccl_exporter.state.rank import Rank
+from nccl_exporter.text import printable
+
+# Evidence is gathered this long before the threshold, so that it is there in time.
+_SIGNS_LEAD = 8.0
+_STACK_LEAD = 3.0
+# A busy rank's line changes all the time, and each change is a new series.
+_FRAME_KEPT = 60.0
+_INFRASTRUCTURE_XID_WINDOW = 120.0
+
+
+class RankWatch:
+    def __init__(self, state: NodeState, rank: Rank) -> None:
+        self._node, self._rank = state, rank
+        self._alibi = Alibi()
+        self._state = RankState.STARTING
+        self._frame, self._frame_at = "", 0.0
+        self.is_quiet = False  # so the sources should look at it more closely
+        self._stack_is_due = False
+
+    def view(self, at: Situation, now: Instant, logged_exit_code: int | None) -> RankView:
+        rank = self._rank
+        state = RankState.TERMINATING if rank.ended and self._state is RankState.TERMINATING else decide(rank, at)
+        quiet_for = at.now - at.progress if at.progress is not None and not rank.ended else 0.0
+        self.is_quiet = quiet_for > max(at.threshold - _SIGNS_LEAD, at.threshold / 5)
+        self._stack_is_due = quiet_for > max(at.threshold - _STACK_LEAD, at.threshold / 2)
+        stack = current_stack(rank, at.now) if quiet_for > at.threshold else None
+        if state != self._state or not self._frame or at.now - self._frame_at > _FRAME_KEPT:
+            self._frame, self._frame_at = user_frame(stack.frames) if stack else "", at.now
+        self._state = state
+        record = rank.record
+        pod = self._node.pods.get(rank.process.pod_uid or "")
+        return RankView(
+            rank=rank.number,
+            state=state,
+            basis=Basis.PROBE if rank.has_seqnums else Basis.PASSIVE,
+            has_alibi=self._alibi.holds(rank, state, at),
+            started=rank.started.wall_as_of(now),
+            pid=rank.process.pid,
+            local_rank=environment.local_rank(rank.env),
+            pod=pod.name if pod else "",
+            gpu_uuid=printable(rank.gpu_uuid),
+            backend=rank.backend,
+            last_progress=None if at.progress is None else round(now.wall - (now.mono - at.progress), 2),
+            ended=rank.ended.wall_as_of(now) if rank.ended else None,
+            # A code in the log may be of an earlier run, so it gives way to what is seen of the rank itself.
+            exit_code=logged_exit_code if rank.ended and rank.exit_code is None else rank.exit_code,
+            communication_seconds=record.communication_seconds if record else None,
+            groups=record.groups if record and rank.has_seqnums else (),
+            waits=tuple(map(wait_of, record.pending)) if record and state is RankState.WAITING else (),
+            fault=FaultOf.INFRASTRUCTURE if state in HALTED and self._has_hardware_trouble(at, now) else FaultOf.JOB,
+            frame=self._frame,
+            frames=stack.frames if stack else (),
+            native_frames=rank.spied.native if stack and rank.spied else (),
+            notes=tuple(map(printable, rank.notes)),
+        )
+
+    def _has_hardware_trouble(self, at: Situation, now: Instant) -> bool:
+        rank = self._rank
+        since = now.wall - (now.mono - (at.progress or now.mono)) - _INFRASTRUCTURE_XID_WINDOW
+        return (
+            (rank.run_state == "D" and not rank.ended and not rank.signs.working(at.now))
+            or (at.gpu is not None and at.gpu.lost)
+            or any(
+                xid.uuid == rank.gpu_uuid != "" and xid.severity == "critical" and (xid.tally.last_time or 0) > since
+                for xid in self._node.gpus.view().xids
+            )
+        )
+
+    def stack_request(self, now: float, *, stalled: bool, native: bool) -> StackRequest | None:
+        """A probe that can run reports its own stack. py-spy is for the others, and for native frames."""
+        rank, wants_native = self._rank, native and stalled
+        if rank.process.pid is None or not self._stack_is_due or (rank.probe_is_fresh(now) and not wants_native):
+            return None
+        spied = rank.spied
+        lacks_native = wants_native and spied is not None and not spied.native
+        # A thread that stays in one call has the same stack as before.
+        keeps_for = 60 if rank.signs.parked_since is not None and not lacks_native else 10
+        if spied is None or now - spied.at > keeps_for or current_stack(rank, now) is None:
+            return StackRequest(rank.process.key, rank.process.pid, stalled)
+        return None

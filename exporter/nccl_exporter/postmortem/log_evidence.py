@@ -1,0 +1,109 @@
+"""The latest failure in a job's logs, as evidence."""
+
+from collections import defaultdict
+
+from nccl_exporter.blame import Accusation, Charge, JobEvidence, RankEvidence, Sign
+from nccl_exporter.events.logs import Cause, Fault
+from nccl_exporter.events.positions import Position, Wait
+from nccl_exporter.postmortem.failure import Failure, Finding, awaited_by
+from nccl_exporter.postmortem.own_faults import Owners, owners_of
+from nccl_exporter.postmortem.roots import WAITING, find_roots
+from nccl_exporter.postmortem.silence import finished_ranks, silent_ranks
+from nccl_exporter.postmortem.timed_out import TRANSFERS, collective_waits, label_of
+from nccl_exporter.state.episodes import Sighting
+
+_CHARGES = {
+    Cause.COLLECTIVE_TIMEOUT: Charge.LATE,
+    Cause.COLLECTIVE_MISMATCH: Charge.DIFFERS,
+    Cause.RENDEZVOUS_FAILURE: Charge.NO_START,
+}
+
+
+class Logs:
+    """Beside the evidence it keeps the lines that each part came from."""
+
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
+        self.roots = find_roots(failure)
+        self.cause = self.roots[0].cause if self.roots else Cause.NONE
+        self.owners = owners_of(failure, self.roots) if self.roots and self.cause not in WAITING else Owners()
+        self.accusers = self._accusers()
+        self.line_of_call: dict[tuple[int | None, str | None, int | None, str], Sighting] = {}
+        self._signs: dict[int, set[Sign]] = defaultdict(set)
+        self._waits: dict[int | None, list[Wait]] = defaultdict(list)
+        self._positions: dict[int, dict[str, Position]] = defaultdict(dict)
+        self._group_sizes: dict[str, int] = {}
+        if self.roots:
+            self._mark(Sign.WAITING, failure.victims)
+            self._mark(Sign.AT_FAULT, self.owners.ranks)
+        if self.cause in WAITING:
+            self._read_timeouts()
+            self._read_counters()
+            self._mark(Sign.FINISHED, finished_ranks(failure))
+            self._mark(Sign.SILENT, silent_ranks(failure))
+
+    def evidence(self) -> JobEvidence:
+        if not self.roots:
+            return JobEvidence(size_is_sure=False)
+        accusations = [
+            Accusation(finding.rank, rank, _CHARGES[finding.cause])
+            for finding in self.accusers
+            for rank in _blamed_by(finding)
+        ]
+        in_sight = sorted({*self.failure.log.ranks(), *self._signs})
+        size = max(
+            self.failure.size, *(rank + 1 for rank in in_sight[-1:]), *(each.against + 1 for each in accusations), 0
+        )
+        return JobEvidence(
+            ranks=tuple(
+                RankEvidence(
+                    rank=rank,
+                    signs=frozenset(self._signs.get(rank, ())),
+                    positions=self._positions.get(rank, {}),
+                    waits=tuple(self._waits.get(rank, ())),
+                )
+                for rank in in_sight
+            ),
+            world_size=size,
+            size_is_sure=self.failure.stated_size >= size,
+            group_sizes=self._group_sizes,
+            stray_waits=tuple(self._waits.get(None, ())),
+            accusations=tuple(accusations),
+            failure=self.cause,
+        )
+
+    def _mark(self, sign: Sign, ranks: set[int] | frozenset[int]) -> None:
+        for rank in ranks:
+            self._signs[rank].add(sign)
+
+    def _accusers(self) -> list[Finding]:
+        if self.cause not in WAITING:
+            return [root for root in self.roots if root.cause in _CHARGES and _blamed_by(root)]
+        # Desync reports and monitored barriers name ranks by their number within the group. Each report is whole.
+        reports = [] if self.failure.log.has_subgroups else self.failure.findings
+        return [
+            f for f in reports if f.cause is Cause.COLLECTIVE_TIMEOUT and set(_blamed_by(f)) - self.failure.victims
+        ][-1:]
+
+    def _read_timeouts(self) -> None:
+        for known, wait, size in collective_waits(self.failure):
+            self._waits[known.rank].append(wait)
+            self.line_of_call.setdefault((known.rank, wait.group, wait.seq, wait.op), known.sighting)
+            if size is not None and wait.group is not None:
+                self._group_sizes[wait.group] = max(size, self._group_sizes.get(wait.group, 0))
+
+    def _read_counters(self) -> None:
+        # Sends and receives move the same counters, by a count that means nothing to another rank.
+        transferring = {known.rank for known in self.failure.timeouts if label_of(known) in TRANSFERS}
+        for known in self.failure.counters:
+            counters, seq = known.event, awaited_by(known.event)
+            if seq is not None and counters.rank not in transferring:
+                self._waits[counters.rank].append(Wait(group=counters.group, seq=seq))
+            elif seq is None and counters.rank is not None and counters.group is not None:
+                self._signs[counters.rank].add(Sign.ANSWERED)
+                self._positions[counters.rank][counters.group] = Position(enqueued=counters.last_enqueued or 0)
+
+
+def _blamed_by(finding: Finding) -> tuple[int, ...]:
+    event = finding.sighting.event
+    return event.blames if isinstance(event, Fault) else ()

@@ -1,0 +1,59 @@
+"""Works out which ranks the root cause belongs to. A line often lacks the rank, or gives only a local one."""
+
+from typing import NamedTuple
+
+from nccl_exporter.events.logs import Cause, Fault, Role, Severity
+from nccl_exporter.postmortem.failure import Failure, Finding
+
+_ONE_NODE = "the job ran on one node, so that local ranks are global"
+_WORLD_GROUP = "the log's rank is that of the world group"
+
+
+class Owners(NamedTuple):
+    ranks: frozenset[int] = frozenset()
+    assumption: str | None = None
+
+
+def owners_of(failure: Failure, roots: list[Finding]) -> Owners:
+    if roots[0].cause is Cause.RENDEZVOUS_FAILURE:
+        return _ranked(failure, roots)
+    own = [root for root in roots if root.role is Role.ORIGIN and root.severity > Severity.HINT]
+    if roots[0].cause is Cause.HOST_OOM and not own:
+        own = [f for f in failure.findings if f.cause is Cause.PROCESS_KILLED and f.role is Role.ORIGIN]
+    if not own:
+        return Owners()
+    if own[0].cause is Cause.CUDA_ERROR:
+        # A kernel's own message has no prefix. The exception that follows has one, and may be worded otherwise.
+        own = [root for root in own if root.rank is not None] or own
+    # Ranks that fail differently from the first may only be reacting to it.
+    alike = next((root for root in own if root.is_exit and root.rank is not None), own[0]).summary
+    own = [root for root in own if root.summary == alike or root.cause is Cause.CUDA_OOM]
+    if any(root.rank is not None for root in own):
+        return _ranked(failure, own)
+    return _by_group_rank(failure, own) or _only_death(failure)
+
+
+def _ranked(failure: Failure, findings: list[Finding]) -> Owners:
+    ranks = frozenset(finding.rank for finding in findings if finding.rank is not None)
+    return Owners(ranks, None if ranks <= failure.log.ranks() else _ONE_NODE)
+
+
+def _by_group_rank(failure: Failure, own: list[Finding]) -> Owners | None:
+    """Before 2.2 the watchdog's `[Rank N]` is all there is."""
+    events = [finding.sighting.event for finding in own]
+    ranks = frozenset(event.group_rank for event in events if isinstance(event, Fault) and event.group_rank is not None)
+    return Owners(ranks, _WORLD_GROUP) if ranks and not failure.log.has_subgroups else None
+
+
+def _only_death(failure: Failure) -> Owners:
+    """An error with no prefix belongs to the one worker that the launcher found dead."""
+    deaths = [
+        finding
+        for finding in failure.findings
+        if finding.is_exit
+        and finding.cause not in (Cause.UNKNOWN, Cause.TERMINATED)
+        and finding.sighting.event.local_rank is not None
+    ]
+    printed_once = sum(episode.unranked_errors for episode in failure.episodes) <= 1
+    is_clear = len(deaths) == 1 and printed_once and deaths[0].rank not in failure.victims
+    return _ranked(failure, deaths) if is_clear else Owners()

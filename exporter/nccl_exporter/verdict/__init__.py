@@ -1,1 +1,0 @@
-"""Cause, suspects and evidence, drawn from the state. Pure."""

@@ -1,0 +1,65 @@
+"""What a stalled simulated job leaves behind once its watchdogs fire: recorder dumps, and each node's log."""
+
+from hashlib import sha1
+
+from lab import log_lines
+from lab.dumps import dump, entry
+
+_LOGGED_OPS = {"all_gather": "_ALLGATHER_BASE", "reduce_scatter": "_REDUCE_SCATTER_BASE", "all_to_all": "ALLTOALL_BASE"}
+_BEFORE = 50  # collectives that every group had completed before the step of the stall
+
+
+def _torch_name(group):
+    return group if group == "0" else sha1(group.encode()).hexdigest()
+
+
+def _survivors(job):
+    return [worker for worker in job.workers if worker.ends > job.now and worker.doing != "stopped"]
+
+
+def dumps_of(job):
+    """By rank. A dead or stopped rank writes none."""
+    return {worker.rank: _dump(job, worker.rank) for worker in _survivors(job)}
+
+
+def _dump(job, rank):
+    position, groups = job.frozen[rank], sorted(job.schedule.groups[rank])
+    entries = []
+    for index, name in enumerate(groups):
+        done, where = _BEFORE + position.completed[name], {"group": _torch_name(name), "index": index}
+        entries.append(entry(done, **where))
+        title = f"nccl:{position.pending[name].op}" if name in position.pending else ""
+        entries += [
+            entry(seq + 1, False, title=title, **where) for seq in range(done, _BEFORE + position.enqueued[name])
+        ]
+    transfers = [op for op in position.pending.values() if op.peer is not None]
+    for number, op in enumerate(transfers, 1):
+        title = f"nccl:{op.op} {rank}{'->' if op.op == 'send' else '<-'}{op.peer}"
+        entries.append(entry(_BEFORE + position.enqueued["0"], False, title=title, p2p=number))
+    return dump(rank, *entries, members={_torch_name(name): list(job.schedule.members[name]) for name in groups})
+
+
+def logs_of(job):
+    """By node. Each waiting rank times out in its oldest operation, and the others answer the call for dumps."""
+    start = f"NCCL INFO comm 0x5 rank 0 nranks {len(job.workers)} cudaDev 0 busId 1 - Init COMPLETE\n"
+    logs = {worker.node.name: start for worker in job.workers}
+    for worker in sorted(job.workers, key=lambda worker: worker.ends):
+        if worker.ends <= job.now:
+            logs[worker.node.name] += log_lines.failed(worker.local_rank, worker.exit_code, rank=worker.rank)
+    reporter = next((worker.rank for worker in _survivors(job) if job.frozen[worker.rank].pending), None)
+    for worker in _survivors(job) if reporter is not None else ():
+        rank, position = worker.rank, job.frozen[worker.rank]
+        op = next(iter(position.pending.values()), None)
+        if op is None:
+            text = log_lines.dump_signal(
+                rank, reporter, *(_BEFORE + count["0"] for count in (position.enqueued, position.completed))
+            )
+        elif op.group is None:
+            text = log_lines.timeout(rank, 1000 + 7 * rank, op=op.op.upper())
+        else:
+            place = job.schedule.members[op.group].index(rank)
+            name = _LOGGED_OPS.get(op.op, op.op.replace("_", "").upper())
+            group = "0(default_pg)" if op.group == "0" else f"{_torch_name(op.group)}(mesh)"
+            text = log_lines.timeout(rank, _BEFORE + op.seq, op=name, group=group, group_rank=place, numel=256)
+        logs[worker.node.name] += text
+    return logs

@@ -1,0 +1,73 @@
+"""What must hold of `judge` whatever the incident. Each seed is one simulated job, 20 s into one fault."""
+
+import random
+from functools import cache
+from itertools import combinations
+
+import pytest
+from msgspec.structs import replace
+
+from lab import log_lines
+from lab.simulation import aftermath
+from lab.simulation.incidents import FAULTS, HARMLESS, stalled_job
+from nccl_exporter.blame import JobEvidence, judge
+from nccl_exporter.postmortem.analysis import analyse
+from nccl_exporter.state.job_log import JobLog
+
+SEEDS = [seed for seed in range(6 * len(FAULTS)) if FAULTS[seed % len(FAULTS)] not in HARMLESS]
+incident_of = cache(stalled_job)
+pytestmark = pytest.mark.parametrize("seed", SEEDS)
+
+
+def some_subsets(items, chance):
+    every = [subset for size in range(1, len(items)) for subset in combinations(items, size)]
+    return chance.sample(every, min(len(every), 30))
+
+
+def test_hiding_nodes_never_adds_a_suspect(seed):
+    incident, job = incident_of(seed)
+    parts = job.evidence_by_node()
+    whole = set(judge(JobEvidence.join(*parts)).suspects)
+    assert whole <= incident.may_be_named
+    for seen in some_subsets(parts, random.Random(seed)):
+        assert set(judge(JobEvidence.join(*seen)).suspects) <= whole
+
+
+def renumbered(part, new):
+    def wait(each):
+        return replace(each, peers=tuple(new[peer] for peer in each.peers))
+
+    ranks = [replace(rank, rank=new[rank.rank], waits=tuple(map(wait, rank.waits))) for rank in part.ranks]
+    return replace(part, ranks=tuple(sorted(ranks, key=lambda rank: rank.rank)))
+
+
+def test_the_order_of_nodes_and_the_numbering_of_ranks_do_not_matter(seed):
+    _, job = incident_of(seed)
+    parts, chance = job.evidence_by_node(), random.Random(seed)
+    verdict = judge(JobEvidence.join(*parts))
+    assert judge(JobEvidence.join(*chance.sample(parts, len(parts)))) == verdict
+    new = chance.sample(range(len(job.workers)), len(job.workers))
+    other = judge(JobEvidence.join(*(renumbered(part, new) for part in parts)))
+    assert (other.reason, set(other.suspects)) == (verdict.reason, {new[rank] for rank in verdict.suspects})
+
+
+def analysed(logs, dumps):
+    log = JobLog()
+    for node, text in logs.items():
+        log_lines.read(text, f"{node}.log", log)
+    return set(analyse(log, list(dumps)).account.suspect_ranks)
+
+
+def test_dumps_and_logs_give_the_live_suspects_or_fewer_and_together_lose_none(seed):
+    incident, job = incident_of(seed)
+    live = set(judge(JobEvidence.join(*job.evidence_by_node())).suspects)
+    logs, dumps = aftermath.logs_of(job), aftermath.dumps_of(job)
+    by_logs, by_dumps = analysed(logs, ()), analysed({}, dumps.values())
+    # A launcher's log gives exit codes that a daemon may have missed.
+    assert by_logs <= (live or incident.may_be_named if "kill" in incident.fault or "lost" in incident.fault else live)
+    assert by_dumps <= live
+    if incident.fault == "hang":
+        assert by_dumps == live == incident.culprits
+    some = random.Random(seed).sample(list(dumps.values()), len(dumps) // 2)
+    assert by_logs <= analysed(logs, some) <= incident.may_be_named
+    assert by_logs | by_dumps <= analysed(logs, dumps.values()) <= incident.may_be_named
