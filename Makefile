@@ -11,7 +11,7 @@ help:
 	@echo "make test          lint, type-check and run the tests"
 	@echo "make test-gpu      the drills on real GPUs, with the torch in TORCH_PYTHON"
 	@echo "make test-cluster  install the chart on a real one-node Kubernetes (needs root)"
-	@echo "make generate      rewrite the generated probe, dashboards, manifest and reference pages"
+	@echo "make generate      rewrite the generated probe, rules, dashboards, manifest and reference pages"
 	@echo "make fuzz          fuzz each parser for 5 minutes"
 	@echo "make bench-NAME    with SEED=n and ARGS=...; NAME is one of: $(BENCHMARKS)"
 
@@ -54,6 +54,7 @@ test-cluster: $(VENV)/.installed-dev
 
 generate: $(VENV)/.installed-dev
 	$(BIN)/python -m lab.probe_bundle
+	$(BIN)/python -m rules
 	$(BIN)/python -m grafana
 	$(BIN)/python -m lab.reference
 	deploy/kubernetes/render.sh

@@ -1,0 +1,108 @@
+"""Warnings about jobs that failed, do nothing, or are set up badly."""
+
+from rules.labels import JOB
+from rules.model import Alert, Comment, Entry
+from rules.settings import IDLE_SECONDS, LOG_EVENT_SECONDS, RESTARTS_PER_HOUR, STARTUP_SECONDS
+from rules.templates import JOB_DASHBOARD
+
+RULES: list[Entry] = [
+    Comment("""
+        On the timestamp, because a restarted exporter counts old log lines again. A timeout has an alert of its own.
+    """),
+    Alert(
+        "NcclJobFailed",
+        f"""
+        max by ({JOB}, cause) (nccl_last_failure_timestamp_seconds{{cause!="terminated"}})
+        > time() - {LOG_EVENT_SECONDS}
+        unless (
+          max by ({JOB}, cause) (nccl_last_failure_timestamp_seconds{{cause="collective_timeout"}})
+          and on ({JOB}) nccl_last_timeout_timestamp_seconds
+        )
+        unless on ({JOB}) nccl_job:muted:info
+        """,
+        severity="warning",
+        summary="Job <job> failed: {{ $labels.cause }}",
+        description=(
+            "Its logs showed the failure at {{ humanizeTimestamp $value }}. `nccl-exporter analyze` gives the evidence."
+        ),
+        dashboard=JOB_DASHBOARD,
+    ),
+    Alert(
+        "NcclJobNeverStarted",
+        f"""
+        time() - nccl_job:start_timestamp_seconds:max > {STARTUP_SECONDS}
+        and on ({JOB}) nccl_job:ranks:sum{{state="starting"}}
+        unless on ({JOB}) (nccl_job:ranks:sum{{state="running"}} or nccl_job:muted:info)
+        """,
+        severity="warning",
+        summary="Job <job> has not started training",
+        description="Its ranks started {{ humanizeDuration $value }} ago, and some have made no progress yet.",
+        dashboard=JOB_DASHBOARD,
+    ),
+    Alert(
+        "NcclJobIdle",
+        f"""
+        time() - nccl_job:last_progress_timestamp_seconds:max > {IDLE_SECONDS}
+        and on ({JOB}) nccl_job:ranks:sum{{state=~"busy|stuck|unresponsive"}}
+        unless on ({JOB}) (
+          nccl_job:ranks:sum{{state=~"starting|running|waiting|terminating"}} or nccl_job:muted:info
+        )
+        """,
+        for_="1m",
+        severity="warning",
+        summary="Job <job> is idle",
+        description="It has made no progress for {{ humanizeDuration $value }}, and no rank waits for another.",
+        dashboard=JOB_DASHBOARD,
+    ),
+    Comment("Subtracted by hand, because increase() extrapolates two restarts into three."),
+    Alert(
+        "NcclJobRestartLoop",
+        f"""
+        max by ({JOB}) (nccl_job_restarts_total - min_over_time(nccl_job_restarts_total[1h]))
+        >= {RESTARTS_PER_HOUR}
+        unless nccl_job:muted:info
+        """,
+        keep_firing_for="10m",
+        severity="warning",
+        summary="Job <job> keeps restarting",
+        description="It restarted {{ $value }} times in the last hour.",
+        dashboard=JOB_DASHBOARD,
+    ),
+    Alert(
+        "NcclLossNotFinite",
+        f"""
+        max by ({JOB}) (nccl_training_last_nonfinite_loss_timestamp_seconds)
+        > time() - {LOG_EVENT_SECONDS}
+        unless nccl_job:muted:info
+        """,
+        severity="warning",
+        summary="Job <job> logged a NaN or infinite loss",
+        description="The last one was at {{ humanizeTimestamp $value }}.",
+        dashboard=JOB_DASHBOARD,
+    ),
+    Comment("A job that fits on one node sends nothing over the network, whichever NCCL chose."),
+    Alert(
+        "NcclSocketFallback",
+        f"""
+        group by ({JOB}) (
+          nccl_transport_info{{transport="socket"}}
+          and on (cluster, instance) nccl_node_infiniband_active_ports > 0
+          and on ({JOB}, node) (
+            (nccl_job_live_ranks > 0) < on ({JOB}) group_left () nccl_job:world_size:max
+          )
+        )
+        unless nccl_job:muted:info
+        """,
+        for_="5m",
+        severity="warning",
+        summary="Job <job> uses sockets, not InfiniBand",
+        description="""
+        Its nodes have active RDMA ports, but NCCL chose TCP on:
+        {{- range $i, $_ := printf `group by (node) (nccl_transport_info{%s,transport="socket"})` $job
+          | query | sortByLabel "node" }}
+          {{- if lt $i 8 }}{{ if $i }},{{ end }} {{ .Labels.node }}{{ end }}
+        {{- end }}.
+        """,
+        dashboard=JOB_DASHBOARD,
+    ),
+]

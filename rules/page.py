@@ -1,0 +1,136 @@
+"""When a stall pages, and whose fault it looks like. `suspects.py` says who is named, and `page_text.py` how."""
+
+from rules import page_text
+from rules.labels import JOB
+from rules.model import Alert, Comment, Entry, Heading, Record
+from rules.settings import CONFIRM_SECONDS, NO_SUSPECT_SECONDS, TIMEOUT_RATIO
+from rules.templates import JOB_DASHBOARD, PAGE_SEVERITY
+
+RULES: list[Entry] = [
+    Record(
+        "nccl_job:certain_stall:info", f'group by ({JOB}) (nccl_rank:candidate:info{{basis="probe", state!="busy"}})'
+    ),
+    Record(
+        "nccl_job:certain_stall:since_seconds",
+        """
+        nccl_job:certain_stall:since_seconds and nccl_job:certain_stall:info or nccl_job:certain_stall:info * time()
+        """,
+    ),
+    Record(
+        "nccl_job:unexplained_wait:info",
+        f"""
+        group by ({JOB}) (nccl_job:waiting_ranks:sum)
+        unless on ({JOB}) nccl_rank:suspect:info
+        """,
+    ),
+    Record(
+        "nccl_job:unexplained_wait:since_seconds",
+        """
+        nccl_job:unexplained_wait:since_seconds and nccl_job:unexplained_wait:info
+        or nccl_job:unexplained_wait:info * time()
+        """,
+    ),
+    Heading("The page"),
+    Comment("""
+        Confidence sets the delay. In order: a halted suspect; no suspect, unless the others wait for a slow start;
+        anything else, at a share of the timeout, once a suspect has had time to be confirmed.
+    """),
+    Record(
+        "nccl_job:page_due:info",
+        f"""
+        group by ({JOB}) (
+          (
+            nccl_job:certain_stall:since_seconds <= time() - {CONFIRM_SECONDS}
+            and on ({JOB}) nccl_rank:suspect:info{{basis="probe", state!="busy"}}
+          )
+          or (
+            nccl_job:unexplained_wait:since_seconds <= time() - {NO_SUSPECT_SECONDS}
+            and on ({JOB}) nccl_job:waiting_ranks:sum{{basis="probe"}}
+            unless on ({JOB}) (
+              nccl_job:ranks:sum{{state="starting"}}
+              unless on ({JOB}) (
+                nccl_node:superseded:info and on ({JOB}, node) nccl_node:waiting_ranks:max
+              )
+            )
+          )
+          or (
+            time() - nccl_job:stall_start_timestamp_seconds:min
+            >= nccl_job:stall_timeout_seconds:min * {TIMEOUT_RATIO}
+            and on ({JOB}) (
+              nccl_rank:suspect:info
+              or nccl_job:unexplained_wait:since_seconds <= time() - 2 * {CONFIRM_SECONDS}
+            )
+          )
+        )
+        unless on ({JOB}) (nccl_job:muted:info or nccl_job:ranks:sum{{state="terminating"}})
+        """,
+    ),
+    Comment("Whose fault it looks like. The first line that applies to a job wins."),
+    Record(
+        "nccl_job:stall_fault:info",
+        f"""
+        group by ({JOB}, fault) (
+          nccl_rank:suspect:info{{fault="infrastructure"}}
+          or on ({JOB}) nccl_rank:suspect:info{{fault="job"}}
+          or on ({JOB}) label_replace(
+            nccl_node:unreachable_ranks:max
+            or nccl_node:waiting_ranks:max and on (cluster, node) ALERTS{{
+              alertname=~"NcclGpu(Lost|CriticalXid|UncorrectableEcc|NvlinkDown)", alertstate="firing"
+            }},
+            "fault", "infrastructure", "", ""
+          )
+          or on ({JOB}) label_replace(
+            nccl_stall_cause_info{{cause=~"mismatch|cycle"}}, "fault", "job", "", ""
+          )
+          or on ({JOB}) label_replace(nccl_job:waiting_ranks:sum, "fault", "unknown", "", "")
+        )
+        and on ({JOB}) nccl_job:waiting_ranks:sum
+        """,
+    ),
+    Comment("""
+        A change of label would be a second page, so an open page keeps its own labels for as long as the stall lasts or
+        the whole job is out of sight. None opens for a stall whose timeout has paged already.
+    """),
+    Alert(
+        "NcclJobStalled",
+        f"""
+        group by ({JOB}, fault) (ALERTS{{alertname="NcclJobStalled", alertstate="firing"}})
+        and on ({JOB}) (
+          nccl_rank:suspect:info
+          or nccl_job:unexplained_wait:since_seconds <= time() - {CONFIRM_SECONDS}
+          or nccl_node:unreachable_ranks:max unless on ({JOB}) nccl_job:ranks:sum
+        )
+        or (
+          nccl_job:stall_fault:info
+          and on ({JOB}) nccl_job:page_due:info
+          unless on ({JOB}) (
+            ALERTS{{alertname="NcclJobStalled", alertstate="firing"}}
+            or ALERTS{{alertname="NcclWatchdogTimeout", alertstate="firing", follows=""}}
+            and on ({JOB})
+            max by ({JOB}) (nccl_last_timeout_timestamp_seconds)
+            > nccl_job:stall_start_timestamp_seconds:min
+          )
+        )
+        """,
+        keep_firing_for="1m",
+        severity=PAGE_SEVERITY,
+        summary=page_text.STALL_SUMMARY,
+        description=page_text.STALL_DESCRIPTION,
+        annotations={"suspect_ranks": page_text.SUSPECT_RANKS, "suspect_nodes": page_text.SUSPECT_NODES},
+        dashboard=JOB_DASHBOARD,
+    ),
+    Alert(
+        "NcclRankStalled",
+        f"""
+        group by ({JOB}, rank, node) (nccl_rank:suspect:info)
+        and on ({JOB}) (
+          nccl_job:page_due:info or ALERTS{{alertname="NcclJobStalled", alertstate="firing"}}
+        )
+        and on ({JOB}) count by ({JOB}) (nccl_rank:suspect:info) <= 256
+        """,
+        severity="info",
+        summary="Rank {{ $labels.rank }} on {{ $labels.node }} holds up job <job>",
+        description=page_text.RANK_DESCRIPTION,
+        dashboard=JOB_DASHBOARD,
+    ),
+]

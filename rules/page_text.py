@@ -1,0 +1,132 @@
+"""What the pages say. These are Go templates, with `<job>` and `$job` as `templates.expand` defines them."""
+
+from inspect import cleandoc
+
+STALL_SUMMARY = """
+    {{- $suspects := printf "nccl_rank:suspect:info{%s}" $job | query -}}
+    Job <job> is stalled:
+    {{- if eq (len $suspects) 1 }}{{ with first $suspects }} rank {{ .Labels.rank }} on {{ .Labels.node }}
+      {{- if eq .Labels.state "mismatch" }} made a different call
+      {{- else if eq .Labels.state "exited" }} exited
+      {{- else }} is {{ .Labels.state }}{{ end }}{{ end }}
+    {{- else if $suspects }} {{ len $suspects }} ranks hold it up
+    {{- else }} no rank can be named{{ end }}
+    """
+
+SUSPECT_RANKS = """
+    {{- /* Zero padding makes the text sort a numeric one. */ -}}
+    {{- $padded := printf
+      `label_replace(group by (rank) (nccl_rank:suspect:info{%s}), "order", "0000000$1", "rank", "(.*)")` $job -}}
+    {{- range $i, $_ := printf `label_replace(%s, "order", "$1", "order", ".*(.{8})")` $padded
+      | query | sortByLabel "order" }}
+      {{- if lt $i 256 }}{{ if $i }},{{ end }}{{ .Labels.rank }}{{ end }}
+    {{- end }}
+    """
+
+SUSPECT_NODES = """
+    {{- range $i, $_ := printf "group by (node) (nccl_rank:suspect:info{%s})" $job | query | sortByLabel "node" }}
+      {{- if lt $i 32 }}{{ if $i }},{{ end }}{{ .Labels.node }}{{ end }}
+    {{- end }}
+    """
+
+_SUSPECTS = """
+    {{- $suspects := printf "nccl_rank:suspect:info{%s}" $job | query | sortByLabel "rank" -}}
+    {{- range $i, $_ := $suspects }}{{ if lt $i 4 -}}
+      Rank {{ .Labels.rank }} on {{ .Labels.node }}
+      {{- with printf "nccl_rank_info{%s,rank=%q,node=%q}" $job .Labels.rank .Labels.node | query }}{{ with first . }}
+        {{- with .Labels.training_pod }}, pod {{ . }}{{ end }}
+        {{- with .Labels.uuid }}, GPU {{ with printf "nccl_gpu_info{uuid=%q}" . | query }}
+          {{- (first .).Labels.gpu }} {{ end }}({{ . }}){{ end }}
+      {{- end }}{{ end }}:
+      {{- if eq .Labels.state "mismatch" }} called a different collective than its peers
+      {{- else }} {{ .Labels.state }}{{ end }}
+      {{- with .Labels.frame }} at {{ . }}{{ end }}.
+    {{ end }}{{ end }}
+    {{- if gt (len $suspects) 4 }}There are {{ len $suspects }} suspects in all.
+    {{ end }}
+    """
+
+_NO_SUSPECT = """
+    {{- if not $suspects }}No rank can be named.
+      {{- range printf `group by (cause) (nccl_stall_cause_info{%s,cause=~"mismatch|cycle"})` $job
+        | query | sortByLabel "cause" }}
+        {{- if eq .Labels.cause "cycle" }} Ranks wait for each other in a cycle.
+        {{- else }} Ranks called different collectives.{{ end }}
+      {{- end }}
+      {{- with printf "nccl_job:ranks:sum{%s}" $job | query | sortByLabel "state" }} Ranks:
+        {{- range $i, $_ := . }}{{ if $i }},{{ end }} {{ .Value }} {{ .Labels.state }}{{ end }}
+        {{- range printf "nccl_job:unseen_ranks:sum{%s} > 0" $job | query }}, {{ .Value }} not seen{{ end }}.
+      {{- end }}
+    {{ end }}
+    """
+
+_UNREACHABLE_NODES = """
+    {{- with printf "nccl_node:unreachable_ranks:max{%s}" $job | query | sortByLabel "node" }}Unreachable:
+      {{- range $i, $_ := . }}{{ if lt $i 8 }}{{ if $i }},{{ end }} {{ .Labels.node }}{{ end }}{{ end }}
+      {{- if gt (len .) 8 }} ({{ len . }} nodes in all){{ end }}.
+    {{ end }}
+    """
+
+_GPU_ALERTS = """
+    {{- range printf
+      `topk(4, ALERTS{cluster=%q,alertname=~"NcclGpu.+",alertstate="firing"} and on (node) nccl_job_live_ranks{%s})`
+      $labels.cluster $job | query | sortByLabel "node" -}}
+      {{ .Labels.alertname }} is firing on {{ .Labels.node }}{{ with .Labels.gpu }}, GPU {{ . }}{{ end }}.
+    {{ end }}
+    """
+
+_WAITERS = """
+    {{- with printf "sum by (op) (nccl_job:waiting_ranks:sum{%s})" $job | query | sortByLabel "op" }}Waiting:
+      {{- range $i, $_ := . }}{{ if $i }},{{ end }} {{ .Value }} in {{ if eq .Labels.op "unknown" -}}
+        an unknown operation{{ else }}{{ .Labels.op }}{{ end }}{{ end }}.
+    {{ end }}
+    """
+
+_WATCHDOG = """
+    {{- range printf
+      "round(nccl_job:stall_start_timestamp_seconds:min{%[1]s} + nccl_job:stall_timeout_seconds:min{%[1]s} - time())"
+      $job | query }}
+      {{- if gt .Value 0.0 }}The watchdog fires in {{ humanizeDuration .Value }}
+      {{- else }}The watchdog is overdue{{ end }}
+      {{- if not (printf "nccl_stall_timeout_seconds{%s}" $job | query) }} (timeout assumed){{ end }}.
+    {{ end }}
+    """
+
+_IDLE_GPUS = """
+    {{- range printf `(max(nccl_job:world_size:max{%[1]s}) or sum(nccl_job:ranks:sum{%[1]s}))
+      - (sum(nccl_job:ranks:sum{%[1]s,state="running"}) or vector(0))` $job | query -}}
+      GPUs idle: {{ .Value }}.
+    {{ end }}
+    """
+
+_FAULT = """
+    {{- if eq $labels.fault "unknown" }}Whose fault it is cannot be told.
+    {{- else }}The fault looks like the {{ $labels.fault }}'s.{{ end }}
+    """
+
+STALL_DESCRIPTION = "\n".join(
+    map(cleandoc, [_SUSPECTS, _NO_SUSPECT, _UNREACHABLE_NODES, _GPU_ALERTS, _WAITERS, _WATCHDOG, _IDLE_GPUS, _FAULT])
+)
+
+RANK_DESCRIPTION = """
+    {{- range printf "topk(1, nccl_rank:suspect:info{%s,rank=%q,node=%q})" $job $labels.rank $labels.node | query -}}
+      State: {{ .Labels.state }}{{ with .Labels.frame }}, at {{ . }}{{ end }}. Evidence: {{ .Labels.basis }}.
+    {{- end }}
+    """
+
+TIMEOUT_DESCRIPTION = """
+    {{- range printf `count(group by (rank) (nccl_watchdog_timeouts_total{%s,rank!=""} > 0))` $job | query -}}
+      Ranks that logged a timeout: {{ .Value }}.
+    {{ end }}
+    {{- range printf "topk(1, max by (cause) (nccl_last_failure_timestamp_seconds{%s}))" $job | query -}}
+      Cause in the logs: {{ .Labels.cause }}.
+    {{ end }}
+    {{- /* Each node blames from its own logs, so their blame is shown only where one node gives any. */}}
+    {{- with printf `group by (rank) (nccl_rank:suspect:info{%[1]s})
+      or on () (group by (rank) (nccl_failure_suspect_info{%[1]s})
+      and on () count(group by (instance) (nccl_failure_suspect_info{%[1]s})) == 1)`
+      $job | query | sortByLabel "rank" }}Suspect ranks:
+      {{- range $i, $_ := . }}{{ if lt $i 16 }}{{ if $i }},{{ end }} {{ .Labels.rank }}{{ end }}{{ end }}.
+    {{ end -}}
+    A rank that logs a timeout was waiting, and is rarely the cause.
+    """

@@ -1,0 +1,84 @@
+"""Warnings about jobs that run slowly: a straggler, or collectives that take longer than they did."""
+
+from rules.exporters import WITH_NODE
+from rules.labels import JOB
+from rules.model import Alert, Comment, Entry, Record
+from rules.settings import LATENCY_FACTOR, STRAGGLER_GAP_RATIO
+from rules.templates import JOB_DASHBOARD
+
+RULES: list[Entry] = [
+    Record(
+        "nccl_job:communication_ratio:median",
+        f"quantile by ({JOB}) (0.5, rate(nccl_rank_communication_seconds_total[2m]))",
+    ),
+    Comment("The rank that arrives last waits least. Several are kept, as a slow node makes all its ranks late."),
+    Record(
+        "nccl_rank:communication_ratio:bottom8",
+        f"""
+        min by ({JOB}, rank, instance) (
+          bottomk by ({JOB}) (8, rate(nccl_rank_communication_seconds_total[2m]))
+        )
+        """,
+    ),
+    Comment("""
+        It communicates for under half as long as the median rank, or does other things for over twice as long. The
+        second finds a late host on NCCL without timing, where queueing keeps every rank's share near 1. Only while
+        every rank runs: a checkpoint or a stall looks like an extreme straggler.
+    """),
+    Alert(
+        "NcclRankStraggling",
+        f"""
+        max by ({JOB}, rank, node) (
+          (
+            nccl_job:communication_ratio:median
+            - on ({JOB}) group_right () nccl_rank:communication_ratio:bottom8
+            >= {STRAGGLER_GAP_RATIO}
+            and (
+              2 * nccl_rank:communication_ratio:bottom8
+              < on ({JOB}) group_left () nccl_job:communication_ratio:median
+              or 1 - nccl_rank:communication_ratio:bottom8
+              > on ({JOB}) group_left () 2 * (1 - nccl_job:communication_ratio:median)
+            )
+          )
+          {WITH_NODE}
+        )
+        unless on ({JOB}) (nccl_job:ranks:sum{{state!~"running|exited"}} or nccl_job:muted:info)
+        """,
+        for_="5m",
+        severity="warning",
+        summary="Rank {{ $labels.rank }} on {{ $labels.node }} slows job <job>",
+        description=(
+            "The median rank spends {{ humanizePercentage $value }} more of its time with a "
+            "collective unfinished than this one."
+        ),
+        dashboard=JOB_DASHBOARD,
+    ),
+    Record(
+        "nccl_job:collective_duration_seconds:mean5m",
+        f"""
+        sum by ({JOB}, op, size_class, method) (rate(nccl_collective_duration_seconds_sum[5m]))
+        / (sum by ({JOB}, op, size_class, method) (rate(nccl_collective_duration_seconds_count[5m])) > 0)
+        """,
+    ),
+    Comment("""
+        The baseline needs half an hour of history, and leaves out the minutes being judged. The method watchdog_poll
+        measures mostly queueing, which a slow kernel lengthens too.
+    """),
+    Alert(
+        "NcclCollectiveLatencyHigh",
+        f"""
+        max by ({JOB}, op, size_class) (
+          nccl_job:collective_duration_seconds:mean5m{{method!="watchdog_poll"}}
+          / (quantile_over_time(0.5, nccl_job:collective_duration_seconds:mean5m[6h] offset 15m) > 0)
+          and count_over_time(nccl_job:collective_duration_seconds:mean5m[6h] offset 15m) >= 30
+        )
+        >= {LATENCY_FACTOR}
+        unless on ({JOB}) nccl_job:muted:info
+        """,
+        for_="10m",
+        severity="warning",
+        summary="{{ $labels.op }} is slow in job <job>",
+        description='At size {{ $labels.size_class }} it takes {{ printf "%.1f" $value }} times the job\'s usual time.',
+        dashboard=JOB_DASHBOARD,
+    ),
+]

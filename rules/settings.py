@@ -1,0 +1,74 @@
+"""The thresholds and link bases that users may change. Each is a constant series, which the other rules read."""
+
+from dataclasses import dataclass
+
+from rules.model import Comment, Entry, Record
+
+DEFAULT_RUNBOOKS = "docs/runbooks.md"
+
+
+@dataclass(frozen=True)
+class Setting:
+    name: str
+    default: float
+    meaning: str
+
+    def __str__(self) -> str:
+        """Its value, in PromQL."""
+        return f"scalar(max(nccl_setting:{self.name}))"
+
+    def entries(self) -> list[Entry]:
+        return [Comment(self.meaning), Record(f"nccl_setting:{self.name}", f"vector({self.default})")]
+
+
+SHADOW_MODE = Setting(
+    "shadow_mode", 0, '1 gives every page the severity "shadow", which notifies nobody and can be counted.'
+)
+CONFIRM_SECONDS = Setting(
+    "confirm_seconds", 18, "How long evidence must hold before it is believed. Keep it above the scrape interval."
+)
+NO_SUSPECT_SECONDS = Setting(
+    "no_suspect_seconds", 100, "How long probed ranks may be seen waiting with no suspect before the page."
+)
+TIMEOUT_RATIO = Setting(
+    "timeout_ratio", 0.5, "A busy suspect, or passive evidence alone, pages at this share of the collective's timeout."
+)
+ASSUMED_TIMEOUT_SECONDS = Setting(
+    "assumed_timeout_seconds", 600, "The collective's timeout, where the exporter cannot see it."
+)
+LOG_EVENT_SECONDS = Setting(
+    "log_event_seconds", 600, "How long a logged timeout, failure or NaN loss keeps its alert firing."
+)
+STARTUP_SECONDS = Setting("startup_seconds", 1800, "How long a job may take to make its first progress.")
+IDLE_SECONDS = Setting("idle_seconds", 1800, "How long a job may go without progress while no rank waits.")
+RESTARTS_PER_HOUR = Setting("restarts_per_hour", 3, "Restarts within an hour that make a restart loop.")
+STRAGGLER_GAP_RATIO = Setting(
+    "straggler_gap_ratio",
+    0.15,
+    "A straggler's share of time in communication is at least this far below its job's median.",
+)
+LATENCY_FACTOR = Setting("latency_factor", 3, "Collective latency is high at this multiple of the job's own median.")
+XID_SECONDS = Setting("xid_seconds", 3600, "How long a critical Xid keeps its alert firing.")
+UNREAD_LOG_BYTES = Setting(
+    "unread_log_bytes", 268435456, "The exporter is behind when this much log text stays unread."
+)
+
+RULES: list[Entry] = [
+    *SHADOW_MODE.entries(),
+    Comment("Where the runbooks are published."),
+    Record("nccl_setting:runbook_url", "vector(1)", labels={"url": DEFAULT_RUNBOOKS}),
+    Comment("Where Grafana is, with no trailing slash."),
+    Record("nccl_setting:grafana_url", "vector(1)", labels={"url": "http://localhost:3000"}),
+    *CONFIRM_SECONDS.entries(),
+    *NO_SUSPECT_SECONDS.entries(),
+    *TIMEOUT_RATIO.entries(),
+    *ASSUMED_TIMEOUT_SECONDS.entries(),
+    *LOG_EVENT_SECONDS.entries(),
+    *STARTUP_SECONDS.entries(),
+    *IDLE_SECONDS.entries(),
+    *RESTARTS_PER_HOUR.entries(),
+    *STRAGGLER_GAP_RATIO.entries(),
+    *LATENCY_FACTOR.entries(),
+    *XID_SECONDS.entries(),
+    *UNREAD_LOG_BYTES.entries(),
+]
