@@ -6,8 +6,6 @@ from typing import NamedTuple
 from grafana.colors import JOB_STATES
 
 JOB_LABELS = "cluster, training_namespace, training_job"
-# What the other nodes log when something fails on one.
-_EFFECTS = "collective_timeout|watchdog_hang|nccl_error|network_error|rendezvous_failure|unknown"
 # More sentences than this do not fit in a panel.
 _MOST_SENTENCES = 3
 
@@ -19,15 +17,9 @@ class _Case(NamedTuple):
 
 
 def root_failure(job: str) -> str:
-    """Of the failures that the job's nodes logged since it last started, the one most likely to explain the rest."""
-    start = f"nccl_job:start_timestamp_seconds:max{{{job}}}"
-
-    def earliest(causes: str) -> str:
-        failures = f"nccl_last_failure_timestamp_seconds{{{job}, {causes}}}"
-        return f"bottomk by ({JOB_LABELS}) (1, {failures} unless {failures} < on ({JOB_LABELS}) group_left () {start})"
-
-    tiers = (f'cause!~"terminated|{_EFFECTS}"', 'cause="terminated"', f'cause=~"{_EFFECTS}"')
-    return "(" + f" or on ({JOB_LABELS}) ".join(map(earliest, tiers)) + ")"
+    """The root cause that the timeout page gives, unless the job has started again since."""
+    root = f"nccl_job:root_cause:timestamp_seconds{{{job}}}"
+    return f"({root} unless {root} < on ({JOB_LABELS}) group_left () nccl_job:start_timestamp_seconds:max{{{job}}})"
 
 
 def _cases(job: str) -> list[_Case]:
@@ -45,10 +37,8 @@ def _cases(job: str) -> list[_Case]:
     latest = f"max by ({JOB_LABELS}) (nccl_last_failure_timestamp_seconds{{{job}}})"
     recovered = f"{step} != {step} offset 5m and {same_job} {latest} < time() - 600"
     failure = f"{root_failure(job)} unless {same_job} ({ranks('running')} or {recovered})"
-    terminated = f'nccl_last_failure_timestamp_seconds{{{job}, cause="terminated"}}'
-    # Each node blames from its own logs, so their blame is shown only where one node gives any.
-    blame = f"nccl_failure_suspect_info{{{job}}}"
-    blamed = f"{blame} and {same_job} count by ({JOB_LABELS}) (group by ({JOB_LABELS}, instance) ({blame})) == 1"
+    terminated = f'nccl_job:root_cause:timestamp_seconds{{{job}, cause="terminated"}}'
+    blamed = f"nccl_rank:root_suspect:info{{{job}}}"
     suspect = f"nccl_rank:suspect:info{{{job}"
     return [
         _Case("terminating", ranks("terminating"), "Being stopped by its scheduler"),

@@ -10,6 +10,7 @@ The rules join what each node exports into one verdict for each job. They are th
     suspects.py   who they wait for. A new kind of hang is a new kind of candidate here.
     page.py       when to page, and whose fault it looks like
     page_text.py  what the page says
+    failures.py   the root cause among what the nodes logged, by the tables in causes.py
     timeouts.py   the page for a timeout that was logged
 
 PromQL is written in f-strings, so a selector's braces are doubled. Go templates are plain strings.

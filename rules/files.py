@@ -1,9 +1,22 @@
 """Which rules go into which file and group, and in what order."""
 
-from rules import attempts, dashboards, exporters, gpus, jobs, page, performance, settings, suspects, timeouts, waiters
+from rules import (
+    attempts,
+    dashboards,
+    exporters,
+    failures,
+    gpus,
+    jobs,
+    page,
+    performance,
+    settings,
+    suspects,
+    timeouts,
+    waiters,
+)
 from rules.model import Group, RuleFile
 
-_STALLS = [*attempts.RULES, *waiters.RULES, *suspects.RULES, *page.RULES, *timeouts.RULES]
+_STALLS = [*attempts.RULES, *waiters.RULES, *suspects.RULES, *page.RULES, *failures.RULES, *timeouts.RULES]
 
 FILES = [
     RuleFile(

@@ -2,6 +2,8 @@
 
 from inspect import cleandoc
 
+from rules.causes import WAITING
+
 STALL_SUMMARY = """
     {{- $suspects := printf "nccl_rank:suspect:info{%s}" $job | query -}}
     Job <job> is stalled:
@@ -118,15 +120,16 @@ TIMEOUT_DESCRIPTION = """
     {{- range printf `count(group by (rank) (nccl_watchdog_timeouts_total{%s,rank!=""} > 0))` $job | query -}}
       Ranks that logged a timeout: {{ .Value }}.
     {{ end }}
-    {{- range printf "topk(1, max by (cause) (nccl_last_failure_timestamp_seconds{%s}))" $job | query -}}
+    {{- range printf "nccl_job:root_cause:timestamp_seconds{%s}" $job | query -}}
       Cause in the logs: {{ .Labels.cause }}.
     {{ end }}
-    {{- /* Each node blames from its own logs, so their blame is shown only where one node gives any. */}}
-    {{- with printf `group by (rank) (nccl_rank:suspect:info{%[1]s})
-      or on () (group by (rank) (nccl_failure_suspect_info{%[1]s})
-      and on () count(group by (instance) (nccl_failure_suspect_info{%[1]s})) == 1)`
+    {{- /* The ranks of a logged fault; else those that are still waited for; else those that a timeout blames. */}}
+    {{- with printf `group by (rank) (
+      nccl_rank:root_suspect:info{%[1]s,cause!~"<waiting>"}
+      or on () nccl_rank:suspect:info{%[1]s}
+      or on () nccl_rank:root_suspect:info{%[1]s})`
       $job | query | sortByLabel "rank" }}Suspect ranks:
       {{- range $i, $_ := . }}{{ if lt $i 16 }}{{ if $i }},{{ end }} {{ .Labels.rank }}{{ end }}{{ end }}.
     {{ end -}}
     A rank that logs a timeout was waiting, and is rarely the cause.
-    """
+    """.replace("<waiting>", WAITING)

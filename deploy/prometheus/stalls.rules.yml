@@ -371,6 +371,143 @@ groups:
             {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-job
             {{- "" }}?var-training_namespace={{ urlquery $labels.training_namespace }}&var-training_job={{ urlquery $labels.training_job }}
 
+      # --- Which logged failures are evidence
+
+      # The node that failed first may die, or forget the job, before the others time out. Its word is kept.
+      - record: nccl_node:failure:timestamp_seconds
+        expr: |-
+          max by (cluster, training_namespace, training_job, instance, cause) (nccl_last_failure_timestamp_seconds)
+          or nccl_node:failure:timestamp_seconds
+          and on (cluster, training_namespace, training_job) nccl_job_paging_enabled unless on (cluster, training_namespace, training_job, instance) nccl_job_paging_enabled
+
+      - record: nccl_node:failure_suspect:info
+        expr: |-
+          group by (cluster, training_namespace, training_job, instance, cause, rank) (nccl_failure_suspect_info)
+          or nccl_node:failure_suspect:info
+          and on (cluster, training_namespace, training_job) nccl_job_paging_enabled unless on (cluster, training_namespace, training_job, instance) nccl_job_paging_enabled
+
+      - record: nccl_job:latest_failure:timestamp_seconds
+        expr: topk by (cluster, training_namespace, training_job) (1, nccl_node:failure:timestamp_seconds)
+
+      # A job that is known from its logs alone shows progress only by its step. It moved after this time.
+      - record: nccl_job:last_step:timestamp_seconds
+        expr: |-
+          max by (cluster, training_namespace, training_job) (
+            timestamp(nccl_training_step offset 30s) and nccl_training_step != nccl_training_step offset 30s
+          )
+          or nccl_job:last_step:timestamp_seconds and on (cluster, training_namespace, training_job) nccl_training_step
+
+      # What came before this has no part in the latest failure: it is of an earlier attempt, was survived, or is too
+      # old. The attempt is that of the node which failed last, as the others may have started again while it waited.
+      # The offset and the kept value hold that attempt through the restart which follows the failure.
+      - record: nccl_job:failure_cutoff:timestamp_seconds
+        expr: |-
+          max by (cluster, training_namespace, training_job) (
+            label_replace(
+              nccl_job_start_timestamp_seconds <= on (cluster, training_namespace, training_job, instance) group_left () nccl_job:latest_failure:timestamp_seconds
+              or nccl_job_start_timestamp_seconds offset 1m <= on (cluster, training_namespace, training_job, instance) group_left () nccl_job:latest_failure:timestamp_seconds
+              or on (cluster, training_namespace, training_job) nccl_job:start_timestamp_seconds:max <= on (cluster, training_namespace, training_job) nccl_job:latest_failure:timestamp_seconds,
+              "by", "attempt", "", ""
+            )
+            or label_replace(
+              (nccl_job:last_progress_timestamp_seconds:max <= on (cluster, training_namespace, training_job) nccl_job:latest_failure:timestamp_seconds) - 30,
+              "by", "progress", "", ""
+            )
+            or label_replace(
+              (nccl_job:last_step:timestamp_seconds <= on (cluster, training_namespace, training_job) nccl_job:latest_failure:timestamp_seconds) - 30,
+              "by", "step", "", ""
+            )
+            or label_replace(nccl_job:latest_failure:timestamp_seconds - 10800, "by", "age", "", "")
+            or nccl_job:failure_cutoff:timestamp_seconds <= on (cluster, training_namespace, training_job) nccl_job:latest_failure:timestamp_seconds
+          )
+
+      # A timeout is dated by its own line, and not by the teardown after it.
+      - record: nccl_node:current_failure:timestamp_seconds
+        expr: |-
+          max by (cluster, training_namespace, training_job, instance) (nccl_last_timeout_timestamp_seconds)
+          + on (cluster, training_namespace, training_job, instance) group_right () 0 * nccl_node:failure:timestamp_seconds{cause="collective_timeout"}
+          >= on (cluster, training_namespace, training_job) group_left () nccl_job:failure_cutoff:timestamp_seconds
+          or nccl_node:failure:timestamp_seconds >= on (cluster, training_namespace, training_job) group_left () nccl_job:failure_cutoff:timestamp_seconds
+
+      # --- The root cause
+
+      # What victims print too counts as a fault only on a node that blames a rank for it.
+      - record: nccl_node:decisive_failure:timestamp_seconds
+        expr: |-
+          nccl_node:current_failure:timestamp_seconds{cause!~"process_killed|application_error|network_error|nccl_error|rendezvous_failure|unknown"}
+          or nccl_node:current_failure:timestamp_seconds and on (cluster, training_namespace, training_job, instance) nccl_node:failure_suspect:info
+
+      - record: nccl_job:first_failure:timestamp_seconds
+        expr: bottomk by (cluster, training_namespace, training_job) (1, nccl_node:decisive_failure:timestamp_seconds)
+
+      # In order: what came with the first; what explains it; trouble from before a timeout or a termination; a fault
+      # that its own node puts before the timeouts that it logged; and with nothing decisive, the symptoms.
+      - record: nccl_node:possible_root:timestamp_seconds
+        expr: |-
+          nccl_node:decisive_failure:timestamp_seconds <= on (cluster, training_namespace, training_job) group_left () nccl_job:first_failure:timestamp_seconds + 5
+          or nccl_node:decisive_failure:timestamp_seconds{cause=~"gpu_fault"}
+            and on (cluster, training_namespace, training_job) nccl_job:first_failure:timestamp_seconds{cause=~"cuda_oom"}
+          or nccl_node:decisive_failure:timestamp_seconds{cause=~"gpu_fault|host_oom|cuda_oom"}
+            and on (cluster, training_namespace, training_job) nccl_job:first_failure:timestamp_seconds{cause=~"cuda_error|network_error|rendezvous_failure|collective_timeout|watchdog_hang"}
+          or nccl_node:decisive_failure:timestamp_seconds{cause=~"gpu_fault|host_oom|cuda_oom|cuda_error|collective_mismatch"}
+            and on (cluster, training_namespace, training_job) nccl_job:first_failure:timestamp_seconds{cause=~"process_killed|application_error|nccl_error"}
+          or nccl_node:decisive_failure:timestamp_seconds{cause=~"process_killed"}
+            and on (cluster, training_namespace, training_job) nccl_job:first_failure:timestamp_seconds{cause=~"application_error"}
+          or nccl_node:decisive_failure:timestamp_seconds{cause=~"host_oom"}
+            and on (cluster, training_namespace, training_job) nccl_job:first_failure:timestamp_seconds{cause=~"terminated"}
+          or nccl_node:current_failure:timestamp_seconds < on (cluster, training_namespace, training_job) group_left () (
+            nccl_job:first_failure:timestamp_seconds{cause=~"collective_timeout|watchdog_hang"} - 5
+            or nccl_job:first_failure:timestamp_seconds{cause="terminated"} - 60
+          )
+          or nccl_node:current_failure:timestamp_seconds{cause!~"collective_timeout|watchdog_hang|terminated|unknown"}
+            and on (cluster, training_namespace, training_job) nccl_job:first_failure:timestamp_seconds{cause=~"collective_timeout|watchdog_hang"}
+            and on (cluster, training_namespace, training_job, instance) nccl_last_timeout_timestamp_seconds >= on (cluster, training_namespace, training_job) group_left () nccl_job:failure_cutoff:timestamp_seconds
+          or on (cluster, training_namespace, training_job) nccl_node:current_failure:timestamp_seconds
+
+      # The first line that applies to a job wins. The last is for a cause that a newer exporter reports.
+      - record: nccl_job:root_cause:timestamp_seconds
+        expr: |-
+          min by (cluster, training_namespace, training_job, cause) (
+            nccl_node:possible_root:timestamp_seconds{cause="gpu_fault"}
+            or on (cluster, training_namespace, training_job) nccl_node:possible_root:timestamp_seconds{cause="host_oom"}
+            or on (cluster, training_namespace, training_job) nccl_node:possible_root:timestamp_seconds{cause="cuda_oom"}
+            or on (cluster, training_namespace, training_job) nccl_node:possible_root:timestamp_seconds{cause="cuda_error"}
+            or on (cluster, training_namespace, training_job) nccl_node:possible_root:timestamp_seconds{cause="collective_mismatch"}
+            or on (cluster, training_namespace, training_job) nccl_node:possible_root:timestamp_seconds{cause="process_killed"}
+            or on (cluster, training_namespace, training_job) nccl_node:possible_root:timestamp_seconds{cause="application_error"}
+            or on (cluster, training_namespace, training_job) nccl_node:possible_root:timestamp_seconds{cause="network_error"}
+            or on (cluster, training_namespace, training_job) nccl_node:possible_root:timestamp_seconds{cause="nccl_error"}
+            or on (cluster, training_namespace, training_job) nccl_node:possible_root:timestamp_seconds{cause="rendezvous_failure"}
+            or on (cluster, training_namespace, training_job) nccl_node:possible_root:timestamp_seconds{cause="collective_timeout"}
+            or on (cluster, training_namespace, training_job) nccl_node:possible_root:timestamp_seconds{cause="watchdog_hang"}
+            or on (cluster, training_namespace, training_job) nccl_node:possible_root:timestamp_seconds{cause="terminated"}
+            or on (cluster, training_namespace, training_job) nccl_node:possible_root:timestamp_seconds{cause="unknown"}
+            or on (cluster, training_namespace, training_job) bottomk by (cluster, training_namespace, training_job) (1, nccl_node:possible_root:timestamp_seconds)
+          )
+
+      - record: nccl_node:root_suspect:info
+        expr: |-
+          nccl_node:failure_suspect:info
+          and on (cluster, training_namespace, training_job, instance, cause) nccl_node:current_failure:timestamp_seconds
+          and on (cluster, training_namespace, training_job, cause) nccl_job:root_cause:timestamp_seconds
+
+      # Each node blames from its own logs, so a rank is named only if every node that names any agrees. Ranks that ran
+      # out of GPU memory are all named, up to half of the job. Nobody is, if a node had the same fault as early and
+      # names nobody: the others may only be reacting to it.
+      - record: nccl_rank:root_suspect:info
+        expr: |-
+          group by (cluster, training_namespace, training_job, cause, rank) (
+            count without (instance) (nccl_node:root_suspect:info)
+            == ignoring (rank) group_left () count without (instance) (group without (rank) (nccl_node:root_suspect:info))
+            or nccl_node:root_suspect:info{cause="cuda_oom"} and on (cluster, training_namespace, training_job)
+            2 * count by (cluster, training_namespace, training_job) (group without (instance) (nccl_node:root_suspect:info)) <= nccl_job:world_size:max
+          )
+          unless on (cluster, training_namespace, training_job, cause) (
+            (nccl_node:current_failure:timestamp_seconds{cause!~"collective_timeout|watchdog_hang"} unless on (cluster, training_namespace, training_job, instance) nccl_node:root_suspect:info)
+            <= on (cluster, training_namespace, training_job, cause) group_left ()
+            min without (instance) (nccl_node:current_failure:timestamp_seconds and on (cluster, training_namespace, training_job, instance) nccl_node:root_suspect:info) + 5
+          )
+
       # --- The timeout
 
       # The last moment that the page was open, kept for a day.
@@ -411,13 +548,14 @@ groups:
             {{- range printf `count(group by (rank) (nccl_watchdog_timeouts_total{%s,rank!=""} > 0))` $job | query -}}
               Ranks that logged a timeout: {{ .Value }}.
             {{ end }}
-            {{- range printf "topk(1, max by (cause) (nccl_last_failure_timestamp_seconds{%s}))" $job | query -}}
+            {{- range printf "nccl_job:root_cause:timestamp_seconds{%s}" $job | query -}}
               Cause in the logs: {{ .Labels.cause }}.
             {{ end }}
-            {{- /* Each node blames from its own logs, so their blame is shown only where one node gives any. */}}
-            {{- with printf `group by (rank) (nccl_rank:suspect:info{%[1]s})
-              or on () (group by (rank) (nccl_failure_suspect_info{%[1]s})
-              and on () count(group by (instance) (nccl_failure_suspect_info{%[1]s})) == 1)`
+            {{- /* The ranks of a logged fault; else those that are still waited for; else those that a timeout blames. */}}
+            {{- with printf `group by (rank) (
+              nccl_rank:root_suspect:info{%[1]s,cause!~"collective_timeout|watchdog_hang"}
+              or on () nccl_rank:suspect:info{%[1]s}
+              or on () nccl_rank:root_suspect:info{%[1]s})`
               $job | query | sortByLabel "rank" }}Suspect ranks:
               {{- range $i, $_ := . }}{{ if lt $i 16 }}{{ if $i }},{{ end }} {{ .Labels.rank }}{{ end }}{{ end }}.
             {{ end -}}

@@ -8,6 +8,9 @@ import pytest
 from grafana.colors import JOB_STATES
 from grafana.verdict import job_sentences, job_state
 from lab.toolchain import require
+from rules import failures
+from rules.model import Group, RuleFile
+from rules.writer import to_yaml
 
 JOB = 'training_job="llama"'
 STARTED = ("nccl_job:start_timestamp_seconds:max", "", 100)
@@ -49,7 +52,12 @@ CASES = [
     ),
     ([STARTED, failure("collective_timeout", 150), failure("cuda_oom", 160, "b")], "failed", ["Failed: cuda_oom"]),
     ([failure("cuda_oom", 150), blame(4, "a")], "failed", ["Failed: cuda_oom, logs blame rank 4"]),
-    ([failure("cuda_oom", 150), blame(4, "a"), blame(9, "b")], "failed", ["Failed: cuda_oom"]),
+    (
+        [failure("cuda_oom", 150), failure("cuda_oom", 150, "b"), blame(4, "a"), blame(9, "b")],
+        "failed",
+        ["Failed: cuda_oom"],
+    ),
+    ([failure("collective_timeout", 150), failure("cuda_error", 200, "b")], "failed", ["Failed: collective_timeout"]),
     ([failure("nccl_error", 150), failure("terminated", 160, "b")], "ended", ["Stopped by a scheduler or a person"]),
     ([failure("host_oom", 170), failure("terminated", 160, "b")], "failed", ["Failed: host_oom"]),
     ([STARTED, failure("cuda_oom", 50), ranks("starting")], "starting", ["Starting"]),
@@ -82,7 +90,9 @@ def as_promtool_test(series, state, sentences):
 @pytest.mark.parametrize("promtool", ["promtool", "promtool-2.42"])
 def test_each_situation_gets_its_sentence_and_state(tmp_path, promtool):
     suite = tmp_path / "suite.yml"
-    suite.write_text(json.dumps({"tests": [as_promtool_test(*case) for case in CASES]}))
+    rules = tmp_path / "failures.rules.yml"
+    rules.write_text(to_yaml(RuleFile(rules.name, "The root cause alone.", [Group("failures", "1m", failures.RULES)])))
+    suite.write_text(json.dumps({"rule_files": [str(rules)], "tests": [as_promtool_test(*case) for case in CASES]}))
     done = subprocess.run([require(promtool), "test", "rules", suite], capture_output=True, text=True, check=False)
     assert done.returncode == 0, [
         line[:200] for line in (done.stdout + done.stderr).splitlines() if "group by" not in line

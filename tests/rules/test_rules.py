@@ -11,7 +11,9 @@ import yaml
 
 from lab.prometheus import DEPLOY, rule_files, tuned_rules
 from lab.toolchain import require
+from nccl_exporter.events.logs import Cause
 from nccl_exporter.outputs.metrics.exposition import declared_metrics
+from rules.causes import PRIORITY
 
 SUITES = sorted(Path(__file__).parent.glob("*.test.yml"))
 RULES = [
@@ -123,7 +125,11 @@ def test_rules_read_only_what_is_exported_or_recorded():
         for part in ("sum", "count", "bucket")
     }
     used = {name for rule in RULES for name in re.findall(r"\bnccl_[\w:]*\w", json.dumps(rule).replace("\\n", " "))}
-    assert used <= known
+    assert used - {Cause.NCCL_ERROR} <= known
+
+
+def test_the_rules_rank_every_cause_that_a_log_can_give():
+    assert set(PRIORITY) == set(Cause) - {Cause.NONE}
 
 
 def test_every_setting_is_used_and_documented():
