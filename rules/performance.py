@@ -6,17 +6,35 @@ from rules.model import Alert, Comment, Entry, Record
 from rules.settings import LATENCY_FACTOR, STRAGGLER_GAP_RATIO
 from rules.templates import JOB_DASHBOARD
 
+_SECONDS = "nccl_rank_communication_seconds_total"
+
 RULES: list[Entry] = [
+    Comment("""
+        The slope between a rank's own samples: rate() divides by the whole window, so a young series reads low.
+        It takes 30 s of samples, as the probe looks only a few times a second, and none from before a restart.
+        The counter of a rank that has exited stands still, which is not lateness.
+    """),
+    Record(
+        "nccl_rank:communication_ratio:deriv2m",
+        f"""
+        (
+          deriv({_SECONDS}[2m]) unless resets({_SECONDS}[2m]) > 0
+          or deriv({_SECONDS}[1m]) unless resets({_SECONDS}[1m]) > 0
+        )
+        and present_over_time({_SECONDS}[30s] offset 30s)
+        unless on ({JOB}, instance, rank) present_over_time(nccl_rank_exit_timestamp_seconds[1m])
+        """,
+    ),
     Record(
         "nccl_job:communication_ratio:median",
-        f"quantile by ({JOB}) (0.5, rate(nccl_rank_communication_seconds_total[2m]))",
+        f"quantile by ({JOB}) (0.5, nccl_rank:communication_ratio:deriv2m)",
     ),
     Comment("The rank that arrives last waits least. Several are kept, as a slow node makes all its ranks late."),
     Record(
         "nccl_rank:communication_ratio:bottom8",
         f"""
         min by ({JOB}, rank, instance) (
-          bottomk by ({JOB}) (8, rate(nccl_rank_communication_seconds_total[2m]))
+          bottomk by ({JOB}) (8, nccl_rank:communication_ratio:deriv2m)
         )
         """,
     ),

@@ -121,14 +121,26 @@ groups:
   - name: nccl-performance
     interval: 1m
     rules:
+      # The slope between a rank's own samples: rate() divides by the whole window, so a young series reads low. It
+      # takes 30 s of samples, as the probe looks only a few times a second, and none from before a restart. The counter
+      # of a rank that has exited stands still, which is not lateness.
+      - record: nccl_rank:communication_ratio:deriv2m
+        expr: |-
+          (
+            deriv(nccl_rank_communication_seconds_total[2m]) unless resets(nccl_rank_communication_seconds_total[2m]) > 0
+            or deriv(nccl_rank_communication_seconds_total[1m]) unless resets(nccl_rank_communication_seconds_total[1m]) > 0
+          )
+          and present_over_time(nccl_rank_communication_seconds_total[30s] offset 30s)
+          unless on (cluster, training_namespace, training_job, instance, rank) present_over_time(nccl_rank_exit_timestamp_seconds[1m])
+
       - record: nccl_job:communication_ratio:median
-        expr: quantile by (cluster, training_namespace, training_job) (0.5, rate(nccl_rank_communication_seconds_total[2m]))
+        expr: quantile by (cluster, training_namespace, training_job) (0.5, nccl_rank:communication_ratio:deriv2m)
 
       # The rank that arrives last waits least. Several are kept, as a slow node makes all its ranks late.
       - record: nccl_rank:communication_ratio:bottom8
         expr: |-
           min by (cluster, training_namespace, training_job, rank, instance) (
-            bottomk by (cluster, training_namespace, training_job) (8, rate(nccl_rank_communication_seconds_total[2m]))
+            bottomk by (cluster, training_namespace, training_job) (8, nccl_rank:communication_ratio:deriv2m)
           )
 
       # It communicates for under half as long as the median rank, or does other things for over twice as long. The

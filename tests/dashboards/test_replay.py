@@ -46,10 +46,8 @@ def test_replay(tmp_path):
         assert verdict(live, stalled) == (f"Rank {CULPRIT} on {CULPRIT_NODE}: stuck", "stalled")
         assert verdict(live, failed) == ("Failed: collective_timeout", "failed")
         check_nothing_is_blamed(live, healthy)
-        # In a job's first moments a node with fewer scrapes has lower rates, so only the end of the graph is judged.
-        lines = live.visit("nccl-job", straggling).panel("Stragglers: time spent in collectives")[1].series
-        end = max(line["values"][-1][0] for line in lines)
-        assert [line["metric"]["rank"] for line in lines if line["values"][-1][0] == end] == [str(STRAGGLER)]
+        stragglers = live.visit("nccl-job", straggling).labels("Stragglers: time spent in collectives", "rank", query=1)
+        assert stragglers == [str(STRAGGLER)]
         check_the_job(live.visit("nccl-job", stalled))
         check_the_node_and_fleet(live, stalled)
         assert live.visit("nccl-job", failed).labels("Suspects in this time range", "rank") == [str(CULPRIT)]
