@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 SEED ?= 1
-BENCHMARKS := $(filter-out __init__ common fuzz log_corpus,$(basename $(notdir $(wildcard benchmarks/*.py))))
+BENCHMARKS := $(filter-out __init__ common fuzz log_corpus nccl_accuracy,$(basename $(notdir $(wildcard benchmarks/*.py))))
 
 .PHONY: help demo test lint test-gpu test-cluster generate fuzz $(BENCHMARKS:%=bench-%)
 

@@ -1,13 +1,17 @@
 """Random faults in real torchrun jobs, judged with the shipped thresholds.
 
-Two daemons watch each job: one reads the probes, and one has only /proc, the log and py-spy. A job takes at
+On NCCL, every kind of hang is followed to its page: see nccl_accuracy.py.
+
+On gloo, two daemons watch each job: one reads the probes, and one has only /proc, the log and py-spy. A job takes at
 most two faults, since a third would meet a threshold raised by the first two. A sample of faults is then run
 to PyTorch's own timeout, to see whom torchrun's "Root Cause" names.
 """
 
+import argparse
 import itertools
 import random
 import re
+import sys
 import tempfile
 import time
 from collections.abc import Sequence
@@ -15,10 +19,12 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks import nccl_accuracy
 from benchmarks.common import arguments, percentile, progress, show
 from lab import drills
 from lab.daemon import LIVE_COLLECTORS, Daemon
 from lab.jobs import FAULT_STATES, Job
+from lab.platforms import StandIn
 
 LAYOUTS = ("ddp", "fsdp", "tp_dp", "pipeline")
 LEVELS = {"probe": LIVE_COLLECTORS, "passive": ("logs", "processes", "stacks")}
@@ -99,12 +105,24 @@ def score(name: str, outcomes: list[drills.Outcome]) -> list[object]:
     return [name, len(outcomes), found, len(exact), len(outcomes) - len(exact) - innocent, innocent, *seconds]
 
 
-def main() -> None:
+def main() -> int:
     parser = arguments(__doc__)
-    parser.add_argument("--faults", type=int, default=108)
+    parser.add_argument("names", nargs="*", metavar="HANG", help="only these, of lab/hangs.py; their pages are shown")
+    parser.add_argument("--hangs", type=int, default=84, help="on the NCCL stand-in")
+    parser.add_argument("--faults", type=int, default=108, help="on gloo")
     parser.add_argument("--root-causes", type=int, default=18, help="the size of the sample run to its timeout")
     parser.add_argument("--side-by-side", type=int, default=4)
     options = parser.parse_args()
+    if options.faults:
+        measure_on_gloo(options)
+    if options.hangs and (reason := StandIn.why_unavailable()):
+        sys.exit(reason)
+    return int(
+        options.hangs and not nccl_accuracy.measure(options.hangs, options.names, options.seed, options.side_by_side)
+    )
+
+
+def measure_on_gloo(options: argparse.Namespace) -> None:
     faults = draw(options.faults, random.Random(options.seed))
     with (
         tempfile.TemporaryDirectory() as scratch,
@@ -139,4 +157,4 @@ def report(results: list[tuple[str, Fault, drills.Outcome]]) -> None:
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -111,8 +111,8 @@ def _ranks_worth_showing() -> str:
 def _verdict() -> list[str | Line]:
     verdict = panels.sentence(
         "Verdict",
-        "What the rules conclude at the end of the time range. A suspect is halted, and has not completed an "
-        "operation that another rank waits for. At most three are shown here.",
+        "What the rules conclude at the end of the time range. A suspect is a rank, or a device of a node, that holds "
+        "the others up. At most three are shown here.",
         job_sentences(JOB),
         empty="No such job at this time, or the rules are not loaded",
         states=colors.JOB_STATES,
@@ -120,9 +120,9 @@ def _verdict() -> list[str | Line]:
     with_frame = f'nccl_rank:suspect:info{{{JOB}, frame!=""}}'
     where = panels.sentence(
         "Line of code",
-        "The innermost line of the job's own code on the suspect's stack.",
+        "The innermost line of the job's own code on the suspect's stack, or the line that made its odd call.",
         f"topk(3, {say(with_frame, '{frame}')})"
-        f"\nor on () {say(SUSPECTS, 'No stack: it exited, or the stacks collector is off')}",
+        f"\nor on () {say(SUSPECTS, 'No stack: it exited, its GPU broke down, or the stacks collector is off')}",
         empty="No suspect",
     )
     watchdog = panels.number(
@@ -148,7 +148,7 @@ def _verdict() -> list[str | Line]:
         [
             RANK_COLUMN,
             NODE_COLUMN._replace(width=220),
-            STATE_COLUMN,
+            STATE_COLUMN._replace(width=150),
             Column("Line of code", "frame"),
             Column("Looks like a fault of", "fault", width=170),
             Column("Evidence", "basis", width=100),
@@ -157,7 +157,43 @@ def _verdict() -> list[str | Line]:
         sort_by="Since",
         empty="No rank was named",
     )
-    return [Line(4, [(10, verdict), (8, where), (3, watchdog), (3, stalled_for)]), Line(4, [(24, suspects)])]
+    return [
+        Line(4, [(10, verdict), (8, where), (3, watchdog), (3, stalled_for)]),
+        Line(4, [(24, suspects)]),
+        Line(6, [(14, _calls()), (10, _breakdowns())]),
+    ]
+
+
+def _calls() -> panels.Panel:
+    calls = f"group by (collective, op, shape, frame, rank) (nccl_waiting_call_group_size{{{JOB}}})"
+    counts = f"count without (rank) ({calls})"
+    disputed = f"{counts} and on (collective) nccl_call:ranks:count{{{JOB}}}"
+    return panels.table(
+        "What the ranks wait in",
+        "Each waiting rank's earliest collective. Two rows for one collective with another operation or size are a "
+        "mismatch. Where calls differ or form a cycle, only those are shown; otherwise the 20 commonest.",
+        [
+            Column("Collective", "collective", width=170),
+            Column("Operation", "op", width=130),
+            Column("Size", "shape", width=160),
+            Column("Called from", "frame"),
+            Column("Ranks", f"topk(20, {disputed} or on () {counts})", "none", 80),
+        ],
+        sort_by="Ranks",
+        empty="No rank waits in a recorded collective",
+    )
+
+
+def _breakdowns() -> panels.Panel:
+    ever = f"last_over_time(nccl_node:breakdown:info{{{JOB}}}[$__range])"
+    return panels.table(
+        "Hardware as a stall began",
+        "Ports in use and GPUs that broke down as the job's ranks stopped, in this time range. The rules name a node "
+        "only where it is the only one.",
+        [NODE_COLUMN, Column("Device", "device"), Column("What happened", "what"), RANK_COLUMN],
+        rows=f"topk(20, group by (node, device, what, rank) ({ever}))",
+        empty="Nothing broke down",
+    )
 
 
 def _state_codes() -> str:

@@ -232,4 +232,25 @@ def _links() -> list[str | Line]:
             empty=NOT_OFFERED,
         ),
     ]
-    return ["Links", Line(8, [(6, graph) for graph in graphs])]
+    return ["Links", Line(8, [(6, graph) for graph in graphs]), Line(6, [(24, _ports())])]
+
+
+def _ports() -> panels.Panel:
+    def by_port(query: str) -> str:
+        return f"max by (device, port) ({query})"
+
+    errors = f"max by (device, port, kind) (increase(nccl_port_fatal_errors_total{{{NODE}}}[$__range]))"
+    return panels.table(
+        "RDMA ports",
+        "A fatal error is the link going down, or an error that breaks a transfer. The count is for this time range.",
+        [
+            Column("Device", "device"),
+            Column("Port", "port"),
+            Column("Active", by_port(f"nccl_port_up{{{NODE}}}"), "bool_yes_no"),
+            Column("Sent", by_port(f"rate(nccl_port_transmitted_bytes_total{{{NODE}}}[$__rate_interval])"), "Bps"),
+            Column("Received", by_port(f"rate(nccl_port_received_bytes_total{{{NODE}}}[$__rate_interval])"), "Bps"),
+            Column("Fatal errors", f"round(sum by (device, port) ({errors}))", "none"),
+        ],
+        sort_by="Fatal errors",
+        empty="This node has no RDMA ports",
+    )

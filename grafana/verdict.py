@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from grafana.colors import JOB_STATES
+from rules.page_text import DEEDS
 
 JOB_LABELS = "cluster, training_namespace, training_job"
 # More sentences than this do not fit in a panel.
@@ -42,8 +43,14 @@ def _cases(job: str) -> list[_Case]:
     suspect = f"nccl_rank:suspect:info{{{job}"
     return [
         _Case("terminating", ranks("terminating"), "Being stopped by its scheduler"),
-        _Case("stalled", f'{suspect}, state="mismatch"}}', "Rank {rank} on {node} made a different call"),
+        *(
+            _Case("stalled", f'{suspect}, state="{state}"}}', f"Rank {{rank}} on {{node}} {deed}")
+            for state, deed in DEEDS.items()
+        ),
         _Case("stalled", f"{suspect}}}", "Rank {rank} on {node}: {state}"),
+        _Case("stalled", f"nccl_node:suspect:info{{{job}}}", "On {node}, {device} {what}"),
+        _Case("stalled", f'nccl_job:dispute:info{{{job}, cause="mismatch"}}', "Ranks made different calls"),
+        _Case("stalled", f'nccl_job:dispute:info{{{job}, cause="cycle"}}', "Ranks wait for each other in a cycle"),
         _Case("unreachable", f"nccl_node:unreachable_ranks:max{{{job}}}", "Node {node} is unreachable"),
         _Case(
             "stalled",

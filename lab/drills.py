@@ -12,7 +12,6 @@ LAYOUTS = ("ddp", "tp_dp", "pipeline")
 SERIES = (("sleep", "lock", "loader", "checkpoint", "sigkill"), ("cpu_loop", "sigstop", "gil", "exit"))
 # torchrun would kill a dead rank's siblings at once, as it does not for the ranks of other nodes.
 PATIENT_LAUNCHER = ("--monitor-interval=3600",)
-GIL_SECONDS = 22
 
 
 class Outcome(NamedTuple):
@@ -67,7 +66,7 @@ def run_series(kind_of_platform, folder, layout, kinds):
             if FAULT_STATES[kind] == "exited":
                 job.wait_for_steps(15)  # A rank that dies just after waiting is taken for a victim.
             phase = ("forward", "backward")[index % 2]
-            began = job.inject(kind, culprit, phase=phase, seconds=GIL_SECONDS if kind == "gil" else 3600)
+            began = job.inject(kind, culprit, phase=phase)
             outcomes[layout, kind] = observe(daemon, job, kind, culprit, began)
             job.release()
     return outcomes

@@ -30,12 +30,18 @@ def entry(seq, done=True, *, group="0", index=None, title="nccl:all_reduce", p2p
     }
 
 
-def document(*entries, members=None, status=None):
+def document(*entries, members=None, status=None, timed=False):
     config = {name: {"name": name, "desc": "", "ranks": str(ranks)} for name, ranks in (members or {}).items()}
     counters = {
         str(index): {"last_enqueued_collective": enqueued, "last_completed_collective": completed}
         for index, (enqueued, completed) in enumerate(status or ())
     }
+    if timed:
+        for each in entries:
+            names = ("last_enqueued_collective", "last_started_collective", "last_completed_collective")
+            counters[str(each["pg_id"])] = dict.fromkeys(
+                names, each["p2p_seq_id" if each["is_p2p"] else "collective_seq_id"]
+            )
     return {"version": "2.10", "pg_config": config or GLOO_CONFIG, "pg_status": counters, "entries": list(entries)}
 
 

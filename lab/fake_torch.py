@@ -111,9 +111,11 @@ class FakeNccl:
             self.complete(self.enqueue(**options))
 
     def dump(self, collectives, stacks, only_active):
-        assert not stacks, "stack traces are slow"
+        assert only_active or not stacks, "stack traces of a whole ring are slow"
         document = {"version": "2.10", "pg_status": self.status}
         if collectives:
             self.entry_dumps.append(only_active)
             document["entries"] = [each for each in self.entries if not (only_active and each["state"] == "completed")]
+        if stacks:
+            document["entries"] = [{**each, "frames": each.get("callers", [])} for each in document["entries"]]
         return pickle.dumps(document, protocol=2)

@@ -27,7 +27,13 @@ FAULT_STATES = {
     "sigkill": "exited",
     "exit": "exited",
 }
-_PHASES = {"loader": "loader", "skip": "call", "swap": "call"}
+_PHASES = {
+    "loader": "loader",
+    **dict.fromkeys(("skip", "swap"), "call"),
+    **dict.fromkeys(("odd_op", "odd_size", "odd_type"), "reduce"),
+    **dict.fromkeys(("batch_more", "batch_less"), "batch"),
+    "odd_order": "forward",
+}
 _fault_ids = itertools.count()
 
 
@@ -143,7 +149,7 @@ class Job:
         return self.wait_for_fault()
 
     def release(self):
-        """Ends any fault but `gil`, which lasts its seconds, and those that kill."""
+        """Ends any fault of the host but those that kill."""
         (self.control / "fault").unlink(missing_ok=True)
         if not self._in_own_namespace:
             for pid in self._children():

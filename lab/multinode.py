@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lab.daemon import EXPORTER, Daemon
+from lab.fake_ports import USED, FakePorts
 from lab.jobs import Job
 from lab.platforms import Gloo
 from lab.prometheus import Alertmanager, Prometheus, Webhook, example_config, faster, tuned_rules
@@ -64,8 +65,8 @@ class Node:
         self._holder.kill()
         self._holder.communicate()
 
-    def exporter(self, **options):
-        return Daemon(*self._flags, port=self.port, command=(*self.prefix, EXPORTER), **options)
+    def exporter(self, *flags, **options):
+        return Daemon(*self._flags, *flags, port=self.port, command=(*self.prefix, EXPORTER), **options)
 
 
 def _signal_all(process, number):
@@ -74,10 +75,24 @@ def _signal_all(process, number):
 
 
 class Drill:
-    def __init__(self, folder, timings, seed=0, *, platform=Gloo, layout="tp_dp", nodes=THREE_NODES):
+    def __init__(
+        self,
+        folder,
+        timings,
+        seed=0,
+        *,
+        platform=Gloo,
+        layout="tp_dp",
+        nodes=THREE_NODES,
+        script=(),
+        env=None,
+        starts=True,
+    ):
+        """`script` and `env` are the job's. Without `starts`, it is not expected to reach its first step."""
+        self._script, self._env, self._starts = script, env, starts
         self.folder, self.timings = folder, timings
         self._platform, self._layout, self._ranks = platform, layout, nodes
-        self._node_of_rank = {rank: node for node, ranks in nodes.items() for rank in ranks}
+        self.node_of_rank = {rank: node for node, ranks in nodes.items() for rank in ranks}
         self.random = random.Random(seed)
 
     def __enter__(self):
@@ -94,7 +109,8 @@ class Drill:
         self.webhook = enter(Webhook())
         alertmanager = enter(Alertmanager(example_config(self.webhook, speed)))
         self.nodes = {name: enter(Node(name, self.timings.stall_after)) for name in self._ranks}
-        platform = enter(self._platform(self.folder))
+        self.platform = platform = enter(self._platform(self.folder))
+        self.ports = {name: enter(FakePorts(self.folder / f"sys-{name}")) for name in self.nodes}
         self.launchers, port = {}, free_port()
         for index, (name, node) in enumerate(self.nodes.items()):
             launcher = (
@@ -104,22 +120,30 @@ class Drill:
                 f"--master-port={port}",
             )
             options = {"ranks": len(self._ranks[name]), "prefix": node.prefix, "log": self.folder / f"{name}.log"}
-            script = (f"--layout={self._layout}", "--pace=0.3", f"--first-gpu={self._ranks[name][0]}")
-            job = Job(self.folder, *script, platform=platform, name="drill", launcher=launcher, **options)
+            script = (f"--layout={self._layout}", "--pace=0.3", f"--first-gpu={self._ranks[name][0]}", *self._script)
+            job = Job(
+                self.folder, *script, platform=platform, name="drill", launcher=launcher, env=self._env, **options
+            )
             self.launchers[name] = enter(job)
         self.job = self.launchers["node-a"]
         self._options = {
             name: platform.daemon_options(self._ranks[name], node.procfs) for name, node in self.nodes.items()
         }
-        self.daemons = {name: enter(node.exporter(**self._options[name])) for name, node in self.nodes.items()}
+        self.daemons = {name: self._start_exporter(name) for name in self.nodes}
         rules = tuned_rules(self.folder, speed=speed, **dict(self.timings.settings))
         targets = [f"127.0.0.1:{node.port}" for node in self.nodes.values()]
         intervals = {"scrape": faster("15s", speed), "evaluation": faster("10s", speed)}
         self.prometheus = enter(Prometheus(targets, rules=rules, alertmanager=alertmanager, **intervals))
+        if not self._starts:
+            return
         self.job.wait_for_steps()
         self._wait_until_healthy()
         for name, daemon in self.daemons.items():
             assert sorted(daemon.scrape().states("drill")) == self._ranks[name]
+
+    def _start_exporter(self, name):
+        options = self._options[name] | {"collectors": (*self._options[name]["collectors"], "infiniband")}
+        return self._stack.enter_context(self.nodes[name].exporter(f"--path.sysfs={self.ports[name].sysfs}", **options))
 
     def _wait(self, condition, what):
         def context():
@@ -131,6 +155,11 @@ class Drill:
         query = 'nccl_job:ranks:sum{state="running"} == 4 unless on () nccl_job:waiting_ranks:sum'
         self._wait(lambda: self.prometheus.query(query), "every rank to run")
 
+    def wait_for_traffic(self):
+        """A port is in use once two readings have differed."""
+        query = f'count(changes(nccl_port_received_bytes_total{{device="{USED}"}}[5m]) > 0) == {len(self.nodes)}'
+        self._wait(lambda: self.prometheus.query(query), "traffic on the ports")
+
     def _settle(self):
         """Long enough for a scrape, an evaluation and a notification that is already on its way."""
         time.sleep(40 / self.timings.speed)
@@ -141,13 +170,13 @@ class Drill:
 
     def hang(self):
         """Returns the seconds from the hang to the page."""
-        culprit = self.random.choice(list(self._node_of_rank))
+        culprit = self.random.choice(list(self.node_of_rank))
         time.sleep(self.random.uniform(0, 15 / self.timings.speed))
         began = self.job.inject("sleep", culprit)
         page, *_ = self._wait(lambda: self.notifications(began), "the page")
         assert page.body["commonLabels"]["alertname"] == "NcclJobStalled", page
         text = page.body["commonAnnotations"]
-        assert (text["suspect_ranks"], text["suspect_nodes"]) == (str(culprit), self._node_of_rank[culprit]), text
+        assert (text["suspect_ranks"], text["suspect_nodes"]) == (str(culprit), self.node_of_rank[culprit]), text
         assert "stuck at train.py:" in text["description"], text
         self._settle()
         self.job.release()
@@ -167,7 +196,7 @@ class Drill:
 
     def _harmless(self, kind, seconds):
         self._wait_until_healthy()
-        began = self.job.inject(kind, self.random.choice(list(self._node_of_rank)), seconds=seconds)
+        began = self.job.inject(kind, self.random.choice(list(self.node_of_rank)), seconds=seconds)
         time.sleep(seconds)
         self.job.wait_for_steps()
         self._settle()
@@ -179,7 +208,7 @@ class Drill:
         _signal_all(self.daemons["node-b"].process, signal.SIGKILL)
         self._wait_for_unreachable("node-b")
         seconds = time.time() - began
-        self.daemons["node-b"] = self._stack.enter_context(self.nodes["node-b"].exporter(**self._options["node-b"]))
+        self.daemons["node-b"] = self._start_exporter("node-b")
         self._wait_until_healthy()
         assert self.notifications(began, "critical") == []
         return seconds

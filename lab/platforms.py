@@ -44,9 +44,11 @@ class StandIn(Gloo):
         super().__init__(folder)
         self.shared = self.folder / "gpus"
         self.env = stand_in.environment(self.shared)
+        self.nvml_of_gpu = {}
 
     def daemon_options(self, gpus=range(stand_in.GPUS), procfs="/proc"):
         nvml = FakeNvml(self.folder / f"nvml-{gpus[0]}")
+        self.nvml_of_gpu |= dict.fromkeys(gpus, nvml)
         self.enter_context(stand_in.NvmlFeeder(self.shared, nvml, gpus, procfs))
         return {"collectors": (*LIVE_COLLECTORS, "nvml"), "env": nvml.env}
 

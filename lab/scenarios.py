@@ -25,11 +25,11 @@ class Scenario(NamedTuple):
     culprit: int | None = 1
 
     def runs_on(self, platform):
-        if self.fault in DEVICE_FAULTS:
+        # These are told by a GPU's utilisation, and ranks may have to share the one real GPU.
+        needs_own_gpu = self.fault == "evaluate" or "direct" in self.flags or "TORCH_DIST_USE_NCCL2" in self.env
+        if self.fault in DEVICE_FAULTS or needs_own_gpu:
             return platform.name == "stand-in"
-        needs_gpu = (
-            self.env or self.fault in ("evaluate", "skip", "swap") or set(self.flags.split()) & {*GPU_ONLY_FLAGS}
-        )
+        needs_gpu = self.env or self.fault in ("skip", "swap") or set(self.flags.split()) & {*GPU_ONLY_FLAGS}
         return platform.backend == "nccl" or not needs_gpu
 
 
@@ -60,12 +60,16 @@ SCENARIOS = {
     "late-group-eager": _sleeps("--layout=late_group --eager"),
     "late-pairs": _sleeps("--layout=late_pairs"),
     "blocking-wait": _sleeps(env={"TORCH_NCCL_BLOCKING_WAIT": "true"}, expect="no innocent"),
+    "nccl2": Scenario(
+        "rank 1 sleeps, on a backend with no recorder", "named", "sleep", env={"TORCH_DIST_USE_NCCL2": "1"}
+    ),
+    "direct": Scenario("rank 1 sleeps, and the others call NCCL past PyTorch", "named", "sleep", "--layout=direct"),
     "first": Scenario(
-        "rank 1 never reaches the first collective", "no innocent", flags="--start-delay=3600 --slow-starter=1"
+        "rank 1 never reaches the first collective", "named", flags="--start-delay=3600 --slow-starter=1"
     ),
     "hang": Scenario("rank 1's GPU hangs in a kernel", "stalled", "hang"),
-    "hang-timed": Scenario("rank 1's GPU hangs in a kernel", "stalled", "hang", env=TIMED),
-    "hang-sync": Scenario("rank 1's GPU hangs before it enqueues the collective", "stalled", "hang", "--sync=early"),
+    "hang-timed": Scenario("rank 1's GPU hangs in a kernel", "named", "hang", env=TIMED),
+    "hang-sync": Scenario("rank 1's GPU hangs before it enqueues the collective", "named", "hang", "--sync=early"),
     "raise": Scenario("rank 1 raises, and destroys its group on the way out", "no innocent", "crash_tidily"),
     "kill": Scenario("rank 1 is killed", "no innocent", "sigkill"),
     "skip": Scenario("rank 1 skips a collective", "named", "skip"),
@@ -73,12 +77,12 @@ SCENARIOS = {
     "network": Scenario("the network hangs", "stalled", "network", culprit=None),
     "network-timed": Scenario("the network hangs", "stalled", "network", env=TIMED, culprit=None),
     "checkpoint": Scenario("rank 0 writes a checkpoint", "named", "checkpoint", culprit=0),
-    "evaluate": Scenario("rank 0 evaluates on its GPU", "stalled", "evaluate", culprit=0),
+    "evaluate": Scenario("rank 0 evaluates on its GPU", "named", "evaluate", culprit=0),
     "slow": Scenario("rank 1's kernels take three times as long", "healthy", "slow"),
     "slow-timed": Scenario("rank 1's kernels take three times as long", "healthy", "slow", env=TIMED),
     "lag": Scenario("rank 1's host adds 0.1 s to each step of 0.2 s", "healthy", flags="--late-rank=1"),
     "error": Scenario("rank 1 has an illegal memory access", "no innocent", "error"),
-    "driver": Scenario("rank 1's driver calls block", "stalled", "driver"),
+    "driver": Scenario("rank 1's driver calls block", "named", "driver"),
 }
 
 

@@ -7,7 +7,8 @@ The rules join what each node exports into one verdict for each job. They are th
 
     attempts.py   which nodes hold the job's current attempt, and who is out of sight
     waiters.py    who waits, and since when
-    suspects.py   who they wait for. A new kind of hang is a new kind of candidate here.
+    halted.py, calls.py, alone.py, hardware.py   the kinds of hang, as in the files of those names in blame/
+    suspects.py   which kind decides, and for how long it must hold
     page.py       when to page, and whose fault it looks like
     page_text.py  what the page says
     failures.py   the root cause among what the nodes logged, by the tables in causes.py

@@ -1,11 +1,15 @@
 """Which rules go into which file and group, and in what order."""
 
 from rules import (
+    alone,
     attempts,
+    calls,
     dashboards,
     exporters,
     failures,
     gpus,
+    halted,
+    hardware,
     jobs,
     page,
     performance,
@@ -16,7 +20,20 @@ from rules import (
 )
 from rules.model import Group, RuleFile
 
-_STALLS = [*attempts.RULES, *waiters.RULES, *suspects.RULES, *page.RULES, *failures.RULES, *timeouts.RULES]
+_STALLS = [
+    *attempts.RULES,
+    *halted.WHO_IS_HALTED,
+    *alone.WITH_UNSURE_WAITERS,
+    *waiters.RULES,
+    *halted.WHO_IS_AWAITED,
+    *calls.RULES,
+    *alone.WITH_SURE_WAITERS,
+    *hardware.RULES,
+    *suspects.RULES,
+    *page.RULES,
+    *failures.RULES,
+    *timeouts.RULES,
+]
 
 FILES = [
     RuleFile(

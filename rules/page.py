@@ -6,16 +6,37 @@ from rules.model import Alert, Comment, Entry, Heading, Record
 from rules.settings import CONFIRM_SECONDS, NO_SUSPECT_SECONDS, TIMEOUT_RATIO
 from rules.templates import JOB_DASHBOARD, PAGE_SEVERITY
 
+
+def _clock(condition: str) -> Record:
+    since = condition.replace(":info", ":since_seconds")
+    return Record(since, f"{since} and {condition}\nor {condition} * time()")
+
+
+_SURE = 'basis="probe", state!~"busy|starting"'
+
 RULES: list[Entry] = [
+    Heading("How sure the stall is"),
     Record(
-        "nccl_job:certain_stall:info", f'group by ({JOB}) (nccl_rank:candidate:info{{basis="probe", state!="busy"}})'
-    ),
-    Record(
-        "nccl_job:certain_stall:since_seconds",
-        """
-        nccl_job:certain_stall:since_seconds and nccl_job:certain_stall:info or nccl_job:certain_stall:info * time()
+        "nccl_job:certain_stall:info",
+        f"""
+        group by ({JOB}) (
+          nccl_rank:candidate:info{{{_SURE}}}
+          unless (nccl_rank:alone_halted:info unless nccl_rank:awaited:info)
+        )
         """,
     ),
+    _clock("nccl_job:certain_stall:info"),
+    Record("nccl_job:lone_halt:info", f'group by ({JOB}) (nccl_rank:alone_halted:info{{state!="busy"}})'),
+    _clock("nccl_job:lone_halt:info"),
+    Comment("Calls differ or form a cycle, and nobody can be named for it."),
+    Record(
+        "nccl_job:deadlock:info",
+        f"""
+        group by ({JOB}) (nccl_job:dispute:info)
+        unless on ({JOB}) (nccl_rank:candidate:info or nccl_node:candidate:info)
+        """,
+    ),
+    _clock("nccl_job:deadlock:info"),
     Record(
         "nccl_job:unexplained_wait:info",
         f"""
@@ -23,17 +44,12 @@ RULES: list[Entry] = [
         unless on ({JOB}) nccl_rank:suspect:info
         """,
     ),
-    Record(
-        "nccl_job:unexplained_wait:since_seconds",
-        """
-        nccl_job:unexplained_wait:since_seconds and nccl_job:unexplained_wait:info
-        or nccl_job:unexplained_wait:info * time()
-        """,
-    ),
+    _clock("nccl_job:unexplained_wait:info"),
     Heading("The page"),
     Comment("""
-        Confidence sets the delay. In order: a halted suspect; no suspect, unless the others wait for a slow start;
-        anything else, at a share of the timeout, once a suspect has had time to be confirmed.
+        Confidence sets the delay. In order: a sure suspect; broken hardware; a deadlock; a rank that alone is halted;
+        no suspect, unless the others wait for a slow start; anything else, at a share of the timeout, once a suspect
+        has had time to be confirmed.
     """),
     Record(
         "nccl_job:page_due:info",
@@ -41,7 +57,14 @@ RULES: list[Entry] = [
         group by ({JOB}) (
           (
             nccl_job:certain_stall:since_seconds <= time() - {CONFIRM_SECONDS}
-            and on ({JOB}) nccl_rank:suspect:info{{basis="probe", state!="busy"}}
+            and on ({JOB}) nccl_rank:suspect:info{{{_SURE}}}
+          )
+          or nccl_node:suspect:info
+          or nccl_job:deadlock:since_seconds <= time() - {CONFIRM_SECONDS}
+          or (
+            nccl_job:lone_halt:since_seconds <= time() - {CONFIRM_SECONDS}
+            and on ({JOB}) nccl_rank:suspect:info
+            and nccl_job:stall_start_timestamp_seconds:min <= time() - {NO_SUSPECT_SECONDS} - {CONFIRM_SECONDS}
           )
           or (
             nccl_job:unexplained_wait:since_seconds <= time() - {NO_SUSPECT_SECONDS}
@@ -71,16 +94,16 @@ RULES: list[Entry] = [
         f"""
         group by ({JOB}, fault) (
           nccl_rank:suspect:info{{fault="infrastructure"}}
-          or on ({JOB}) nccl_rank:suspect:info{{fault="job"}}
+          or on ({JOB}) label_replace(nccl_node:suspect:info, "fault", "infrastructure", "", "")
+          or on ({JOB}) nccl_rank:suspect:info{{fault=~"job|unknown"}}
+          or on ({JOB}) label_replace(nccl_job:deadlock:info, "fault", "job", "", "")
           or on ({JOB}) label_replace(
             nccl_node:unreachable_ranks:max
+            or nccl_node:breakdown:info
             or nccl_node:waiting_ranks:max and on (cluster, node) ALERTS{{
               alertname=~"NcclGpu(Lost|CriticalXid|UncorrectableEcc|NvlinkDown)", alertstate="firing"
             }},
             "fault", "infrastructure", "", ""
-          )
-          or on ({JOB}) label_replace(
-            nccl_stall_cause_info{{cause=~"mismatch|cycle"}}, "fault", "job", "", ""
           )
           or on ({JOB}) label_replace(nccl_job:waiting_ranks:sum, "fault", "unknown", "", "")
         )

@@ -4,16 +4,29 @@ from inspect import cleandoc
 
 from rules.causes import WAITING
 
+# What a suspect did, by its `state`. The dashboards use the same words.
+DEEDS = {
+    "mismatch": "made a different call",
+    "gpu_not_started": "has a GPU that never reached the collective",
+    "left_behind": "is left behind by its peers",
+    "gpu_fault": "has a GPU that broke down",
+    "starting": "has not joined the others",
+}
+
 STALL_SUMMARY = """
     {{- $suspects := printf "nccl_rank:suspect:info{%s}" $job | query -}}
     Job <job> is stalled:
     {{- if eq (len $suspects) 1 }}{{ with first $suspects }} rank {{ .Labels.rank }} on {{ .Labels.node }}
-      {{- if eq .Labels.state "mismatch" }} made a different call
-      {{- else if eq .Labels.state "exited" }} exited
+      {{- if eq .Labels.state "exited" }} exited
+      <deeds>
       {{- else }} is {{ .Labels.state }}{{ end }}{{ end }}
     {{- else if $suspects }} {{ len $suspects }} ranks hold it up
-    {{- else }} no rank can be named{{ end }}
-    """
+    {{- else }}{{ with printf "nccl_node:suspect:info{%s}" $job | query | sortByLabel "device" }}
+      {{- with first . }} {{ .Labels.device }} on {{ .Labels.node }} {{ .Labels.what }}{{ end }}
+      {{- else }} no rank can be named{{ end }}{{ end }}
+    """.replace(
+    "<deeds>", "\n      ".join(f'{{{{- else if eq .Labels.state "{state}" }}}} {deed}' for state, deed in DEEDS.items())
+)
 
 SUSPECT_RANKS = """
     {{- /* Zero padding makes the text sort a numeric one. */ -}}
@@ -26,7 +39,8 @@ SUSPECT_RANKS = """
     """
 
 SUSPECT_NODES = """
-    {{- range $i, $_ := printf "group by (node) (nccl_rank:suspect:info{%s})" $job | query | sortByLabel "node" }}
+    {{- range $i, $_ := printf "group by (node) (nccl_rank:suspect:info{%[1]s} or nccl_node:suspect:info{%[1]s})" $job
+      | query | sortByLabel "node" }}
       {{- if lt $i 32 }}{{ if $i }},{{ end }}{{ .Labels.node }}{{ end }}
     {{- end }}
     """
@@ -41,8 +55,15 @@ _SUSPECTS = """
           {{- (first .).Labels.gpu }} {{ end }}({{ . }}){{ end }}
       {{- end }}{{ end }}:
       {{- if eq .Labels.state "mismatch" }} called a different collective than its peers
+      {{- else if eq .Labels.state "gpu_not_started" }} its GPU is held up before the collective, and its host waits
+      {{- else if eq .Labels.state "left_behind" }} its GPU stopped answering, and its host waits
+      {{- else if eq .Labels.state "gpu_fault" }} its GPU broke down
+      {{- else if eq .Labels.state "starting" }} has not reached the rendezvous or the first collective, and is
+        {{- if not .Labels.frame }} still starting{{ end }}
       {{- else }} {{ .Labels.state }}{{ end }}
       {{- with .Labels.frame }} at {{ . }}{{ end }}.
+      {{- if printf "nccl_rank:computing:info{%s,rank=%q,state=%q}" $job .Labels.rank .Labels.state | query }}
+        {{- "" }} Its GPU is at work: an evaluation, or a kernel that hangs.{{ end }}
     {{ end }}{{ end }}
     {{- if gt (len $suspects) 4 }}There are {{ len $suspects }} suspects in all.
     {{ end }}
@@ -50,8 +71,7 @@ _SUSPECTS = """
 
 _NO_SUSPECT = """
     {{- if not $suspects }}No rank can be named.
-      {{- range printf `group by (cause) (nccl_stall_cause_info{%s,cause=~"mismatch|cycle"})` $job
-        | query | sortByLabel "cause" }}
+      {{- range printf "nccl_job:dispute:info{%s}" $job | query | sortByLabel "cause" }}
         {{- if eq .Labels.cause "cycle" }} Ranks wait for each other in a cycle.
         {{- else }} Ranks called different collectives.{{ end }}
       {{- end }}
@@ -61,6 +81,50 @@ _NO_SUSPECT = """
       {{- end }}
     {{ end }}
     """
+
+_SIDES = """
+    {{- range $n, $side := printf "sort_desc(topk(4, nccl_call:ranks:count{%s}))" $job | query }}
+      {{- $ranks := printf "nccl_rank:disputed_call:group_size{%s,collective=%q,op=%q,shape=%q}"
+        $job .Labels.collective .Labels.op .Labels.shape }}
+      {{- $padded := printf `label_replace(%s, "order", "0000000$1", "rank", "(.*)")` $ranks -}}
+      Collective {{ .Labels.collective }}: rank{{ if gt .Value 1.0 }}s{{ end }}
+      {{- range $i, $_ := printf `label_replace(%s, "order", "$1", "order", ".*(.{8})")` $padded
+        | query | sortByLabel "order" }}{{ if lt $i 8 }}{{ if $i }},{{ end }} {{ .Labels.rank }}{{ end }}{{ end }}
+      {{- if gt .Value 8.0 }} and more ({{ .Value }} in all){{ end }} called {{ .Labels.op }}
+      {{- with .Labels.shape }} ({{ . }}){{ end }}
+      {{- range printf `topk(1, count by (frame) (%s))` $ranks | query }}{{ with .Labels.frame }} at {{ . }}{{ end }}
+      {{- end }}.
+    {{ end }}
+    """
+
+_BREAKDOWNS = """
+    {{- $breakdowns := printf "group by (node, device, what) (nccl_node:breakdown:info{%s})" $job
+      | query | sortByLabel "device" | sortByLabel "node" }}
+    {{- range $i, $_ := $breakdowns }}{{ if lt $i 4 -}}
+      On {{ .Labels.node }}, {{ .Labels.device }} {{ .Labels.what }} as the stall began.
+    {{ end }}{{ end }}
+    {{- range printf "count(group by (node) (nccl_node:breakdown:info{%s})) > 1" $job | query -}}
+      Hardware broke down on {{ .Value }} nodes, so none is named: look at what they share.
+    {{ end }}
+    """
+
+_FAILED_LINKS = """
+    {{- range printf
+      "topk(4, max by (node, peer, adapter) (nccl_failed_link_timestamp_seconds{%s}) > time() - 3600)"
+      $job | query | sortByLabel "peer" | sortByLabel "node" -}}
+      Node {{ .Labels.node }} logged a failed transfer with {{ .Labels.peer }}
+      {{- with .Labels.adapter }} on {{ . }}{{ end }}.
+    {{ end }}
+    """
+
+_TIMING_HINT = """
+    {{- if and (not $suspects) (not $breakdowns) (printf `<all_wait>
+      and on () topk(1, nccl_rank_info{%[1]s,backend="nccl",basis="probe"})
+      unless on () (nccl_job:dispute:info{%[1]s} or nccl_job:signs:sum{%[1]s,sign="started"}
+        or nccl_rank:sign:info{%[1]s,sign="unstarted"})` $job | query) -}}
+      Timing is off. It would have told a hung GPU from a network fault: launch with nccl-exporter run --timing.
+    {{ end }}
+    """.replace("<all_wait>", 'nccl_job:signs:sum{%[1]s,sign="waiting"} == on () nccl_job:world_size:max{%[1]s}')
 
 _UNREACHABLE_NODES = """
     {{- with printf "nccl_node:unreachable_ranks:max{%s}" $job | query | sortByLabel "node" }}Unreachable:
@@ -80,18 +144,24 @@ _GPU_ALERTS = """
 _WAITERS = """
     {{- with printf "sum by (op) (nccl_job:waiting_ranks:sum{%s})" $job | query | sortByLabel "op" }}Waiting:
       {{- range $i, $_ := . }}{{ if $i }},{{ end }} {{ .Value }} in {{ if eq .Labels.op "unknown" -}}
-        an unknown operation{{ else }}{{ .Labels.op }}{{ end }}{{ end }}.
+        an unknown operation{{ else if eq .Labels.op "spinning" }}a GPU operation that is not recorded
+        {{- else if eq .Labels.op "connecting" }}the rendezvous or the first collective
+        {{- else }}{{ .Labels.op }}{{ end }}{{ end }}.
     {{ end }}
     """
 
 _WATCHDOG = """
+    {{- if not (printf `nccl_job:waiting_ranks:sum{%s,op!="spinning"}` $job | query) }}
+      {{- if printf "nccl_job:waiting_ranks:sum{%s}" $job | query }}No watchdog sees this wait, so it may never end.
+    {{ end }}{{ else }}
     {{- range printf
       "round(nccl_job:stall_start_timestamp_seconds:min{%[1]s} + nccl_job:stall_timeout_seconds:min{%[1]s} - time())"
       $job | query }}
       {{- if gt .Value 0.0 }}The watchdog fires in {{ humanizeDuration .Value }}
       {{- else }}The watchdog is overdue{{ end }}
-      {{- if not (printf "nccl_stall_timeout_seconds{%s}" $job | query) }} (timeout assumed){{ end }}.
-    {{ end }}
+      {{- if not (printf "nccl_stall_timeout_seconds{%[1]s} or nccl_unsure_wait_timeout_seconds{%[1]s}" $job | query)
+         }} (timeout assumed){{ end }}.
+    {{ end }}{{ end }}
     """
 
 _IDLE_GPUS = """
@@ -107,7 +177,23 @@ _FAULT = """
     """
 
 STALL_DESCRIPTION = "\n".join(
-    map(cleandoc, [_SUSPECTS, _NO_SUSPECT, _UNREACHABLE_NODES, _GPU_ALERTS, _WAITERS, _WATCHDOG, _IDLE_GPUS, _FAULT])
+    map(
+        cleandoc,
+        [
+            _SUSPECTS,
+            _NO_SUSPECT,
+            _SIDES,
+            _BREAKDOWNS,
+            _FAILED_LINKS,
+            _TIMING_HINT,
+            _UNREACHABLE_NODES,
+            _GPU_ALERTS,
+            _WAITERS,
+            _WATCHDOG,
+            _IDLE_GPUS,
+            _FAULT,
+        ],
+    )
 )
 
 RANK_DESCRIPTION = """
@@ -116,7 +202,7 @@ RANK_DESCRIPTION = """
     {{- end }}
     """
 
-TIMEOUT_DESCRIPTION = """
+_TIMEOUT = """
     {{- range printf `count(group by (rank) (nccl_watchdog_timeouts_total{%s,rank!=""} > 0))` $job | query -}}
       Ranks that logged a timeout: {{ .Value }}.
     {{ end }}
@@ -130,6 +216,9 @@ TIMEOUT_DESCRIPTION = """
       or on () nccl_rank:root_suspect:info{%[1]s})`
       $job | query | sortByLabel "rank" }}Suspect ranks:
       {{- range $i, $_ := . }}{{ if lt $i 16 }}{{ if $i }},{{ end }} {{ .Labels.rank }}{{ end }}{{ end }}.
-    {{ end -}}
-    A rank that logs a timeout was waiting, and is rarely the cause.
+    {{ end }}
     """.replace("<waiting>", WAITING)
+
+_VICTIMS = '{{- "" }}A rank that logs a timeout was waiting, and is rarely the cause.'
+
+TIMEOUT_DESCRIPTION = "\n".join(map(cleandoc, [_TIMEOUT, _FAILED_LINKS, _VICTIMS]))

@@ -58,34 +58,7 @@ groups:
             nccl_job_paging_enabled == 0 unless on (cluster, training_namespace, training_job, node) nccl_node:superseded:info
           )
 
-      # --- Who waits
-
-      # An earlier attempt's waiters count until the new attempt makes progress: they may be what blocks it.
-      - record: nccl_node:waiting_ranks:max
-        expr: |-
-          max by (cluster, training_namespace, training_job, node, op, basis) (nccl_waiting_ranks > 0)
-          unless on (cluster, training_namespace, training_job, node) (
-            nccl_node:superseded:info
-            and on (cluster, training_namespace, training_job)
-            nccl_job:last_progress_timestamp_seconds:max > nccl_job:start_timestamp_seconds:max
-          )
-
-      - record: nccl_job:waiting_ranks:sum
-        expr: sum without (node) (nccl_node:waiting_ranks:max)
-
-      - record: nccl_job:stall_start_timestamp_seconds:min
-        expr: |-
-          min by (cluster, training_namespace, training_job) (
-            nccl_stall_start_timestamp_seconds and on (cluster, training_namespace, training_job, node) nccl_node:waiting_ranks:max
-          )
-
-      - record: nccl_job:stall_timeout_seconds:min
-        expr: |-
-          min by (cluster, training_namespace, training_job) (nccl_stall_timeout_seconds)
-          and nccl_job:stall_start_timestamp_seconds:min
-          or nccl_job:stall_start_timestamp_seconds:min * 0 + scalar(max(nccl_setting:assumed_timeout_seconds))
-
-      # --- Who they wait for
+      # --- Who is halted
 
       - record: nccl_node:exit_timestamp_seconds:min
         expr: |-
@@ -118,68 +91,322 @@ groups:
             unless on (cluster, training_namespace, training_job, rank) (nccl_rank_exit_code == 0 or nccl_rank_exit_code == -9)
           )
 
-      # Halted, and behind an awaited collective or awaited as a peer. A passive rank has no numbers to compare. One of
-      # a batch's several peers may have done its part, so it counts only when every other rank waits.
-      - record: nccl_rank:awaited:info
+      - record: nccl_rank:halted:info
         expr: |-
           group by (cluster, training_namespace, training_job, rank, node, state, basis, fault, frame) (
-            (
-              nccl_halted_info{state!="exited"}
-              or nccl_halted_info and on (cluster, training_namespace, training_job, rank, node) nccl_rank:first_exit:info
-            )
-            and on (cluster, training_namespace, training_job, rank, node) (
-              nccl_halted_seqnum < on (cluster, training_namespace, training_job, group) group_left ()
-              max by (cluster, training_namespace, training_job, group) (
-                nccl_awaited_seqnum unless on (cluster, training_namespace, training_job, node) nccl_node:superseded:info
-              )
-              or nccl_halted_info and on (cluster, training_namespace, training_job, rank) (
-                nccl_awaited_peer unless on (cluster, training_namespace, training_job, node) nccl_node:superseded:info
-              )
-              or nccl_halted_info and on (cluster, training_namespace, training_job, rank) (
-                nccl_awaited_batch_peer unless on (cluster, training_namespace, training_job, node) nccl_node:superseded:info
-              ) and on (cluster, training_namespace, training_job) (
-                nccl_job:world_size:max - ignoring (state) nccl_job:ranks:sum{state="waiting"} == 1
-              )
-              or nccl_halted_info{basis="passive"} and on (cluster, training_namespace, training_job) nccl_job:waiting_ranks:sum
-            )
+            nccl_halted_info{state!="exited"}
+            or nccl_halted_info and on (cluster, training_namespace, training_job, rank, node) nccl_rank:first_exit:info
           )
           unless on (cluster, training_namespace, training_job, node) nccl_node:superseded:info
 
-      # A mismatch is found by the exporter, which sees the operations. It yields to a halted rank.
-      - record: nccl_rank:candidate:info
+      # --- One rank against all the others
+
+      - record: nccl_job:signs:sum
         expr: |-
-          nccl_rank:awaited:info
-          or on (cluster, training_namespace, training_job) (
-            label_replace(label_replace(label_replace(
-              group by (cluster, training_namespace, training_job, rank, node) (nccl_stall_suspect_info{cause="mismatch"}),
-              "state", "mismatch", "", ""), "basis", "probe", "", ""), "fault", "job", "", "")
+          sum by (cluster, training_namespace, training_job, sign) (
+            max by (cluster, training_namespace, training_job, node, sign) (nccl_sign_ranks)
             unless on (cluster, training_namespace, training_job, node) nccl_node:superseded:info
           )
 
-      # --- Clocks. Each keeps its own earlier value while the condition holds, like a "for" that is a setting.
+      - record: nccl_rank:sign:info
+        expr: |-
+          group by (cluster, training_namespace, training_job, rank, node, sign, basis, fault, frame) (
+            nccl_sign_info unless on (cluster, training_namespace, training_job, node) nccl_node:superseded:info
+          )
 
+      # It alone is halted, and the others wait where no recorder sees. One that spins may be the culprit itself.
+      - record: nccl_rank:alone_halted:info
+        expr: |-
+          nccl_rank:halted:info
+          and on (cluster, training_namespace, training_job) nccl_job:world_size:max - sum without (sign) (nccl_job:signs:sum{sign=~"waiting|spinning"}) == 1
+          and on (cluster, training_namespace, training_job) (
+            nccl_job:signs:sum{sign="spinning"} > 1
+            or nccl_job:signs:sum{sign="waiting_unseen"}
+            unless on (cluster, training_namespace, training_job) nccl_job:signs:sum{sign="spinning"}
+          )
+
+      # It alone has reached neither the rendezvous nor the first collective.
+      - record: nccl_rank:late:info
+        expr: |-
+          group by (cluster, training_namespace, training_job, rank, node, state, basis, fault, frame) (label_replace(nccl_rank:sign:info{sign="late"}, "state", "starting", "", ""))
+          and on (cluster, training_namespace, training_job) nccl_job:world_size:max - sum without (sign) (nccl_job:signs:sum{sign=~"waiting|connecting"}) == 1
+
+      # --- Who waits
+
+      # An earlier attempt's waiters count until the new attempt makes progress: they may be what blocks it. Ranks that
+      # spin or connect may be healthy, and count only while one rank is seen to hold them up.
+      - record: nccl_node:waiting_ranks:max
+        expr: |-
+          max by (cluster, training_namespace, training_job, node, op, basis) (nccl_waiting_ranks > 0)
+          unless on (cluster, training_namespace, training_job, node) (
+            nccl_node:superseded:info
+            and on (cluster, training_namespace, training_job)
+            nccl_job:last_progress_timestamp_seconds:max > nccl_job:start_timestamp_seconds:max
+          )
+          or max by (cluster, training_namespace, training_job, node, op, basis) (label_replace(label_replace(
+            nccl_sign_ranks{sign=~"spinning|connecting"}
+            and on (cluster, training_namespace, training_job) (nccl_rank:alone_halted:info or nccl_rank:late:info),
+            "op", "$1", "sign", "(.*)"), "basis", "probe", "", ""))
+
+      - record: nccl_job:waiting_ranks:sum
+        expr: sum without (node) (nccl_node:waiting_ranks:max)
+
+      - record: nccl_job:stall_start_timestamp_seconds:min
+        expr: |-
+          min by (cluster, training_namespace, training_job) (
+            nccl_stall_start_timestamp_seconds and on (cluster, training_namespace, training_job, node) nccl_node:waiting_ranks:max
+            or nccl_unsure_wait_start_timestamp_seconds
+            and on (cluster, training_namespace, training_job, node) nccl_node:waiting_ranks:max{op=~"spinning|connecting"}
+          )
+
+      - record: nccl_job:stall_timeout_seconds:min
+        expr: |-
+          min by (cluster, training_namespace, training_job) (nccl_stall_timeout_seconds or nccl_unsure_wait_timeout_seconds)
+          and nccl_job:stall_start_timestamp_seconds:min
+          or nccl_job:stall_start_timestamp_seconds:min * 0 + scalar(max(nccl_setting:assumed_timeout_seconds))
+
+      # --- Who they wait for
+
+      # Behind an awaited collective, or awaited as a peer. One of a batch's several peers may have done its part, so it
+      # counts only when every other rank waits.
+      - record: nccl_rank:behind:info
+        expr: |-
+          group by (cluster, training_namespace, training_job, rank) (
+            (nccl_halted_seqnum unless on (cluster, training_namespace, training_job, node) nccl_node:superseded:info)
+            < on (cluster, training_namespace, training_job, group) group_left () max by (cluster, training_namespace, training_job, group) (
+              nccl_awaited_seqnum unless on (cluster, training_namespace, training_job, node) nccl_node:superseded:info
+            )
+            or nccl_awaited_peer unless on (cluster, training_namespace, training_job, node) nccl_node:superseded:info
+            or (nccl_awaited_batch_peer unless on (cluster, training_namespace, training_job, node) nccl_node:superseded:info)
+            and on (cluster, training_namespace, training_job) (
+              nccl_job:world_size:max - ignoring (state) nccl_job:ranks:sum{state="waiting"} == 1
+            )
+          )
+
+      # A passive rank has no numbers to compare.
+      - record: nccl_rank:awaited:info
+        expr: |-
+          nccl_rank:halted:info and on (cluster, training_namespace, training_job, rank) nccl_rank:behind:info
+          or nccl_rank:halted:info{basis="passive"} and on (cluster, training_namespace, training_job) nccl_job:waiting_ranks:sum
+
+      # --- Calls that differ
+
+      # A call whose size is not known takes no side against the same operation with a size.
+      - record: nccl_call:made:info
+        expr: |-
+          group by (cluster, training_namespace, training_job, collective, op, shape) (nccl_waiting_call_group_size unless on (cluster, training_namespace, training_job, node) nccl_node:superseded:info)
+          unless group by (cluster, training_namespace, training_job, collective, op) (nccl_waiting_call_group_size{shape!=""})
+
+      - record: nccl_collective:split:info
+        expr: group by (cluster, training_namespace, training_job, collective) (count by (cluster, training_namespace, training_job, collective) (nccl_call:made:info) > 1)
+
+      # Ranks come to two collectives in both orders. A longer cycle is found only within one node.
+      - record: nccl_job:cycle:info
+        expr: |-
+          group by (cluster, training_namespace, training_job, one, other) (
+            abs(avg by (cluster, training_namespace, training_job, one, other) (
+              nccl_waiting_call_order unless on (cluster, training_namespace, training_job, node) nccl_node:superseded:info
+            )) < 1
+          )
+
+      - record: nccl_rank:disputed_call:group_size
+        expr: |-
+          max by (cluster, training_namespace, training_job, collective, op, shape, rank, node, frame) (
+            (nccl_waiting_call_group_size unless on (cluster, training_namespace, training_job, node) nccl_node:superseded:info)
+            and on (cluster, training_namespace, training_job, collective) (
+              nccl_collective:split:info
+              or on (cluster, training_namespace, training_job) (
+                label_replace(nccl_job:cycle:info, "collective", "$1", "one", "(.*)")
+                or label_replace(nccl_job:cycle:info, "collective", "$1", "other", "(.*)")
+              )
+            )
+          )
+          and on (cluster, training_namespace, training_job, collective, op, shape) nccl_call:made:info
+
+      - record: nccl_call:ranks:count
+        expr: count by (cluster, training_namespace, training_job, collective, op, shape) (nccl_rank:disputed_call:group_size)
+
+      # More than half of the whole group, and at least twice as many as the rest.
+      - record: nccl_call:majority:info
+        expr: |-
+          group by (cluster, training_namespace, training_job, collective, op, shape) (
+            2 * nccl_call:ranks:count > max by (cluster, training_namespace, training_job, collective, op, shape) (nccl_rank:disputed_call:group_size)
+            and 3 * nccl_call:ranks:count
+            >= ignoring (op, shape) group_left () 2 * sum without (op, shape) (nccl_call:ranks:count)
+          )
+
+      # An exporter of the first release gives only its own verdict.
+      - record: nccl_rank:odd_call:info
+        expr: |-
+          group by (cluster, training_namespace, training_job, rank, node, state, basis, fault, frame) (label_replace(label_replace(label_replace(
+            topk by (cluster, training_namespace, training_job, rank) (1,
+              nccl_rank:disputed_call:group_size and on (cluster, training_namespace, training_job, collective) nccl_call:majority:info
+              unless on (cluster, training_namespace, training_job, collective, op, shape) nccl_call:majority:info
+            )
+            or on (cluster, training_namespace, training_job, rank) (
+              nccl_stall_suspect_info{cause="mismatch"} unless on (cluster, training_namespace, training_job, node) nccl_node:superseded:info
+            ),
+            "state", "mismatch", "", ""), "basis", "probe", "", ""), "fault", "job", "", ""))
+
+      - record: nccl_job:dispute:info
+        expr: |-
+          group by (cluster, training_namespace, training_job, cause) (
+            label_replace(nccl_collective:split:info, "cause", "mismatch", "", "")
+            or on (cluster, training_namespace, training_job) label_replace(nccl_job:cycle:info, "cause", "cycle", "", "")
+            or on (cluster, training_namespace, training_job) (
+              nccl_stall_cause_info{cause=~"mismatch|cycle"} unless on (cluster, training_namespace, training_job, node) nccl_node:superseded:info
+            )
+          )
+
+      # --- One GPU against all the others
+
+      # Its GPU works with nothing pending: an evaluation, or a hung kernel.
+      - record: nccl_rank:computing:info
+        expr: |-
+          group by (cluster, training_namespace, training_job, rank, node, state, basis, fault, frame) (label_replace(nccl_rank:sign:info{sign="computing"}, "state", "busy", "", ""))
+          and on (cluster, training_namespace, training_job) nccl_job:world_size:max - sum without (sign) (nccl_job:signs:sum{sign=~"waiting"}) == 1
+
+      # With timing on, its GPU alone has started nothing.
+      - record: nccl_rank:gpu_not_started:info
+        expr: |-
+          group by (cluster, training_namespace, training_job, rank, node, state, basis, fault, frame) (label_replace(nccl_rank:sign:info{sign="unstarted"}, "state", "gpu_not_started", "", ""))
+          and on (cluster, training_namespace, training_job) nccl_job:world_size:max - sum without (sign) (nccl_job:signs:sum{sign=~"started"}) == 1
+
+      # Its watchdog has stopped counting, and its peers have completed all that it enqueued.
+      - record: nccl_rank:left_behind:info
+        expr: |-
+          group by (cluster, training_namespace, training_job, rank, node, state, basis, fault, frame) (label_replace(nccl_rank:sign:info{sign="unwatched"}, "state", "left_behind", "", ""))
+          and on (cluster, training_namespace, training_job, rank, node) nccl_uncounted_seqnum
+          and on (cluster, training_namespace, training_job) nccl_job:world_size:max - sum without (sign) (nccl_job:signs:sum{sign=~"waiting"}) == 0
+          unless on (cluster, training_namespace, training_job, rank, node) (
+            nccl_uncounted_seqnum > on (cluster, training_namespace, training_job, group) group_left ()
+            max by (cluster, training_namespace, training_job, group) (
+              nccl_reached_seqnum unless on (cluster, training_namespace, training_job, node) nccl_node:superseded:info
+            )
+          )
+
+      # --- Hardware
+
+      - record: nccl_node:breakdown:info
+        expr: |-
+          group by (cluster, training_namespace, training_job, rank, node, device, what) (
+            nccl_breakdown_info unless on (cluster, training_namespace, training_job, node) nccl_node:superseded:info
+          )
+
+      # Every rank waits, but for one whose failed GPU holds its host up. What the ranks show comes first.
+      - record: nccl_node:candidate:info
+        expr: |-
+          nccl_node:breakdown:info
+          and on (cluster, training_namespace, training_job) count by (cluster, training_namespace, training_job) (group by (cluster, training_namespace, training_job, node) (nccl_node:breakdown:info)) == 1
+          and on (cluster, training_namespace, training_job) (
+            nccl_job:world_size:max - sum without (sign) (nccl_job:signs:sum{sign=~"waiting"}) == 0
+            or nccl_rank:computing:info and on (cluster, training_namespace, training_job, rank) nccl_node:breakdown:info
+          )
+          unless on (cluster, training_namespace, training_job) (
+            nccl_job:dispute:info{cause="mismatch"} or nccl_rank:left_behind:info or nccl_rank:gpu_not_started:info
+          )
+
+      - record: nccl_rank:gpu_fault:info
+        expr: |-
+          group by (cluster, training_namespace, training_job, rank, node, state, basis, fault, frame) (label_replace(label_replace(label_replace(
+            nccl_node:candidate:info{rank!=""},
+            "state", "gpu_fault", "", ""), "basis", "probe", "", ""), "fault", "infrastructure", "", ""))
+
+      # --- The verdict
+
+      # In the order of blame/judge.py. The first kind that applies to a job decides.
+      - record: nccl_rank:accused:info
+        expr: |-
+          nccl_rank:awaited:info
+          or on (cluster, training_namespace, training_job) nccl_rank:odd_call:info
+          or on (cluster, training_namespace, training_job) (
+            (
+              nccl_rank:left_behind:info
+              or on (cluster, training_namespace, training_job) nccl_rank:gpu_not_started:info
+              or on (cluster, training_namespace, training_job) nccl_rank:gpu_fault:info
+              or on (cluster, training_namespace, training_job) (nccl_rank:computing:info and on (cluster, training_namespace, training_job, rank) nccl_rank:behind:info)
+              or on (cluster, training_namespace, training_job) nccl_rank:alone_halted:info
+              or on (cluster, training_namespace, training_job) nccl_rank:late:info
+            )
+            unless on (cluster, training_namespace, training_job) nccl_job:dispute:info{cause="mismatch"}
+          )
+
+      # Most of a job is never named.
+      - record: nccl_rank:candidate:info
+        expr: |-
+          nccl_rank:accused:info
+          unless on (cluster, training_namespace, training_job) (
+            count by (cluster, training_namespace, training_job) (nccl_rank:accused:info) > clamp_min(nccl_job:world_size:max / 2, 1)
+          )
+
+      # A clock keeps its own earlier value while the condition holds, like a "for" that is a setting.
       - record: nccl_rank:candidate:since_seconds
         expr: |-
           nccl_rank:candidate:since_seconds and on (cluster, training_namespace, training_job, rank, node) nccl_rank:candidate:info
           or group by (cluster, training_namespace, training_job, rank, node) (nccl_rank:candidate:info) * time()
 
-      # The verdict. Nodes are scraped at different moments, so an old view of one can make a rank look late: it is
-      # named only after its node has been scraped again.
+      - record: nccl_node:candidate:since_seconds
+        expr: |-
+          nccl_node:candidate:since_seconds and on (cluster, training_namespace, training_job, node) nccl_node:candidate:info
+          or group by (cluster, training_namespace, training_job, node) (nccl_node:candidate:info) * time()
+
+      - record: nccl_node:evidence_timestamp_seconds:max
+        expr: |-
+          max by (cluster, training_namespace, training_job, node) (
+            timestamp(nccl_halted_info) or timestamp(nccl_stall_suspect_info)
+            or timestamp(nccl_sign_info) or timestamp(nccl_sign_ranks{sign="waiting"})
+          )
+
+      # Nodes are scraped at different moments, so an old view of one can make a rank look late: it is named only after
+      # its node has been scraped again.
       - record: nccl_rank:suspect:info
         expr: |-
           nccl_rank:candidate:info
           and on (cluster, training_namespace, training_job, rank, node) (
-            nccl_rank:candidate:since_seconds <= time() - scalar(max(nccl_setting:confirm_seconds))
-            and nccl_rank:candidate:since_seconds < max by (cluster, training_namespace, training_job, rank, node) (
-              timestamp(nccl_halted_info) or timestamp(nccl_stall_suspect_info{cause="mismatch"})
-            )
+            (nccl_rank:candidate:since_seconds <= time() - scalar(max(nccl_setting:confirm_seconds)))
+            < on (cluster, training_namespace, training_job, node) group_left () nccl_node:evidence_timestamp_seconds:max
           )
 
+      - record: nccl_node:suspect:info
+        expr: |-
+          group by (cluster, training_namespace, training_job, node, device, what) (nccl_node:candidate:info)
+          and on (cluster, training_namespace, training_job, node) (
+            (nccl_node:candidate:since_seconds <= time() - scalar(max(nccl_setting:confirm_seconds)))
+            < nccl_node:evidence_timestamp_seconds:max
+          )
+
+      # --- How sure the stall is
+
       - record: nccl_job:certain_stall:info
-        expr: group by (cluster, training_namespace, training_job) (nccl_rank:candidate:info{basis="probe", state!="busy"})
+        expr: |-
+          group by (cluster, training_namespace, training_job) (
+            nccl_rank:candidate:info{basis="probe", state!~"busy|starting"}
+            unless (nccl_rank:alone_halted:info unless nccl_rank:awaited:info)
+          )
 
       - record: nccl_job:certain_stall:since_seconds
-        expr: nccl_job:certain_stall:since_seconds and nccl_job:certain_stall:info or nccl_job:certain_stall:info * time()
+        expr: |-
+          nccl_job:certain_stall:since_seconds and nccl_job:certain_stall:info
+          or nccl_job:certain_stall:info * time()
+
+      - record: nccl_job:lone_halt:info
+        expr: group by (cluster, training_namespace, training_job) (nccl_rank:alone_halted:info{state!="busy"})
+
+      - record: nccl_job:lone_halt:since_seconds
+        expr: |-
+          nccl_job:lone_halt:since_seconds and nccl_job:lone_halt:info
+          or nccl_job:lone_halt:info * time()
+
+      # Calls differ or form a cycle, and nobody can be named for it.
+      - record: nccl_job:deadlock:info
+        expr: |-
+          group by (cluster, training_namespace, training_job) (nccl_job:dispute:info)
+          unless on (cluster, training_namespace, training_job) (nccl_rank:candidate:info or nccl_node:candidate:info)
+
+      - record: nccl_job:deadlock:since_seconds
+        expr: |-
+          nccl_job:deadlock:since_seconds and nccl_job:deadlock:info
+          or nccl_job:deadlock:info * time()
 
       - record: nccl_job:unexplained_wait:info
         expr: |-
@@ -193,14 +420,22 @@ groups:
 
       # --- The page
 
-      # Confidence sets the delay. In order: a halted suspect; no suspect, unless the others wait for a slow start;
-      # anything else, at a share of the timeout, once a suspect has had time to be confirmed.
+      # Confidence sets the delay. In order: a sure suspect; broken hardware; a deadlock; a rank that alone is halted;
+      # no suspect, unless the others wait for a slow start; anything else, at a share of the timeout, once a suspect
+      # has had time to be confirmed.
       - record: nccl_job:page_due:info
         expr: |-
           group by (cluster, training_namespace, training_job) (
             (
               nccl_job:certain_stall:since_seconds <= time() - scalar(max(nccl_setting:confirm_seconds))
-              and on (cluster, training_namespace, training_job) nccl_rank:suspect:info{basis="probe", state!="busy"}
+              and on (cluster, training_namespace, training_job) nccl_rank:suspect:info{basis="probe", state!~"busy|starting"}
+            )
+            or nccl_node:suspect:info
+            or nccl_job:deadlock:since_seconds <= time() - scalar(max(nccl_setting:confirm_seconds))
+            or (
+              nccl_job:lone_halt:since_seconds <= time() - scalar(max(nccl_setting:confirm_seconds))
+              and on (cluster, training_namespace, training_job) nccl_rank:suspect:info
+              and nccl_job:stall_start_timestamp_seconds:min <= time() - scalar(max(nccl_setting:no_suspect_seconds)) - scalar(max(nccl_setting:confirm_seconds))
             )
             or (
               nccl_job:unexplained_wait:since_seconds <= time() - scalar(max(nccl_setting:no_suspect_seconds))
@@ -228,16 +463,16 @@ groups:
         expr: |-
           group by (cluster, training_namespace, training_job, fault) (
             nccl_rank:suspect:info{fault="infrastructure"}
-            or on (cluster, training_namespace, training_job) nccl_rank:suspect:info{fault="job"}
+            or on (cluster, training_namespace, training_job) label_replace(nccl_node:suspect:info, "fault", "infrastructure", "", "")
+            or on (cluster, training_namespace, training_job) nccl_rank:suspect:info{fault=~"job|unknown"}
+            or on (cluster, training_namespace, training_job) label_replace(nccl_job:deadlock:info, "fault", "job", "", "")
             or on (cluster, training_namespace, training_job) label_replace(
               nccl_node:unreachable_ranks:max
+              or nccl_node:breakdown:info
               or nccl_node:waiting_ranks:max and on (cluster, node) ALERTS{
                 alertname=~"NcclGpu(Lost|CriticalXid|UncorrectableEcc|NvlinkDown)", alertstate="firing"
               },
               "fault", "infrastructure", "", ""
-            )
-            or on (cluster, training_namespace, training_job) label_replace(
-              nccl_stall_cause_info{cause=~"mismatch|cycle"}, "fault", "job", "", ""
             )
             or on (cluster, training_namespace, training_job) label_replace(nccl_job:waiting_ranks:sum, "fault", "unknown", "", "")
           )
@@ -273,11 +508,17 @@ groups:
             {{- $suspects := printf "nccl_rank:suspect:info{%s}" $job | query -}}
             Job {{ with $labels.training_namespace }}{{ . }}/{{ end }}{{ $labels.training_job }} is stalled:
             {{- if eq (len $suspects) 1 }}{{ with first $suspects }} rank {{ .Labels.rank }} on {{ .Labels.node }}
-              {{- if eq .Labels.state "mismatch" }} made a different call
-              {{- else if eq .Labels.state "exited" }} exited
+              {{- if eq .Labels.state "exited" }} exited
+              {{- else if eq .Labels.state "mismatch" }} made a different call
+              {{- else if eq .Labels.state "gpu_not_started" }} has a GPU that never reached the collective
+              {{- else if eq .Labels.state "left_behind" }} is left behind by its peers
+              {{- else if eq .Labels.state "gpu_fault" }} has a GPU that broke down
+              {{- else if eq .Labels.state "starting" }} has not joined the others
               {{- else }} is {{ .Labels.state }}{{ end }}{{ end }}
             {{- else if $suspects }} {{ len $suspects }} ranks hold it up
-            {{- else }} no rank can be named{{ end }}
+            {{- else }}{{ with printf "nccl_node:suspect:info{%s}" $job | query | sortByLabel "device" }}
+              {{- with first . }} {{ .Labels.device }} on {{ .Labels.node }} {{ .Labels.what }}{{ end }}
+              {{- else }} no rank can be named{{ end }}{{ end }}
           suspect_ranks: |-
             {{- $job := printf "cluster=%q,training_namespace=%q,training_job=%q" $labels.cluster $labels.training_namespace $labels.training_job -}}
             {{- /* Zero padding makes the text sort a numeric one. */ -}}
@@ -289,7 +530,8 @@ groups:
             {{- end }}
           suspect_nodes: |-
             {{- $job := printf "cluster=%q,training_namespace=%q,training_job=%q" $labels.cluster $labels.training_namespace $labels.training_job -}}
-            {{- range $i, $_ := printf "group by (node) (nccl_rank:suspect:info{%s})" $job | query | sortByLabel "node" }}
+            {{- range $i, $_ := printf "group by (node) (nccl_rank:suspect:info{%[1]s} or nccl_node:suspect:info{%[1]s})" $job
+              | query | sortByLabel "node" }}
               {{- if lt $i 32 }}{{ if $i }},{{ end }}{{ .Labels.node }}{{ end }}
             {{- end }}
           description: |-
@@ -303,14 +545,20 @@ groups:
                   {{- (first .).Labels.gpu }} {{ end }}({{ . }}){{ end }}
               {{- end }}{{ end }}:
               {{- if eq .Labels.state "mismatch" }} called a different collective than its peers
+              {{- else if eq .Labels.state "gpu_not_started" }} its GPU is held up before the collective, and its host waits
+              {{- else if eq .Labels.state "left_behind" }} its GPU stopped answering, and its host waits
+              {{- else if eq .Labels.state "gpu_fault" }} its GPU broke down
+              {{- else if eq .Labels.state "starting" }} has not reached the rendezvous or the first collective, and is
+                {{- if not .Labels.frame }} still starting{{ end }}
               {{- else }} {{ .Labels.state }}{{ end }}
               {{- with .Labels.frame }} at {{ . }}{{ end }}.
+              {{- if printf "nccl_rank:computing:info{%s,rank=%q,state=%q}" $job .Labels.rank .Labels.state | query }}
+                {{- "" }} Its GPU is at work: an evaluation, or a kernel that hangs.{{ end }}
             {{ end }}{{ end }}
             {{- if gt (len $suspects) 4 }}There are {{ len $suspects }} suspects in all.
             {{ end }}
             {{- if not $suspects }}No rank can be named.
-              {{- range printf `group by (cause) (nccl_stall_cause_info{%s,cause=~"mismatch|cycle"})` $job
-                | query | sortByLabel "cause" }}
+              {{- range printf "nccl_job:dispute:info{%s}" $job | query | sortByLabel "cause" }}
                 {{- if eq .Labels.cause "cycle" }} Ranks wait for each other in a cycle.
                 {{- else }} Ranks called different collectives.{{ end }}
               {{- end }}
@@ -318,6 +566,38 @@ groups:
                 {{- range $i, $_ := . }}{{ if $i }},{{ end }} {{ .Value }} {{ .Labels.state }}{{ end }}
                 {{- range printf "nccl_job:unseen_ranks:sum{%s} > 0" $job | query }}, {{ .Value }} not seen{{ end }}.
               {{- end }}
+            {{ end }}
+            {{- range $n, $side := printf "sort_desc(topk(4, nccl_call:ranks:count{%s}))" $job | query }}
+              {{- $ranks := printf "nccl_rank:disputed_call:group_size{%s,collective=%q,op=%q,shape=%q}"
+                $job .Labels.collective .Labels.op .Labels.shape }}
+              {{- $padded := printf `label_replace(%s, "order", "0000000$1", "rank", "(.*)")` $ranks -}}
+              Collective {{ .Labels.collective }}: rank{{ if gt .Value 1.0 }}s{{ end }}
+              {{- range $i, $_ := printf `label_replace(%s, "order", "$1", "order", ".*(.{8})")` $padded
+                | query | sortByLabel "order" }}{{ if lt $i 8 }}{{ if $i }},{{ end }} {{ .Labels.rank }}{{ end }}{{ end }}
+              {{- if gt .Value 8.0 }} and more ({{ .Value }} in all){{ end }} called {{ .Labels.op }}
+              {{- with .Labels.shape }} ({{ . }}){{ end }}
+              {{- range printf `topk(1, count by (frame) (%s))` $ranks | query }}{{ with .Labels.frame }} at {{ . }}{{ end }}
+              {{- end }}.
+            {{ end }}
+            {{- $breakdowns := printf "group by (node, device, what) (nccl_node:breakdown:info{%s})" $job
+              | query | sortByLabel "device" | sortByLabel "node" }}
+            {{- range $i, $_ := $breakdowns }}{{ if lt $i 4 -}}
+              On {{ .Labels.node }}, {{ .Labels.device }} {{ .Labels.what }} as the stall began.
+            {{ end }}{{ end }}
+            {{- range printf "count(group by (node) (nccl_node:breakdown:info{%s})) > 1" $job | query -}}
+              Hardware broke down on {{ .Value }} nodes, so none is named: look at what they share.
+            {{ end }}
+            {{- range printf
+              "topk(4, max by (node, peer, adapter) (nccl_failed_link_timestamp_seconds{%s}) > time() - 3600)"
+              $job | query | sortByLabel "peer" | sortByLabel "node" -}}
+              Node {{ .Labels.node }} logged a failed transfer with {{ .Labels.peer }}
+              {{- with .Labels.adapter }} on {{ . }}{{ end }}.
+            {{ end }}
+            {{- if and (not $suspects) (not $breakdowns) (printf `nccl_job:signs:sum{%[1]s,sign="waiting"} == on () nccl_job:world_size:max{%[1]s}
+              and on () topk(1, nccl_rank_info{%[1]s,backend="nccl",basis="probe"})
+              unless on () (nccl_job:dispute:info{%[1]s} or nccl_job:signs:sum{%[1]s,sign="started"}
+                or nccl_rank:sign:info{%[1]s,sign="unstarted"})` $job | query) -}}
+              Timing is off. It would have told a hung GPU from a network fault: launch with nccl-exporter run --timing.
             {{ end }}
             {{- with printf "nccl_node:unreachable_ranks:max{%s}" $job | query | sortByLabel "node" }}Unreachable:
               {{- range $i, $_ := . }}{{ if lt $i 8 }}{{ if $i }},{{ end }} {{ .Labels.node }}{{ end }}{{ end }}
@@ -330,15 +610,21 @@ groups:
             {{ end }}
             {{- with printf "sum by (op) (nccl_job:waiting_ranks:sum{%s})" $job | query | sortByLabel "op" }}Waiting:
               {{- range $i, $_ := . }}{{ if $i }},{{ end }} {{ .Value }} in {{ if eq .Labels.op "unknown" -}}
-                an unknown operation{{ else }}{{ .Labels.op }}{{ end }}{{ end }}.
+                an unknown operation{{ else if eq .Labels.op "spinning" }}a GPU operation that is not recorded
+                {{- else if eq .Labels.op "connecting" }}the rendezvous or the first collective
+                {{- else }}{{ .Labels.op }}{{ end }}{{ end }}.
             {{ end }}
+            {{- if not (printf `nccl_job:waiting_ranks:sum{%s,op!="spinning"}` $job | query) }}
+              {{- if printf "nccl_job:waiting_ranks:sum{%s}" $job | query }}No watchdog sees this wait, so it may never end.
+            {{ end }}{{ else }}
             {{- range printf
               "round(nccl_job:stall_start_timestamp_seconds:min{%[1]s} + nccl_job:stall_timeout_seconds:min{%[1]s} - time())"
               $job | query }}
               {{- if gt .Value 0.0 }}The watchdog fires in {{ humanizeDuration .Value }}
               {{- else }}The watchdog is overdue{{ end }}
-              {{- if not (printf "nccl_stall_timeout_seconds{%s}" $job | query) }} (timeout assumed){{ end }}.
-            {{ end }}
+              {{- if not (printf "nccl_stall_timeout_seconds{%[1]s} or nccl_unsure_wait_timeout_seconds{%[1]s}" $job | query)
+                 }} (timeout assumed){{ end }}.
+            {{ end }}{{ end }}
             {{- range printf `(max(nccl_job:world_size:max{%[1]s}) or sum(nccl_job:ranks:sum{%[1]s}))
               - (sum(nccl_job:ranks:sum{%[1]s,state="running"}) or vector(0))` $job | query -}}
               GPUs idle: {{ .Value }}.
@@ -558,8 +844,14 @@ groups:
               or on () nccl_rank:root_suspect:info{%[1]s})`
               $job | query | sortByLabel "rank" }}Suspect ranks:
               {{- range $i, $_ := . }}{{ if lt $i 16 }}{{ if $i }},{{ end }} {{ .Labels.rank }}{{ end }}{{ end }}.
-            {{ end -}}
-            A rank that logs a timeout was waiting, and is rarely the cause.
+            {{ end }}
+            {{- range printf
+              "topk(4, max by (node, peer, adapter) (nccl_failed_link_timestamp_seconds{%s}) > time() - 3600)"
+              $job | query | sortByLabel "peer" | sortByLabel "node" -}}
+              Node {{ .Labels.node }} logged a failed transfer with {{ .Labels.peer }}
+              {{- with .Labels.adapter }} on {{ . }}{{ end }}.
+            {{ end }}
+            {{- "" }}A rank that logs a timeout was waiting, and is rarely the cause.
           runbook_url: '{{ range query "topk(1, nccl_setting:runbook_url)" }}{{ .Labels.url }}{{ end }}#ncclwatchdogtimeout'
           dashboard_url: |-
             {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-job

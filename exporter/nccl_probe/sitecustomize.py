@@ -57,6 +57,11 @@ def _rests(thread: str) -> bool:
     return call[0] == _FUTEX and call[4] != "0x0"
 
 
+def count_watchdogs(tasks: str = "/proc/self/task") -> int:
+    """A group's watchdog ends at a CUDA error, and the rank lives on if TORCH_NCCL_RETHROW_CUDA_ERRORS is 0."""
+    return len(_watchdogs(tasks))
+
+
 def driver_answers(tasks: str = "/proc/self/task") -> bool | None:
     """Watches each watchdog finish a round, which takes about 0.1 s. None where they cannot be seen."""
     try:
@@ -146,6 +151,26 @@ class Entry:
         group = self.fields.get("process_group")
         name = group[0] if isinstance(group, (list, tuple)) and group else group
         return name if isinstance(name, str) and name else None
+
+    @property
+    def order(self) -> int | None:
+        """Its place among the rank's calls in all groups. On gloo, where groups run apart, that binds nothing."""
+        place = None if self.is_gloo else self.fields.get("record_id")
+        return place if isinstance(place, int) and 0 <= place < 2**62 else None
+
+    @property
+    def has_started(self) -> bool:
+        """On the GPU. Without timing, no entry ever says so."""
+        return self.fields.get("state") == "started"
+
+    def frames(self) -> list[tuple[str, str, int]] | None:
+        """The file, function and line of each caller, innermost first. Empty for a call from a thread of C++."""
+        if "frames" not in self.fields:
+            return None
+        return [
+            (field(each, "filename", str, "")[-500:], field(each, "name", str, "")[:200], field(each, "line", int, 0))
+            for each in field(self.fields, "frames", list, [])[:64]
+        ]
 
     @property
     def timeout(self) -> float | None:
@@ -481,9 +506,11 @@ class Group:
         return next((rank for rank, index in self.members.items() if index == group_rank), None)
 
     def pending(self, operation: Operation) -> Json:
-        pending = {"op": clean(operation.op), "timeout": operation.last.timeout}
+        pending: Json = {"op": clean(operation.op), "timeout": operation.last.timeout}
+        if self.counters.started >= 0:
+            pending["started"] = operation.last.has_started
         if not operation.is_transfer:
-            shape = operation.last.shape
+            shape, pending["order"] = operation.last.shape, operation.last.order
             return dict(pending, group=self.label, seq=operation.number, shape=shape and f"{shape[0]} {shape[1]}")
         peers = [peer for peer in map(self.global_rank, operation.peers[:MAX_PEERS]) if peer is not None]
         return dict(pending, peer=peers[0]) if len(peers) == 1 else dict(pending, batch_peers=peers)
@@ -697,18 +724,20 @@ import sys
 from itertools import chain
 from typing import Any
 
-from .driver import driver_answers
+from .driver import count_watchdogs, driver_answers
 from .entries import Entry, standing
 from .gpu import bind_thread
 from .groups import Group
 from .host import is_plainly_elsewhere
 from .pristine import sleep
 from .recorder import Counters, Dump, Recorder
+from .settings import Settings
 from .timings import Timings
-from .wire import MAX_PEERS, Json
+from .wire import MAX_PEERS, Json, clean
 
 # The watchdog notices an end up to 0.1 s late: on average, this late.
 _WATCHDOG_LAG = 0.05
+_REREAD_EVERY = 5.0
 
 
 def nccl_backend(group: Any) -> Any:
@@ -772,7 +801,10 @@ class NcclGroup(Group):
     def pending_by_counters(self) -> list[Json]:
         if not self.in_flight or (not self.mixed and self.completed == self.enqueued):
             return []
-        return [self.unknown(None if self.mixed else (self.completed or 0) + 1)]
+        if self.mixed:
+            return [self.unknown(None)]
+        _, started, done = self.counters
+        return [dict(self.unknown((self.completed or 0) + 1), started=started > done if started >= 0 else None)]
 
     def pending_by_entries(self, entries: list[Entry], host_is_blocked: bool) -> list[Json]:
         found = standing(entries, self.counters.queued)
@@ -786,12 +818,14 @@ class NcclGroup(Group):
 
 
 class Nccl:
-    def __init__(self, dump: Dump, ring: int) -> None:
-        self.recorder, self._ring = Recorder(dump), ring
+    def __init__(self, dump: Dump, settings: Settings) -> None:
+        self.recorder, self._settings = Recorder(dump), settings
         self.groups: list[NcclGroup] = []
         self._enqueued_at = 0.0
         self._is_bound = False
         self._read: list[Json] | None = None  # what entries have shown during this pause
+        self._read_at = 0.0
+        self.is_unwatched = False  # a watchdog is blocked or gone, so `done` may be behind the GPU
 
     def look(self, now: float) -> bool:
         """Returns whether the counters moved."""
@@ -815,27 +849,43 @@ class Nccl:
         return any(group.is_still_in_flight(self.recorder.status[group.pg_id]) for group in busy)
 
     def forget_pause(self) -> None:
-        self._read = None
+        self._read, self.is_unwatched = None, False
 
-    def pending(self, stack: Json) -> list[Json]:
+    def pending(self, stack: Json, now: float, may_read: bool) -> list[Json]:
         """What the rank waits in. It may mark the stack as `launching`."""
         # One collective captured in a CUDA graph looks the same, until the next is enqueued.
         launching = [each for each in self.groups if each.is_launching() and each.issued_at >= self._enqueued_at]
         stack["launching"] = bool(launching)
-        pending = self._read if self._read is not None else self._unfinished(stack)
+        if not may_read:
+            pending = self._by_counters()
+        elif self._read is None or (self._may_have_started_since() and now - self._read_at >= _REREAD_EVERY):
+            self._read, self._read_at = None, now
+            pending = self._unfinished(stack)
+        else:
+            pending = self._read
         for group in launching if stack["blocked"] else ():
             group.enqueued, group.completed = group.issued, min(group.completed or 0, group.issued - 1)
             if not any(each.get("group") == group.label for each in pending):
                 pending = [*pending, group.unknown(group.issued)]
         return pending
 
+    def _by_counters(self) -> list[Json]:
+        return [pending for group in self.groups for pending in group.pending_by_counters()]
+
+    def _may_have_started_since(self) -> bool:
+        """The counter of starts only rises, so beside transfers a start need not move it."""
+        starts = {pending.get("started") for pending in self._read or ()}
+        return starts == {False} and any(group.mixed for group in self.groups)
+
     def _unfinished(self, stack: Json) -> list[Json]:
-        by_counters = [pending for group in self.groups for pending in group.pending_by_counters()]
+        by_counters = self._by_counters()
         # Level counters can hide an operation: a transfer that a later one has passed, or that shares its number.
         may_hide = any(group.mixed for group in self.groups) or not (is_plainly_elsewhere(stack) or stack["launching"])
         if not by_counters and (stack["blocked"] or not may_hide):
             return []
-        answers = self._may_read()
+        has_lost_watchdog = count_watchdogs() < len(self.groups)
+        answers = None if has_lost_watchdog else self._may_read()
+        self.is_unwatched = has_lost_watchdog or answers is False
         if not answers:
             # A watchdog can only be held up by work that is unfinished.
             return by_counters or ([{"op": "unknown"}] if answers is False else [])
@@ -843,15 +893,15 @@ class Nccl:
         return self._read
 
     def _read_entries(self, host_is_blocked: bool) -> list[Json]:
+        entries = short = self.recorder.unfinished_entries(with_frames=not self._settings.records_cpp_frames)
         # The short form lacks the entries that close finished batches, and cannot show that a group is idle after all.
-        entries = {} if any(group.mixed for group in self.groups) else self.recorder.entries(only_unfinished=True)
         if any(
             group.mixed or (entries[group.pg_id][-1].p2p_seq if group.pg_id in entries else group.in_flight)
             for group in self.groups
         ):
             entries = self.recorder.entries()
         # The host can be so far ahead of the GPU that the oldest unfinished operations have left the ring.
-        is_far_ahead = 2 * sum(not entry.done for entry in chain(*entries.values())) > self._ring
+        is_far_ahead = 2 * sum(not entry.done for entry in chain(*entries.values())) > self._settings.ring
         pending = []
         for group in self.groups:
             own = entries.get(group.pg_id)
@@ -861,6 +911,7 @@ class Nccl:
             pending += (
                 group.pending_by_entries(own, host_is_blocked) if own and not is_lost else group.pending_by_counters()
             )
+        _add_frames(pending, short)
         return pending
 
     def _may_read(self) -> bool | None:
@@ -873,6 +924,15 @@ class Nccl:
     def sample(self, timings: Timings, now: float) -> None:
         if self._may_read():
             timings.add(chain(*self.recorder.entries().values()), "gpu_timing", _duration, now)
+
+
+def _add_frames(pending: list[Json], entries: dict[int, list[Entry]]) -> None:
+    """To the earliest collective alone. The host may have left that call long ago."""
+    calls = {each["order"]: each for each in pending if each.get("order") is not None}
+    for entry in chain(*entries.values()) if calls else ():
+        frames = entry.frames() if entry.order == min(calls) else None
+        if frames is not None:
+            calls[entry.order]["frames"] = [[clean(file), clean(name), max(line, 0)] for file, name, line in frames]
 
 
 def _duration(entry: Entry) -> float | None:
@@ -935,7 +995,7 @@ class Probe:
         self._pauses: list[tuple[float, float]] = []
         self._calls_begun: int | None = None
         self._groups_used = 0
-        self._warm_until = self._sampled_at = self._ticked = self._communicating = 0.0
+        self._warm_until = self._sampled_at = self._ticked = self._communicating = self._joined_at = 0.0
 
     def tick(self, now: float) -> None:
         if self._world and not self._world.is_current():
@@ -962,13 +1022,13 @@ class Probe:
         torch = sys.modules["torch"]
         native = torch._C._distributed_c10d
         if self._why_not("nccl") is None:
-            self._nccl = Nccl(native._dump_nccl_trace, self._settings.ring)
+            self._nccl = Nccl(native._dump_nccl_trace, self._settings)
         if self._why_not("gloo") is None:
             self._gloo = self._gloo or Gloo(native._dump_fr_trace)
         self._world = World(self._c10d, [name for name in ("nccl", "gloo") if self._why_not(name) is None])
         self.record.update(self._world.identity, torch=clean(torch.__version__))
         self._progress = self._calls_begun = None
-        self._ticked = self._sampled_at = now
+        self._ticked = self._sampled_at = self._joined_at = now
 
     def _leave_world(self, now: float) -> None:
         """NCCL's entries are not read now: their events may have gone with the groups."""
@@ -1095,15 +1155,23 @@ class Probe:
 
     def describe(self, now: float) -> Json:
         """The record to publish."""
-        if self._progress is None or now - self._progress < FROZEN_AFTER:
+        has_begun = self._progress is not None
+        if now - (self._progress or self._joined_at) < FROZEN_AFTER:
             return self._record(now)
         stack, transfers = self._host.describe(now)
         pending = []
         if self._world and self._world.is_current():
-            pending += self._nccl.pending(stack) if self._nccl and self._nccl.groups else []
+            # Before the first collective has ended, the job may not even have chosen its GPU.
+            pending += self._nccl.pending(stack, now, may_read=has_begun) if self._nccl and self._nccl.groups else []
             pending += self._gloo.pending() if self._gloo else []
             pending += map(self._world.pending_transfer, transfers)
-        return dict(self._record(now), stack=stack, work=measure_work(), pending=pending[: 2 * MAX_GROUPS])
+        return dict(
+            self._record(now),
+            stack=stack,
+            work=measure_work() if has_begun else None,
+            pending=pending[: 2 * MAX_GROUPS],
+            unwatched=bool(self._nccl and self._nccl.is_unwatched),
+        )
 
     def last_words(self, now: float) -> Json:
         """At exit. NCCL's entries are left alone: the GPU may be the very thing that failed."""
@@ -1259,9 +1327,12 @@ class Publisher:
 from __future__ import annotations
 
 import pickle
-from typing import Callable, NamedTuple
+import sys
+from contextlib import contextmanager
+from typing import Callable, Iterator, NamedTuple
 
 from .entries import Entry, by_group
+from .pristine import get_ident
 
 Dump = Callable[[bool, bool, bool], bytes]
 
@@ -1296,12 +1367,38 @@ class Recorder:
         self._raw = raw
         return self.status != before
 
-    def entries(self, only_unfinished: bool = False) -> dict[int, list[Entry]]:
-        """Holds the GIL for about 25 ms for each thousand entries, or a tenth of that with `only_unfinished`."""
-        entries = pickle.loads(self._dump(True, False, only_unfinished)).get("entries") or []
-        if not only_unfinished:
-            self.length = len(entries)
+    def entries(self) -> dict[int, list[Entry]]:
+        """Holds the GIL for about 25 ms for each thousand entries."""
+        entries = pickle.loads(self._dump(True, False, False)).get("entries") or []
+        self.length = len(entries)
         return by_group(entries)
+
+    def unfinished_entries(self, with_frames: bool) -> dict[int, list[Entry]]:
+        """Takes a tenth as long as all of them."""
+        with _no_lazy_imports():
+            raw = self._dump(True, with_frames, True)
+        return by_group(pickle.loads(raw).get("entries") or [])
+
+
+@contextmanager
+def _no_lazy_imports() -> Iterator[None]:
+    """To name frames, torch asks for `torch._inductor`, which would load 900 modules and 130 MiB into the job."""
+    namespace, thread = vars(sys.modules["torch"]), get_ident()
+    lazily = namespace.get("__getattr__")
+    if lazily is None:
+        yield
+        return
+
+    def for_other_threads(name: str) -> object:
+        if get_ident() == thread:
+            raise AttributeError(name)
+        return lazily(name)
+
+    namespace["__getattr__"] = for_other_threads
+    try:
+        yield
+    finally:
+        namespace["__getattr__"] = lazily
 ''',
     "runner": r'''"""Starts the probe's thread when the job makes a process group, and sees to it at a fork and at exit.
 
@@ -1427,11 +1524,13 @@ class Settings:
         self.ring = 0
         self.blocking_wait = False
         self.timed = False
+        self.records_cpp_frames = False  # Naming those runs addr2line, which can take minutes.
         self.note: str | None = None
 
     def apply(self) -> None:
         self.ring = self.ring or switch_recorder_on()
         self.blocking_wait = self.blocking_wait or torch_flag("TORCH_NCCL_BLOCKING_WAIT")
+        self.records_cpp_frames |= torch_flag("TORCH_FR_CPP_STACK") or torch_flag("TORCH_NCCL_TRACE_CPP_STACK")
         request = os.environ.get(TIMING_REQUEST, "")
         wanted = request == BY_RUN or is_true(request)
         if wanted and not timing_costs_overlap():

@@ -4,6 +4,7 @@ from hashlib import sha1
 
 from lab import log_lines
 from lab.dumps import dump, entry
+from lab.simulation.schedule import SHAPE
 
 _LOGGED_OPS = {"all_gather": "_ALLGATHER_BASE", "reduce_scatter": "_REDUCE_SCATTER_BASE", "all_to_all": "ALLTOALL_BASE"}
 _BEFORE = 50  # collectives that every group had completed before the step of the stall
@@ -28,15 +29,32 @@ def _dump(job, rank):
     for index, name in enumerate(groups):
         done, where = _BEFORE + position.completed[name], {"group": _torch_name(name), "index": index}
         entries.append(entry(done, **where))
-        title = f"nccl:{position.pending[name].op}" if name in position.pending else ""
-        entries += [
-            entry(seq + 1, False, title=title, **where) for seq in range(done, _BEFORE + position.enqueued[name])
-        ]
+        for seq in range(done, _BEFORE + position.enqueued[name]):
+            entries.append(entry(seq + 1, False, **where, **_call(job, position.pending.get(name), seq - done)))
     transfers = [op for op in position.pending.values() if op.peer is not None]
     for number, op in enumerate(transfers, 1):
         title = f"nccl:{op.op} {rank}{'->' if op.op == 'send' else '<-'}{op.peer}"
-        entries.append(entry(_BEFORE + position.enqueued["0"], False, title=title, p2p=number))
-    return dump(rank, *entries, members={_torch_name(name): list(job.schedule.members[name]) for name in groups})
+        entries.append(entry(_BEFORE + position.enqueued["0"], False, title=title, p2p=number, **_state(job, op)))
+    members = {_torch_name(name): list(job.schedule.members[name]) for name in groups}
+    return dump(rank, *entries, members=members, timed=job.timed)
+
+
+def _state(job, op):
+    return {"state": "started" if job.timed and op.started else "scheduled"}
+
+
+def _call(job, op, place):
+    """Only the oldest call of a group is known. The others repeat it."""
+    if op is None or op.op == "unknown":
+        return {}
+    size, dtype = (op.shape or SHAPE).split()
+    fields = {
+        "title": f"nccl:{op.op}",
+        "size": int(size),
+        "input_dtypes": [dtype],
+        "record_id": 1000 * place + op.order,
+    }
+    return fields if place else fields | _state(job, op)
 
 
 def logs_of(job):
@@ -54,12 +72,21 @@ def logs_of(job):
             text = log_lines.dump_signal(
                 rank, reporter, *(_BEFORE + count["0"] for count in (position.enqueued, position.completed))
             )
+        elif op.op == "unknown":
+            text = ""  # Its watchdog is blocked.
         elif op.group is None:
             text = log_lines.timeout(rank, 1000 + 7 * rank, op=op.op.upper())
         else:
             place = job.schedule.members[op.group].index(rank)
             name = _LOGGED_OPS.get(op.op, op.op.replace("_", "").upper())
             group = "0(default_pg)" if op.group == "0" else f"{_torch_name(op.group)}(mesh)"
-            text = log_lines.timeout(rank, _BEFORE + op.seq, op=name, group=group, group_rank=place, numel=256)
+            text = log_lines.timeout(
+                rank,
+                _BEFORE + op.seq,
+                op=name,
+                group=group,
+                group_rank=place,
+                numel=int((op.shape or SHAPE).split()[0]),
+            )
         logs[worker.node.name] += text
     return logs

@@ -3,20 +3,19 @@
 import random
 from dataclasses import dataclass, field
 
+from lab.simulation.faults import HARMLESS, KINDS, Strike
 from lab.simulation.job import Job
+from lab.simulation.node import USED_PORT
 from lab.simulation.schedule import Layout
 from nccl_exporter.blame import JobEvidence, judge
 from nccl_exporter.outputs.metrics.exposition import samples
 
 SCRAPE_INTERVAL = 15
-DURATION = 260
+DURATION = 300
 LAYOUTS = [Layout(*sizes) for sizes in ((1, 1, 8), (2, 1, 4), (4, 1, 4), (2, 2, 2), (2, 4, 2), (4, 2, 2), (1, 4, 3))]
-SINGLE_FAULTS = ("hang", "stop", "kill", "kill_and_siblings")
-OTHER_FAULTS = ("two_hangs", "gpu_hang", "mismatch", "kill_and_peer_crashes", "node_lost", "node_lost_and_peer_crashes")
-HARMLESS = ("pause", "checkpoint")
-FAULTS = (*SINGLE_FAULTS * 2, *OTHER_FAULTS, *HARMLESS)
+FAULTS = tuple(KINDS)
 # Each befalls an incident with this probability.
-DISTURBANCES = {"job_restart": 0.3, "earlier_pause": 0.3, "exporter_restart": 0.15, "failed_scrape": 0.15, "missing_node": 0.15}  # fmt: skip
+DISTURBANCES = {"job_restart": 0.3, "earlier_pause": 0.3, "exporter_restart": 0.15, "failed_scrape": 0.15, "missing_node": 0.15, "old_flap": 0.15}  # fmt: skip
 
 
 @dataclass
@@ -27,9 +26,11 @@ class Incident:
     at: int = 0
     culprits: set = field(default_factory=set)
     lost_node: str | None = None
+    broken_node: str | None = None
     waiters_in_sight: bool = False
     # All that were named at any time after the fault: by `judge` on every node's evidence, and by a node alone.
     judged: set = field(default_factory=set)
+    judged_nodes: set = field(default_factory=set)
     named_by_nodes: set = field(default_factory=set)
     # Not to be paged about, but they do hold the job up: a rank that writes a checkpoint, or those of a lost node.
     holding_up: set = field(default_factory=set)
@@ -62,23 +63,27 @@ def _story(seed, wanted_metrics):
     incident = Incident(f"job{seed}", FAULTS[seed % len(FAULTS)], disturbances)
     layout = chance.choice(LAYOUTS)
     per_node = chance.choice([size for size in (2, 4, 8) if size < layout.world_size and layout.world_size % size == 0])
-    job = Job(layout, name=incident.name, per_node=per_node, seed=seed)
+    kind = KINDS[incident.fault]
+    timed = chance.random() < 0.5 if kind.timed is None else kind.timed
+    job = Job(layout, name=incident.name, per_node=per_node, seed=seed, timed=timed, timeout=kind.timeout)
+    job.has_recorder = kind.has_recorder
     return _Story(incident, job, chance, wanted_metrics)
 
 
 class _Story:
     def __init__(self, incident, job, chance, wanted_metrics):
         self.incident, self.job, self.chance, self.wanted = incident, job, chance, wanted_metrics
-        self.phases = {}
+        self.kind, self.phases = KINDS[incident.fault], {}
 
     def begin(self):
         incident, job, chance = self.incident, self.job, self.chance
         culprit = chance.choice(range(len(job.workers)))
         self.wait(15)
+        if "old_flap" in incident.disturbances:
+            chance.choice(job.nodes).port_errors[USED_PORT] += 1
+            self.wait(30)
         if "job_restart" in incident.disturbances:
             self.restart_job()
-        if "missing_node" in incident.disturbances:
-            chance.choice(self.other_workers(culprit)).node.reachable = False
         self.wait(chance.randrange(15, 30))
         if "earlier_pause" in incident.disturbances and incident.fault != "pause":
             # Old scrapes of this pause then lie beside new ones of the fault.
@@ -86,62 +91,35 @@ class _Story:
             self.wait(chance.randrange(12, 20))
             job.resume()
             self.wait(chance.randrange(1, 4))
-        incident.at = int(job.now)
+        if self.kind.at_start:
+            self.restart_job()
+        if "missing_node" in incident.disturbances:
+            chance.choice(self.other_workers(culprit)).node.reachable = False
         self.strike(culprit)
         self.wait(20)
-        incident.waiters_in_sight = any(node.reachable and node.snapshot.jobs[0].stall for node in job.nodes)
+        views = [view for node in job.nodes if node.reachable and node.snapshot for view in node.snapshot.jobs]
+        incident.waiters_in_sight = any(view.stall for view in views)
 
     def go_on(self):
-        incident, job, chance = self.incident, self.job, self.chance
-        if incident.fault == "pause":
-            job.resume()
-        self.wait(chance.randrange(40))
+        lasts = self.kind.lasts
+        if lasts == 20:
+            self.job.resume()
+        self.wait(self.chance.randrange(15 if lasts else 40))
         self.disturb_scrapes()
-        if incident.fault == "checkpoint":
-            self.wait(incident.at + 100 - int(job.now))
-            job.resume()
-        self.wait(DURATION - int(job.now))
+        if lasts:
+            self.wait(self.incident.at + lasts - int(self.job.now))
+            self.job.resume()
+        self.wait(DURATION - int(self.job.now))
 
     def strike(self, culprit):
-        job, chance, culprits = self.job, self.chance, {culprit}
-        siblings = [worker.rank for worker in job.workers if worker.node is job.workers[culprit].node]
-        match self.incident.fault:
-            case "hang" | "pause":
-                job.halt(culprit)
-            case "stop":
-                job.halt(culprit, doing="stopped")
-            case "checkpoint":
-                job.halt(culprit, doing="busy")
-            case "kill":
-                job.kill(culprit)
-            case "kill_and_siblings":
-                job.kill(culprit, logged=True)
-                for rank in set(siblings) - culprits:
-                    job.kill(rank, after=chance.uniform(0.1, 5), exit_code=-15, logged=True)
-            case "kill_and_peer_crashes":
-                # An exporter may notice an exit up to a second late, so the victim's can look the earlier.
-                job.kill(culprit, after=chance.uniform(0, 1))
-                job.kill(chance.choice(self.other_workers(culprit)).rank, after=chance.uniform(0.1, 1.5), exit_code=1)
-            case "two_hangs":
-                culprits.add(chance.choice(self.other_workers(culprit)).rank)
-                job.halt(*sorted(culprits))
-            case "gpu_hang":
-                job.hang_gpu(culprit)
-            case "mismatch":
-                job.mismatch(culprit)
-            case "node_lost" | "node_lost_and_peer_crashes":
-                culprits, self.incident.holding_up = set(), set(siblings)
-                job.halt(*siblings)
-                for rank in siblings:
-                    job.kill(rank)
-                job.workers[culprit].node.reachable = False
-                self.incident.lost_node = job.workers[culprit].node.name
-                if self.incident.fault == "node_lost_and_peer_crashes":
-                    job.kill(chance.choice(self.other_workers(culprit)).rank, after=chance.uniform(0.1, 2), exit_code=1)
-        if self.incident.fault in HARMLESS:
-            self.incident.holding_up = culprits
+        incident, strike = self.incident, Strike(self.job, culprit, self.chance)
+        incident.at = int(self.job.now)
+        self.kind.strike(strike)
+        incident.lost_node, incident.broken_node = strike.lost_node, strike.broken_node
+        if incident.fault in HARMLESS:
+            incident.holding_up = strike.culprits
         else:
-            self.incident.culprits = culprits
+            incident.culprits, incident.holding_up = strike.culprits, strike.holding_up
 
     def restart_job(self):
         """A rank dies, and the job starts again in another order, with one node replaced."""
@@ -151,7 +129,8 @@ class _Story:
         for rank in set(range(len(job.workers))) - {first}:
             job.kill(rank, after=self.chance.uniform(0.5, 4), exit_code=-15)
         self.wait(6)
-        nodes = self.chance.sample(job.nodes, len(job.nodes) - 1)
+        used = list(dict.fromkeys(worker.node for worker in job.workers))
+        nodes = self.chance.sample(used, len(used) - 1)
         job.launch([*nodes, job.add_node()])
 
     def disturb_scrapes(self):
@@ -179,7 +158,9 @@ class _Story:
                     self.incident.scrapes.setdefault(node.name, {})[now] = self.scrape(node) if node.reachable else {}
 
     def note_verdicts(self):
-        self.incident.judged.update(judge(JobEvidence.join(*self.job.evidence_by_node())).suspects)
+        verdict = judge(JobEvidence.join(*self.job.evidence_by_node()))
+        self.incident.judged.update(verdict.suspects)
+        self.incident.judged_nodes.add(verdict.node)
         stalls = [view.stall for node in self.job.nodes for view in node.snapshot.jobs if view.stall]
         self.incident.named_by_nodes.update(rank for stall in stalls for rank in stall.suspects)
 

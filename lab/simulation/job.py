@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from lab.simulation.node import Node
-from lab.simulation.schedule import Schedule
+from lab.simulation.schedule import SHAPE, Counts, Schedule
+from nccl_exporter.blame import JobEvidence
 from nccl_exporter.events.files import LogRead
 from nccl_exporter.events.logs import Exit, Progress
-from nccl_exporter.events.probe import Frame, Group, ProbeRecord, Stack, Timing, Work
+from nccl_exporter.events.probe import Frame, Group, Pending, ProbeRecord, Stack, Timing, Work
 from nccl_exporter.events.ranks import Process, Proof, RankGone, RankSeen
 from nccl_exporter.events.schedulers import Pod, PodsSeen
-from nccl_exporter.live.evidence import evidence_of
 
 NAMESPACE = "research"
 FROZEN_AFTER = 3.0  # when the probe begins to report pending operations and stacks
@@ -20,7 +20,10 @@ STACKS = {
     "waiting": Stack(frames=(Frame("/app/train.py", "train_step", 88),)),
     "stuck": Stack(frames=(Frame("/app/data.py", "next_batch", 42),), words=("acquire",)),
     "busy": Stack(frames=(Frame("/app/checkpoint.py", "save", 17),), interpreting=True),
+    "computing": Stack(frames=(Frame("/app/evaluate.py", "score", 12),)),
+    "unseen": Stack(frames=(Frame("/app/train.py", "train_step", 90),), blocked=True),
 }
+ODD_CALLS = ({"op": "all_to_all", "shape": None}, {"shape": "8 Float"}, {"shape": "256 Half"})
 TIMINGS = (("all_gather", 2**24, 0.0004), ("reduce_scatter", 2**24, 0.0005), ("all_reduce", 2**28, 0.012))
 
 
@@ -32,7 +35,8 @@ class Worker:
     local_rank: int
     node: Node
     process: Process
-    doing: str = "waiting"  # while the job stands still; or stuck, busy or stopped
+    doing: str = "waiting"  # while the job stands still; or stopped, or another key of STACKS
+    is_unwatched: bool = False
     ends: float = float("inf")
     exit_code: int = 0
     exit_is_logged: bool = False
@@ -41,9 +45,9 @@ class Worker:
 
 
 class Job:
-    """`run` moves time; the other methods inject a fault now. With `gpus`, nodes export GPU metrics too."""
+    """`run` moves time; the other methods inject a fault now. With `gpus`, nodes export every GPU metric."""
 
-    def __init__(self, layout, *, name="llama", per_node=8, start=1.0, seed=0, gpus=False):
+    def __init__(self, layout, *, name="llama", per_node=8, start=1.0, seed=0, gpus=False, timed=False, timeout=600.0):
         self.name, self.now, self.per_node = name, start, per_node
         self.schedule = Schedule(layout)
         self.random = random.Random(seed)
@@ -51,7 +55,8 @@ class Job:
         self.lookahead = self.random.choice((1, 4, 16, 1000))
         self.straggler = None
         self.nodes = []
-        self._gpus = per_node if gpus else 0
+        self._all_readings, self.timed, self.timeout = gpus, timed, timeout
+        self.has_recorder = True
         self._pods = {}
         self._attempts = 0
         self.workers = []
@@ -60,7 +65,9 @@ class Job:
     def add_node(self):
         error = self.random.uniform(-0.02, 0.02)
         number = len(self.nodes)
-        node = Node(f"{self.name}-node-{number}", gpus=self._gpus, clock_error=error)
+        node = Node(
+            f"{self.name}-node-{number}", gpus=self.per_node, all_readings=self._all_readings, clock_error=error
+        )
         self.nodes.append(node)
         self._pods[node] = Pod(f"{number:08x}", NAMESPACE, f"{self.name}-{number}", self.name)
         return node
@@ -79,6 +86,7 @@ class Job:
         self._steps = 0.0
         self._moving_from = self.now + 4
         self._progress = self.frozen = None
+        self._launched = self.now
 
     def run(self, seconds, tick=1):
         for _ in range(0, seconds, tick):
@@ -89,7 +97,7 @@ class Job:
             self._tell_nodes(tick)
 
     def halt(self, *ranks, doing="stuck"):
-        """Their CPUs stop somewhere in this step: `stuck`, `busy` (a checkpoint) or `stopped` (SIGSTOP)."""
+        """Their CPUs stop somewhere in this step: `stuck`, `busy` (a checkpoint), `computing` or `stopped`."""
         self._freeze(cpu_stops={rank: self.random.randrange(len(self.schedule.ops)) for rank in ranks})
         for rank in ranks:
             self.workers[rank].doing = doing
@@ -97,12 +105,62 @@ class Job:
     def hang_gpu(self, rank):
         self._freeze(gpu_stops={rank: self.random.randrange(len(self.schedule.ops))})
 
-    def mismatch(self, rank):
-        """The rank calls another collective than the rest of one of its groups."""
-        index = self.random.choice([i for i, op in enumerate(self.schedule.ops) if op.group and rank in op.members])
+    def hang_network(self, rank):
+        """A collective that every member's GPU has started never ends."""
+        self.hang_gpu(rank)
+        pending = self.frozen[rank].pending
+        first = next(iter(pending))
+        pending[first] = replace(pending[first], started=True)
+
+    def _stop_in_collective(self, rank, wanted):
+        choices = [i for i, op in enumerate(self.schedule.ops) if op.group and rank in op.members and wanted(op)]
+        index = self.random.choice(choices)
         self._freeze(gpu_stops={rank: index})
         pending, group = self.frozen[rank].pending, self.schedule.ops[index].group
-        pending[group] = replace(pending[group], op="all_to_all")
+        pending[group] = replace(pending[group], started=True)
+        return pending, group
+
+    def mismatch(self, *ranks, change=None):
+        """They make another call than the rest: several in the world, and one in a group of at least three."""
+        change = change or self.random.choice(ODD_CALLS)
+        wanted = (lambda op: op.group == "0") if ranks[1:] else (lambda op: len(op.members) > 2)
+        _, group = self._stop_in_collective(ranks[0], wanted)
+        for pending in (self.frozen[rank].pending for rank in ranks):
+            pending[group] = replace(pending[group], frames=(Frame("/app/train.py", "log_metrics", 7),), **change)
+
+    def swap_order(self, rank):
+        """The rank calls the world's collective before one that the others call first."""
+        pending, _ = self._stop_in_collective(rank, lambda op: op.group != "0")
+        world = Pending(op="all_reduce", group="0", seq=1, shape=SHAPE, started=True, order=0)
+        later = {
+            key: replace(op, started=False, order=op.group and op.order + 1)
+            for key, op in pending.items()
+            if key != "0"
+        }
+        self.frozen[rank].pending = {"0": world, **later}
+        self.frozen[rank].enqueued["0"] = 1
+
+    def block_driver(self, rank):
+        """Its watchdog stops counting some collectives before its host stops."""
+        self.halt(rank, doing="waiting")
+        self.workers[rank].is_unwatched = True
+        position = self.frozen[rank]
+        for group in self.random.choices(sorted(self.schedule.groups[rank]), k=self.random.randrange(2, 5)):
+            position.completed[group] -= 1
+            position.pending[group] = Pending(op="unknown", group=group, seq=position.completed[group] + 1)
+
+    def halt_unseen(self, rank, *, others, doing="stuck"):
+        """The others wait in nothing that is recorded: `unseen` in a call of torch's, or `computing` in a graph."""
+        self.frozen = [Counts() for _ in self.workers]
+        for worker in self.workers:
+            worker.doing = doing if worker.rank == rank else others
+
+    def hold_start(self, rank):
+        """Just after a launch. The others wait in the first collective, for this rank or for none."""
+        self.halt_unseen(rank, others="unseen")
+        for worker in self.workers:
+            if worker.rank != rank:
+                self.frozen[worker.rank].pending["0"] = Pending(op="unknown", group="0", seq=1)
 
     def kill(self, rank, *, after=0.0, exit_code=-9, logged=False):
         if self.frozen is None:
@@ -118,7 +176,8 @@ class Job:
     def evidence_by_node(self):
         """Of the nodes that hold the present attempt."""
         nodes = [node for node in dict.fromkeys(worker.node for worker in self.workers) if node.snapshot]
-        return [evidence_of(view.ranks, node.name, view.world_size) for node in nodes for view in node.snapshot.jobs]
+        quiet = JobEvidence(world_size=len(self.workers))
+        return [view.evidence or quiet for node in nodes for view in node.snapshot.jobs]
 
     def _freeze(self, cpu_stops=None, gpu_stops=None):
         self.frozen = self.schedule.freeze(cpu_stops or {}, gpu_stops or {}, self.lookahead)
@@ -133,6 +192,8 @@ class Job:
             progress = Progress(step=step, step_seconds=self.step_seconds, loss=2 + 8 / step**0.3)
             events[first.node].append(self._log(first.node, progress))
         for node, happened in events.items():
+            idle = (each for each in self.workers if each.node is node and each.doing in ("stuck", "busy", "stopped"))
+            node.idle_gpus = {worker.local_rank for worker in idle}
             node.observe([PodsSeen((self._pods[node],)), *happened] if node.state is None else happened, self.now)
 
     def _events(self, worker, tick):
@@ -186,13 +247,20 @@ class Job:
             timing_batch=int(self._steps),
             timings=tuple(Timing(op, size, seconds * slowdown, "gpu_timing") for op, size, seconds in TIMINGS),
         )
-        if not position or self.now - self._progress < FROZEN_AFTER:
+        if not self.has_recorder:
+            record = replace(record, backend="other", limit="the nccl2 backend has no recorder", groups=())
+        quiet_for = self.now - (self._progress or self._launched)
+        if not position or quiet_for < FROZEN_AFTER:
             return record
         pending = tuple(
-            replace(op, seq=op.seq + before[op.group]) if op.group else op for op in position.pending.values()
+            replace(
+                op,
+                seq=op.group and op.seq + before[op.group],
+                timeout=self.timeout,
+                started=op.started if self.timed else None,
+            )
+            for op in position.pending.values()
         )
         # A rank that waits on NCCL spins.
-        cpu_seconds = 0 if worker.doing == "stuck" else self.now - self._progress
-        return replace(
-            record, pending=pending, stack=STACKS[worker.doing], work=Work(cpu_seconds=cpu_seconds, io_bytes=0)
-        )
+        work = Work(cpu_seconds=0 if worker.doing == "stuck" else quiet_for, io_bytes=0)
+        return replace(record, pending=pending, stack=STACKS[worker.doing], work=work, unwatched=worker.is_unwatched)

@@ -1,10 +1,14 @@
 """One exporter without its sources: events go in, and the real code gives its metrics."""
 
+from collections import Counter
+
 from prometheus_client import generate_latest
 
 from nccl_exporter import collectors
 from nccl_exporter.events.base import CollectorHealth, Instant
-from nccl_exporter.events.gpus import GpuReading, GpusRead, RdmaPortsRead
+from nccl_exporter.events.gpus import GpuReading, GpusRead, XidReported
+from nccl_exporter.events.hardware import PortReading, PortsRead
+from nccl_exporter.events.xids import xid_severity
 from nccl_exporter.live.assessor import Assessor
 from nccl_exporter.live.threshold import StallPolicy
 from nccl_exporter.outputs.metrics.exposition import SnapshotCollector
@@ -12,18 +16,24 @@ from nccl_exporter.state.node import NodeState
 
 COLLECTORS = [name for name in collectors.COLLECTORS if name != "slurm"]
 GIB = 2**30
+POLL_SECONDS = 10
+USED_PORT, UNUSED_PORT = "mlx5_0", "mlx5_1"
 
 
 class Node:
-    def __init__(self, name, *, gpus=0, clock_error=0.0):
+    def __init__(self, name, *, gpus=8, all_readings=False, clock_error=0.0):
         self.name = name
-        self.gpus = gpus
+        self.gpus, self._all_readings = gpus, all_readings
         self.clock_error = clock_error
         self.reachable = True
+        self.idle_gpus = set()
+        self.port_errors = Counter()  # times that each has gone down
+        self.xids = []
         self.restart_exporter()
 
     def restart_exporter(self):
         self.state = self.snapshot = None
+        self._next_poll = self._xids_read = 0  # The kernel log is read again from its start.
 
     def instant(self, time):
         return Instant(mono=time, wall=time + self.clock_error)
@@ -37,8 +47,12 @@ class Node:
             self.state = NodeState(self.name, now, collectors=COLLECTORS)
             self._assessor = Assessor(self.state, StallPolicy())
         own = [CollectorHealth(name, up=True) for name in COLLECTORS]
-        if self.gpus:
-            own += [GpusRead(tuple(self._reading(index, time) for index in range(self.gpus))), RdmaPortsRead(8)]
+        own, self._xids_read = own + self.xids[self._xids_read :], len(self.xids)
+        if time >= self._next_poll:
+            self._next_poll = time + POLL_SECONDS
+            own.append(self._ports(time))
+            if self.gpus:
+                own.append(GpusRead(tuple(self._reading(index, time) for index in range(self.gpus))))
         for event in (*own, *events):
             self.state.apply(event, now)
         self.state.expire(now)
@@ -51,13 +65,34 @@ class Node:
     def scrape(self, *, groups=True):
         return generate_latest(self.collector(groups=groups)).decode()
 
+    def raise_xid(self, gpu, time):
+        at, uuid = self.instant(time).wall, self.gpu_uuid(gpu)
+        self.xids.append(XidReported(reporter="kernel", xid=119, severity=xid_severity(119), time=at, uuid=uuid))
+
+    def _ports(self, time):
+        return PortsRead(
+            tuple(
+                PortReading(
+                    device=device,
+                    port="1",
+                    is_active=True,
+                    transmitted_bytes=int(time % 1e6 * rate),
+                    received_bytes=int(time % 1e6 * rate),
+                    fatal_errors={"link_downed": self.port_errors[device]},
+                )
+                for device, rate in ((USED_PORT, GIB), (UNUSED_PORT, 100))
+            )
+        )
+
     def _reading(self, index, time):
-        """A healthy GPU that gives every reading."""
+        utilization = float(index not in self.idle_gpus)
+        if not self._all_readings:
+            return GpuReading(index=index, uuid=self.gpu_uuid(index), utilization=utilization)
         elapsed = time % 1e6
         return GpuReading(
             index=index,
             uuid=self.gpu_uuid(index),
-            utilization=1.0,
+            utilization=utilization,
             model="NVIDIA H100 80GB HBM3",
             pci_bus_id=f"0000:{0x18 + 0x10 * index:02x}:00",
             driver_version="570.86.15",

@@ -8,13 +8,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from lab.prometheus import DEPLOY
-from lab.simulation.incidents import DURATION, HARMLESS, Incident, simulate
+from lab.simulation.faults import HARMLESS, KINDS
+from lab.simulation.incidents import DURATION, Incident, simulate
 from lab.toolchain import require
 
 RULES = [DEPLOY / "prometheus" / name for name in ("settings.rules.yml", "stalls.rules.yml")]
 PAGE = 'ALERTS{alertname="NcclJobStalled",alertstate="firing"}'
 QUESTIONS = {
     "named": "min by (training_job, rank) (min_over_time(timestamp(nccl_rank:suspect:info)[1h:10s]))",
+    "node": "min by (training_job, node) (min_over_time(timestamp(nccl_node:suspect:info)[1h:10s]))",
     "paged": f"min by (training_job) (min_over_time(timestamp({PAGE})[1h:10s]))",
     "pages": 'count by (training_job) (max_over_time(count_values without () ("began", ALERTS_FOR_STATE{alertname="NcclJobStalled"})[1h:10s]))',
     "unreachable": 'group by (training_job, node) (ALERTS{alertname="NcclRanksUnreachable",alertstate="firing"})',
@@ -25,6 +27,7 @@ QUESTIONS = {
 class Outcome:
     incident: Incident
     named_at: dict = field(default_factory=dict)  # by rank
+    node_named_at: dict = field(default_factory=dict)
     paged_at: float | None = None
     pages: int = 0
     unreachable: set = field(default_factory=set)
@@ -37,20 +40,36 @@ class Outcome:
     @property
     def innocents(self):
         """Named at any time. A checkpointing rank does hold the others up, but must not be paged about."""
-        return self.on_page if self.incident.fault in HARMLESS else self.named_at.keys() - self.incident.culprits
+        ranks = self.on_page if self.incident.fault in HARMLESS else self.named_at.keys() - self.incident.culprits
+        return ranks | self.node_named_at.keys() - {self.incident.broken_node}
+
+    @property
+    def all_in_sight(self):
+        return "missing_node" not in self.incident.disturbances
 
     @property
     def pages_due(self):
-        """One, unless nothing is wrong or every rank that waits is out of sight."""
-        return int(self.incident.fault not in HARMLESS and self.incident.waiters_in_sight)
+        """One, unless nothing is wrong, or no rank in sight is sure to wait."""
+        incident = self.incident
+        is_seen = incident.waiters_in_sight or (incident.fault in ("graph_replay", "late_start") and self.all_in_sight)
+        if incident.fault == "no_recorder" and not self.all_in_sight:
+            return 0  # Passive evidence with no suspect pages at half the timeout, after the story's end.
+        return int(incident.fault not in HARMLESS and is_seen)
 
     @property
     def exact(self):
-        return bool(self.on_page) and self.on_page == self.incident.culprits
+        """The page has the culprits and the broken node, of which there may be none."""
+        nodes = {node for node, at in self.node_named_at.items() if self.paged_at and at <= self.paged_at}
+        is_right = (self.on_page, nodes) == (self.incident.culprits, {self.incident.broken_node} - {None})
+        return is_right and self.pages == (self.incident.fault not in HARMLESS)
+
+    @property
+    def in_time(self):
+        return bool(self.pages) and self.paged_at - self.incident.at <= (KINDS[self.incident.fault].paged_within or 0)
 
     @property
     def agrees_with_judge(self):
-        return self.named_at.keys() <= self.incident.judged
+        return self.named_at.keys() <= self.incident.judged and self.node_named_at.keys() <= self.incident.judged_nodes
 
     @property
     def innocents_on_nodes(self):
@@ -66,6 +85,8 @@ def replay(seeds, program="promtool"):
         match labels["question"]:
             case "named":
                 outcome.named_at[int(labels["rank"])] = value
+            case "node":
+                outcome.node_named_at[labels["node"]] = value
             case "paged":
                 outcome.paged_at = value
             case "pages":

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from itertools import count, product
 from typing import NamedTuple
 
-from nccl_exporter.events.probe import Pending
+from nccl_exporter.events.probe import Frame, Pending
 
-TIMEOUT = 600.0
+SHAPE = "256 Float"
 MICROBATCHES = 2
 
 
@@ -72,20 +72,22 @@ class Schedule:
                     elif blocked_in.setdefault(rank, step) == step and rank not in absent:
                         room[rank] = room.get(rank, lookahead) - 1
                         if room[rank] >= 0:
-                            _enqueue(position, op, rank)
+                            _enqueue(position, op, rank, index, gpu_stops.get(rank, index + 1) > index)
             if len(blocked_in) == len(positions):
                 break
         return positions
 
 
-def _enqueue(position, op, rank):
+def _enqueue(position, op, rank, order, gpu_runs):
     position.enqueued[op.group] += 1
+    started = gpu_runs and not position.pending
     if op.group:
-        pending = Pending(op=op.name, group=op.group, seq=position.enqueued[op.group], timeout=TIMEOUT)
+        seq, frames = position.enqueued[op.group], (Frame("/app/model.py", op.name, 31),)
+        pending = Pending(op=op.name, group=op.group, seq=seq, shape=SHAPE, started=started, order=order, frames=frames)
     else:
         sender, receiver = op.members
         name, peer = ("send", receiver) if rank == sender else ("recv", sender)
-        pending = Pending(op=name, peer=peer, timeout=TIMEOUT)
+        pending = Pending(op=name, peer=peer, started=started)
     position.pending.setdefault(op.group or pending.peer, pending)
 
 

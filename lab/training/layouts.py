@@ -1,5 +1,6 @@
 """The ways in which the drills' job is parallel. Each returns a function that takes a batch and a step's number."""
 
+import ctypes
 import time
 
 import torch
@@ -129,6 +130,35 @@ class Layouts:
                 dist.all_reduce(self.data, op=dist.ReduceOp.MAX)
             elif odd["kind"] == "swap":
                 dist.broadcast(self.data, 0)
+            return self.data[0]
+
+        return step
+
+    def experts(self):
+        """An all-to-all in which every rank sends and receives other amounts."""
+        sent, received = [self.rank + 1] * self.world, [rank + 1 for rank in range(self.world)]
+
+        def step(*_):
+            self.compute()
+            tokens = self.data.new_empty(sum(received))
+            dist.all_to_all_single(tokens, self.data[: sum(sent)], received, sent)
+            return self.data[0]
+
+        return step
+
+    def direct(self):
+        """It calls NCCL past PyTorch, as pynccl does, and waits for the result. No recorder sees that."""
+        dist.all_reduce(self.data)
+        communicator = ctypes.c_void_p(dist.group.WORLD._get_backend(self.device)._comm_ptr())
+        preloaded, buffer = ctypes.CDLL(None), ctypes.c_void_p(self.data.data_ptr())
+        nccl = preloaded if hasattr(preloaded, "ncclAllReduce") else ctypes.CDLL("libnccl.so.2")
+        float32, maximum = 7, 2
+
+        def step(*_):
+            stream = ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
+            count = ctypes.c_size_t(self.data.numel())
+            assert nccl.ncclAllReduce(buffer, buffer, count, float32, maximum, communicator, stream) == 0
+            torch.cuda.synchronize()
             return self.data[0]
 
         return step

@@ -100,6 +100,21 @@ def blocked_driver():
     return {**during, "pending_after": after["pending"]}
 
 
+def calling_line():
+    join()
+    record_once(lambda found: found["progress"], reduce)
+    before = set(sys.modules)
+    (GPUS / "network").touch()
+    reduce(1, async_op=True)
+    frames = record_once(lambda found: found.get("pending"))["pending"][0]["frames"]
+    (GPUS / "network").unlink()
+    return {
+        "callers": [function for file, function, _ in frames if file == __file__][:2],
+        "imported": sorted(name for name in set(sys.modules) - before if name.startswith("torch")),
+        "imports_lazily": "_inductor" not in vars(torch) and hasattr(torch, "_inductor"),
+    }
+
+
 def unsafe():
     """A pause with a collective unfinished, under the settings that the test has chosen."""
     if "PRETEND_ROCM" in os.environ:

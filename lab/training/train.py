@@ -22,8 +22,8 @@ from layouts import Layouts
 
 
 class Faults:
-    def __init__(self, control, rank):
-        self.control, self.rank = control, rank
+    def __init__(self, control, rank, device):
+        self.control, self.rank, self.device = control, rank, device
         self.step = 0
 
     def read(self):
@@ -67,6 +67,7 @@ class Faults:
             sum(i * i for i in range(200_000))
 
     def gil(self, fault):
+        signal.signal(signal.SIGCONT, lambda *_: None)  # A handler lets the signal end the sleep.
         ctypes.PyDLL(None).sleep(int(fault["seconds"]))
 
     def checkpoint(self, fault):
@@ -99,6 +100,19 @@ class Faults:
             for _ in range(500):
                 torch.cuda._sleep(4_000_000)
             torch.cuda.synchronize()
+
+    # Each of these is a branch that only some ranks take. The others' next call in the world reduces one float.
+    def odd_op(self, fault):
+        dist.broadcast(torch.ones(1, device=self.device), 0)
+
+    def odd_size(self, fault):
+        dist.all_reduce(torch.ones(7, device=self.device))
+
+    def odd_type(self, fault):
+        dist.all_reduce(torch.ones(1, dtype=torch.bfloat16, device=self.device))
+
+    def odd_order(self, fault):
+        dist.all_reduce(torch.ones(1, device=self.device))
 
     def sleep_locked(self, fault):
         time.sleep(1)
@@ -162,6 +176,7 @@ def main():
     parser.add_argument("--change-at", type=int, default=0, help="the step at which a late_ layout uses its new group")
     parser.add_argument("--late-rank", type=int, default=-1, help="0.1 s late on each step")
     parser.add_argument("--start-delay", type=float, default=0, help="before the slow starter's first collective")
+    parser.add_argument("--join-delay", type=float, default=0, help="before it makes its process group")
     parser.add_argument("--slow-starter", type=int, default=0)
     parser.add_argument("--save-trace", action="store_true", help="write NCCL's recorder at the end")
     parser.add_argument("--workers", type=int, default=0)
@@ -174,12 +189,13 @@ def main():
             os.environ["NCCL_HOSTID"] = f"rank{os.environ['RANK']}"  # Lets several ranks share one GPU.
         device = torch.device("cuda", (args.first_gpu + int(os.environ["LOCAL_RANK"])) % torch.cuda.device_count())
         torch.cuda.set_device(device)
+    time.sleep(args.join_delay if int(os.environ["RANK"]) == args.slow_starter else 0)
     # The launcher's store outlives a restart, and with it the addresses of the ranks that died.
     store, rank, world = next(dist.rendezvous("env://"))
     store = dist.PrefixStore(os.environ.get("TORCHELASTIC_RESTART_COUNT", "0"), store)
     eager = {"device_id": device} if args.eager else {}
     dist.init_process_group(args.backend, store=store, rank=rank, world_size=world, timeout=timeout, **eager)
-    faults = Faults(args.control, rank)
+    faults = Faults(args.control, rank, device)
     (args.control / f"pid.{rank}").write_text(str(os.getpid()))
     threading.Thread(target=hold_gil_later, args=(faults,), daemon=True).start()
     time.sleep(args.start_delay if rank == args.slow_starter else 0)
@@ -190,13 +206,15 @@ def main():
         faults.step = step
         faults.strike("forward")
         time.sleep(args.pace + random.uniform(0, args.jitter) + (0.1 if rank == args.late_rank else 0))
-        loss = train_step(batch.to(device), step)
+        uneven = faults.due("batch")
+        for _ in range({"batch_more": 2, "batch_less": 0}[uneven["kind"]] if uneven else 1):
+            loss = train_step(batch.to(device), step)
         faults.strike("reduce")
         finish = torch.full((1,), float(step >= args.steps or (args.control / "finish").exists()), device=device)
         dist.all_reduce(finish)
-        loss, is_last = (1.0, step >= args.steps) if args.sync == "never" else (loss.item(), finish.item())
+        shown, is_last = (1.0, step >= args.steps) if args.sync == "never" else (loss.item(), finish.item())
         if rank == 0:
-            print(f"step {step} loss {loss:.6f}", flush=True)
+            print(f"step {step} loss {shown:.6f}", flush=True)
         if is_last:
             break
     if args.save_trace:

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from lab.servers import fetch
 from nccl_exporter.events.base import Dropped
-from nccl_exporter.events.gpus import GpuReading, GpusRead, KernelLogOpened, OomKilled, RdmaPortsRead
+from nccl_exporter.events.gpus import GpuReading, GpusRead, KernelLogOpened, OomKilled
+from nccl_exporter.events.hardware import PortsRead
 from nccl_exporter.events.probe import Timing
 from nccl_exporter.events.schedulers import PodsSeen
 from nccl_exporter.outputs.http import WebServer
@@ -88,7 +89,7 @@ def _moments():
 
     node = Node()
     node.launch(1, job="passive", probe=False, backend="nccl")
-    node.apply(KernelLogOpened(), OomKilled(7, "", node.now.wall), RdmaPortsRead(8), Dropped("logs", "unreadable"))
+    node.apply(KernelLogOpened(), OomKilled(7, "", node.now.wall), PortsRead(()), Dropped("logs", "unreadable"))
     node.tick(2)
     yield node
 

@@ -31,6 +31,7 @@ LOGS = [
 RANK = """
 import sitecustomize, select, sys
 import torch.distributed.distributed_c10d as c10d
+import colorsys  # The real torch goes on importing too.
 print(flush=True)
 while not select.select([sys.stdin], [], [], 0.1)[0]:
     c10d.nccl.run(1)

@@ -82,6 +82,8 @@ def check_nothing_is_blamed(live, end):
 
 def check_the_job(job):
     assert job.labels("Line of code", "text") == ["data.py:42 in next_batch"]
+    assert sum(values(job, "What the ranks wait in", "collective").values()) == 31
+    assert job.labels("Hardware as a stall began", "what") == ["reported Xid 74"]
     assert 500 < values(job, "Watchdog in", "")[None] < 600
     states = values(job, "Rank states", "rank")
     assert len(states) == 16

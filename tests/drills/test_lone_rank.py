@@ -35,7 +35,7 @@ def on_nccl(run):
 def test_entries_are_not_read_while_the_driver_blocks_and_the_counters_answer(on_nccl, tmp_path, timing):
     found = on_nccl("blocked_driver", timing=timing)
     assert found["dumps"] == ["counters"]
-    assert found["pending"] == [{"op": "unknown", "group": "0", "seq": 1001, "timeout": 600}]
+    assert found["pending"] == [{"op": "unknown", "group": "0", "seq": 1001, "timeout": 600, "started": timing or None}]
     assert [(op["op"], op["seq"]) for op in found["pending_after"]] == [("all_reduce", 1001)]
     assert [(context.gpu, "probe" in context.thread) for context in stand_in.contexts(tmp_path / "gpus")] == [
         (2, False)
@@ -58,6 +58,10 @@ def test_a_recorder_that_is_unsafe_or_absent_is_left_alone_and_the_record_says_w
 
 def test_a_group_that_the_debug_wrapper_hides_is_still_read(on_nccl):
     assert on_nccl("long_ring", env={"TORCH_DISTRIBUTED_DEBUG": "DETAIL"}) is True
+
+
+def test_the_line_of_a_call_that_the_host_has_left_is_read_without_importing_anything(on_nccl):
+    assert on_nccl("calling_line") == {"callers": ["reduce", "calling_line"], "imported": [], "imports_lazily": True}
 
 
 def test_entries_are_not_read_at_exit(on_nccl):

@@ -141,7 +141,7 @@ def test_a_gpu_goes_to_the_rank_that_uses_it_and_not_to_its_number(twins, tmp_pa
     for gpu, pid in enumerate((rank.outer_pid, decoy.outer_pid, rank.pid)):
         nvml.set_pids(gpu, [pid])
     with Daemon(f"--path.procfs={procfs_of(node)}", collectors=("processes", "nvml"), env=nvml.env) as daemon:
-        metrics = daemon.wait_for(lambda m: m.select("nccl_rank_info") and m.select("nccl_gpu_info"), "rank and GPUs")
+        metrics = daemon.wait_for(lambda m: any(m.by("uuid", "nccl_rank_info")), "the rank to have a GPU")
     assert metrics.by("uuid", "nccl_rank_info") == {nvml.uuid(0): 1}
 
 

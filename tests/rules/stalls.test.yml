@@ -383,3 +383,36 @@ tests:
       - {series: 'nccl_watchdog_timeouts_total{training_namespace="ml",training_job="llama",instance="a",rank="1"}', values: 0 1x99}
     alert_rule_test:
       - {eval_time: 30s, alertname: NcclWatchdogTimeout, exp_alerts: []}
+
+  - name: most of a job is never named
+    interval: 10s
+    input_series:
+      [*waiting, *since, *awaited, *stuck, *behind,
+       {series: 'nccl_world_size{training_namespace="ml",training_job="llama",instance="a"}', values: 4x9 3x9},
+       {series: 'nccl_halted_info{training_namespace="ml",training_job="llama",instance="b",node="b",rank="9",state="stuck",basis="passive",fault="job"}', values: 1x99}]
+    promql_expr_test:
+      - {expr: 'count by (training_job) (nccl_rank:suspect:info)', eval_time: 50s, exp_samples: [{labels: '{training_job="llama"}', value: 2}]}
+      - {expr: 'nccl_rank:suspect:info', eval_time: 150s, exp_samples: []}
+
+  - name: a failed transfer is shown with both of its ends, and names nobody
+    interval: 10s
+    input_series:
+      [*waiting, *since, *timeout,
+       {series: 'nccl_failed_link_timestamp_seconds{training_namespace="ml",training_job="llama",instance="a",node="a",peer="192.0.2.7",adapter="mlx5_3"}', values: 5x99}]
+    alert_rule_test:
+      - eval_time: 100s
+        alertname: NcclJobStalled
+        exp_alerts:
+          - exp_labels: {training_namespace: ml, training_job: llama, severity: critical, fault: unknown}
+            exp_annotations:
+              summary: 'Job ml/llama is stalled: no rank can be named'
+              suspect_ranks: ''
+              suspect_nodes: ''
+              description: |-
+                No rank can be named.
+                Node a logged a failed transfer with 192.0.2.7 on mlx5_3.
+                Waiting: 8 in all_reduce.
+                The watchdog fires in 8m 10s.
+                Whose fault it is cannot be told.
+              runbook_url: docs/runbooks.md#nccljobstalled
+              dashboard_url: *dashboard

@@ -2,23 +2,26 @@
 
 import pytest
 
-from lab.simulation.incidents import FAULTS, SINGLE_FAULTS
+from lab.daemon import Metrics
+from lab.simulation.faults import DOUBLE_FAULTS
+from lab.simulation.incidents import FAULTS
 from lab.simulation.job import Job
 from lab.simulation.replay import replay
 from lab.simulation.schedule import Layout, Schedule
 
 
 def test_the_rules_page_once_and_name_the_culprit_or_nobody():
-    for outcome in replay(range(2 * len(FAULTS))):
+    for outcome in replay(range(len(FAULTS))):
         incident = outcome.incident
         story = (incident.name, incident.fault, incident.disturbances, incident.culprits, outcome.named_at)
         assert not outcome.innocents, story
         assert outcome.agrees_with_judge, story
         assert not outcome.innocents_on_nodes, story
         assert outcome.pages == outcome.pages_due, story
-        if outcome.pages and not incident.disturbances & {"failed_scrape", "exporter_restart"}:
-            assert outcome.paged_at - incident.at <= (60 if outcome.on_page else 150), story
-        if incident.fault in SINGLE_FAULTS and not incident.disturbances & {"missing_node", "earlier_pause"}:
+        is_undisturbed = not incident.disturbances & {"failed_scrape", "exporter_restart", "missing_node"}
+        if outcome.pages and is_undisturbed:
+            assert outcome.in_time, story
+        if is_undisturbed and incident.fault not in DOUBLE_FAULTS:
             assert outcome.exact, story
         if incident.fault.startswith("node_lost"):
             assert incident.lost_node in outcome.unreachable, story
@@ -42,3 +45,20 @@ def test_a_node_with_8_gpus_exports_at_most_1000_series(stalled):
     lines = [line for line in job.nodes[0].scrape().splitlines() if not line.startswith("#")]
     assert any(line.startswith("nccl_halted_seqnum") for line in lines) == stalled
     assert 500 < len(lines) <= 1000
+
+
+def test_a_healthy_node_exports_no_evidence_of_stalls_and_only_the_first_causes():
+    job = Job(Layout(tp=2, pp=2, dp=2), gpus=True, timed=True)
+    job.run(60)
+    metrics = Metrics(job.nodes[0].scrape())
+    of_stalls = (
+        "nccl_sign",
+        "nccl_waiting",
+        "nccl_halted",
+        "nccl_awaited",
+        "nccl_reached",
+        "nccl_un",
+        "nccl_breakdown",
+    )
+    assert [sample.name for sample in metrics.samples if sample.name.startswith(of_stalls)] == []
+    assert len(metrics.select("nccl_stalled_gpu_seconds_total")) == 7

@@ -15,7 +15,8 @@ rank that waits in one group falls behind in every other.
 
 The culprit is where the chain of waiting ends: a rank that others wait for, and that waits for nobody. Both halves
 need positive evidence. "It is not known to wait" is not "it is known not to wait", and most of the code here keeps
-those apart. If every rank waits, the chain has no end, and what is left is to compare what they wait in.
+those apart. If every rank waits, the chain has no end. What is left is to compare what they wait in, how far their
+GPUs got, and what their hardware did as the stall began.
 
 What a source can say of a rank that shows no wait
 --------------------------------------------------
@@ -23,12 +24,20 @@ Each `Sign` is weaker than the last, and needs more from the rest of the job bef
 
     HALTED     it is known not to wait           named if it has not done what another rank waits for
     IDLE       some of its waits are invisible   the same, but only if every other rank is in sight and waits
+    COMPUTING  nothing pending, its GPU works    likewise: it may evaluate, or wait where no recorder sees
+    LATE       it has yet to join the job        named if every other rank is in sight and waits to begin
     ANSWERED   it logged that it was idle        named if it is behind, and such ranks are few beside the waiters
     FINISHED   its program reached its end       named if such ranks are few
     SILENT     it logged no timeout              named if such ranks are few
 
 `EXCUSED` cancels them all: a rank that was already waiting when it stopped, timed out or died is a victim, however
 it looks now.
+
+A rank that only seems to wait
+------------------------------
+A host enqueues collectives long before its GPU runs them, so a rank whose GPU has hung looks like its victims. Two
+things give it away. With timing on, it alone has `UNSTARTED` work while all the others' has `STARTED`. Or its peers
+have completed collectives that it still holds, which they could not have done without it: its view has stopped.
 
 Doubt
 -----
@@ -45,17 +54,23 @@ The order
 `judge.py` tries the rules from the surest to the weakest, and the first that names anybody decides. A failure with
 a cause of its own, such as running out of memory, explains the waiting that follows it, and comes before them all.
 
-    halted.py    a halted rank, and which exits count
-    calls.py     ranks that made different calls, or wait in a cycle
-    hearsay.py   what ranks say of each other, and what their silence says
-    faults.py    ranks that failed by themselves
+    halted.py       a halted rank, and which exits count
+    calls.py        ranks that made different calls, or wait in a cycle
+    left_behind.py  a rank that holds what its peers have completed
+    alone.py        one rank that differs from all the others
+    hardware.py     a port or GPU that broke down as the stall began
+    hearsay.py      what ranks say of each other, and what their silence says
+    faults.py       ranks that failed by themselves
 
 To add a kind of hang: give the evidence the fact, add a rule to `judge`, mirror it in rules/, and add a drill.
 """
 
-from nccl_exporter.blame.evidence import Accusation, Charge, Exit, JobEvidence, RankEvidence, Sign
+from nccl_exporter.blame.calls import call_orders, earliest_calls
+from nccl_exporter.blame.evidence import Accusation, Charge, Exit, JobEvidence, RankEvidence, Sign, start_signs
 from nccl_exporter.blame.halted import Awaited, first_exits
+from nccl_exporter.blame.hardware import timely_breakdowns
 from nccl_exporter.blame.judge import judge
+from nccl_exporter.blame.left_behind import completed_by_any, uncounted
 from nccl_exporter.blame.verdict import Reason, Side, Verdict
 
 __all__ = [
@@ -69,6 +84,12 @@ __all__ = [
     "Side",
     "Sign",
     "Verdict",
+    "call_orders",
+    "completed_by_any",
+    "earliest_calls",
     "first_exits",
     "judge",
+    "start_signs",
+    "timely_breakdowns",
+    "uncounted",
 ]

@@ -1,19 +1,22 @@
 """When every rank waits: did they make different calls, or call their groups in different orders?"""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
 
-from nccl_exporter.blame.evidence import JobEvidence
+from msgspec.structs import replace
+
+from nccl_exporter.blame.evidence import JobEvidence, RankEvidence
 from nccl_exporter.blame.verdict import Reason, Side, Verdict
-from nccl_exporter.events.positions import Wait
+from nccl_exporter.events.positions import Collective, Wait
 
-_Collective = tuple[str, int]
 _Call = tuple[str, int | None, str | None]  # operation, elements and type
 
 
 def odd_call(job: JobEvidence) -> Verdict | None:
     """Under one group and number. The odd ranks are named only against a clear majority of the whole group."""
-    callers: dict[_Collective, dict[_Call, list[int | None]]] = defaultdict(lambda: defaultdict(list))
+    callers: dict[Collective, dict[_Call, list[int | None]]] = defaultdict(lambda: defaultdict(list))
     for rank, waits in (*((rank.rank, rank.waits) for rank in job.ranks), (None, job.stray_waits)):
         for wait in waits:
             if wait.op and wait.group is not None and wait.seq is not None:
@@ -27,7 +30,7 @@ def odd_call(job: JobEvidence) -> Verdict | None:
     return Verdict(
         reason=Reason.MISMATCH,
         suspects=tuple({rank for sides in clear for side in sides[1:] for rank in side.ranks}),
-        sides=shown,
+        sides=_with_lines(job, shown),
         involved=tuple(sorted(rank for side in shown for rank in side.ranks)),
     )
 
@@ -37,7 +40,7 @@ def _is_clear(sides: tuple[Side, ...], group_size: int | None) -> bool:
     return group_size is not None and 2 * most > group_size and most >= 2 * rest
 
 
-def _sides(collective: _Collective, calls: dict[_Call, list[int | None]]) -> tuple[Side, ...]:
+def _sides(collective: Collective, calls: dict[_Call, list[int | None]]) -> tuple[Side, ...]:
     """A call that is known only in part joins the one fuller call that it fits. If it fits several, it has no side."""
     fuller: dict[_Call, list[_Call]] = defaultdict(list)
     for op, elements, dtype in calls:
@@ -62,24 +65,58 @@ def _sides(collective: _Collective, calls: dict[_Call, list[int | None]]) -> tup
     return tuple(sorted(sides, key=lambda side: (-side.count, side.call.op, side.call.shape)))
 
 
+def _with_lines(job: JobEvidence, sides: tuple[Side, ...]) -> tuple[Side, ...]:
+    """Each side with the line from which most of its ranks made the call."""
+    waits_of = {rank.rank: rank.waits for rank in job.ranks}
+
+    def commonest(side: Side) -> str:
+        place = side.call.group, side.call.seq
+        lines = Counter(each.line for rank in side.ranks for each in waits_of[rank] if (each.group, each.seq) == place)
+        return min(filter(None, lines), key=lambda line: (-lines[line], line), default="")
+
+    return tuple(replace(side, call=replace(side.call, line=commonest(side))) for side in sides)
+
+
+def earliest_calls(rank: RankEvidence) -> dict[Collective, Wait]:
+    """The unfinished collective that the rank called first, or all of them where their order is not known."""
+    calls = {(each.group, each.seq): each for each in rank.waits if each.group is not None and each.seq is not None}
+    if len(calls) > 1 and all(wait.order is not None for wait in calls.values()):
+        return dict([min(calls.items(), key=lambda call: call[1].order or 0)])
+    return calls
+
+
+def call_orders(rank: RankEvidence) -> Iterator[tuple[Collective, Collective]]:
+    """Pairs of collectives: the rank waits in the first, and comes to the second only after it."""
+    firsts = earliest_calls(rank)
+    later = {group: at.enqueued + 1 for group, at in (rank.positions or {}).items() if at.enqueued is not None}
+    later |= {wait.group: wait.seq for wait in rank.waits if wait.group is not None and wait.seq is not None}
+    for first in firsts:
+        yield from ((first, then) for then in later.items() if then not in firsts)
+
+
 def cycle(job: JobEvidence) -> Verdict | None:
-    """Ranks that each wait in a collective which the next has not joined. Which of them erred is not known."""
-    # A collective is a node of its own, so a group of n ranks adds 2n edges and not n squared.
-    blockers: dict[int | _Collective, list[int | _Collective]] = defaultdict(list)
-    awaited: dict[str, set[int]] = defaultdict(set)
-    waiters = sorted((rank for rank in job.ranks if rank.waits), key=lambda rank: rank.rank)
-    for rank in waiters:
-        for wait in rank.waits:
-            if wait.group is not None and wait.seq is not None:
-                blockers[rank.rank].append((wait.group, wait.seq))
-                awaited[wait.group].add(wait.seq)
-    for rank in waiters:
-        for group, position in (rank.positions or {}).items():
-            if position.enqueued is not None and position.enqueued + 1 in awaited.get(group, ()):
-                blockers[group, position.enqueued + 1].append(rank.rank)
+    """Ranks that call their groups in orders which cannot all be kept. Which of them erred is not known."""
+    callers: dict[tuple[Collective, Collective], list[RankEvidence]] = defaultdict(list)
+    awaited = {call for rank in job.ranks for call in earliest_calls(rank)}
+    for rank in job.ranks if len(awaited) > 1 else ():
+        for first, then in call_orders(rank):
+            if then in awaited:
+                callers[first, then].append(rank)
+    graph: TopologicalSorter[Collective] = TopologicalSorter()
+    for first, then in sorted(callers):
+        graph.add(then, first)
     try:
-        TopologicalSorter(blockers).prepare()
+        graph.prepare()
     except CycleError as error:
-        members = {node for node in error.args[1] if isinstance(node, int)}
-        return Verdict(reason=Reason.CYCLE, involved=tuple(sorted(members)))
+        sides = [_side_of(first, callers[first, then]) for first, then in pairwise(error.args[1])]
+        return Verdict(
+            reason=Reason.CYCLE,
+            sides=_with_lines(job, tuple(sorted(sides, key=lambda side: -side.count))),
+            involved=tuple(sorted({rank for side in sides for rank in side.ranks})),
+        )
     return None
+
+
+def _side_of(collective: Collective, members: list[RankEvidence]) -> Side:
+    call = earliest_calls(min(members, key=lambda rank: rank.rank))[collective]
+    return Side(call, tuple(sorted(rank.rank for rank in members)), len(members))

@@ -1,13 +1,15 @@
 """What is known of a job, or of the part of it that is in sight."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from itertools import chain
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from nccl_exporter.events.hardware import Breakdown
 from nccl_exporter.events.logs import Cause
-from nccl_exporter.events.positions import Position, Wait
+from nccl_exporter.events.positions import Collective, Position, Wait
 
 
 class Sign(StrEnum):
@@ -21,6 +23,16 @@ class Sign(StrEnum):
     SILENT = "silent"
     EXCUSED = "excused"
     AT_FAULT = "at_fault"  # the job's first failure is its own
+    # Of a waiting rank.
+    STARTED = "started"  # its GPU has started an operation that is unfinished
+    UNSTARTED = "unstarted"  # timing is on, and its GPU has started none of them
+    UNWATCHED = "unwatched"  # nothing counts its completions any more
+    # Of a rank with no operation pending.
+    COMPUTING = "computing"  # its GPU works: an evaluation, a hung kernel, or a wait that no recorder sees
+    SPINNING = "spinning"  # besides, its GPU is fully busy and its host has not left one call
+    # Of a rank that has yet to complete anything.
+    CONNECTING = "connecting"  # it is in the rendezvous or its first collective
+    LATE = "late"  # it has not got there
 
 
 class Exit(Struct, frozen=True, gc=False):
@@ -35,7 +47,14 @@ class RankEvidence(Struct, frozen=True, kw_only=True, gc=False):
     # By group. None where the rank has no numbers at all, so that it may be behind in any.
     positions: Mapping[str, Position] | None = {}
     waits: tuple[Wait, ...] = ()  # the oldest of each group. A rank can be WAITING in something that is not seen.
+    held: tuple[Collective, ...] = ()  # unfinished and synchronising, the oldest two of each group
     exit: Exit | None = None
+    quiet_since: float | None = None  # its last progress or call, by its node's clock
+    gpu_uuid: str = ""
+
+    @property
+    def waits_unseen(self) -> bool:
+        return Sign.WAITING in self.signs and not any(wait.is_visible for wait in self.waits)
 
     def shows(self, sign: Sign) -> bool:
         """Whether it bears a sign that tells against it, with nothing to say that it was waiting."""
@@ -63,6 +82,7 @@ class JobEvidence(Struct, frozen=True, kw_only=True):
     group_sizes: Mapping[str, int] = {}
     stray_waits: tuple[Wait, ...] = ()  # of ranks whose numbers are not known
     accusations: tuple[Accusation, ...] = ()
+    breakdowns: Mapping[str, tuple[Breakdown, ...]] = {}  # by node, of any age
     failure: Cause = Cause.NONE  # the first thing to go wrong, where the job has failed
 
     @property
@@ -72,6 +92,11 @@ class JobEvidence(Struct, frozen=True, kw_only=True):
     @property
     def waiting(self) -> int:
         return sum(Sign.WAITING in rank.signs for rank in self.ranks)
+
+    def all_but_one(self, *signs: Sign) -> RankEvidence | None:
+        """The one rank that bears none of these signs, if every other is in sight and bears one."""
+        rest = [rank for rank in self.ranks if rank.signs.isdisjoint(signs)]
+        return rest[0] if len(rest) == 1 < len(self.ranks) and not self.unseen else None
 
     def join(*parts: "JobEvidence") -> "JobEvidence":
         """Several nodes' evidence, or several kinds of evidence about the same ranks."""
@@ -89,6 +114,7 @@ class JobEvidence(Struct, frozen=True, kw_only=True):
             group_sizes=group_sizes,
             stray_waits=tuple(chain.from_iterable(part.stray_waits for part in parts)),
             accusations=tuple(chain.from_iterable(part.accusations for part in parts)),
+            breakdowns={node: found for part in parts for node, found in part.breakdowns.items()},
             failure=next((part.failure for part in parts if part.failure is not Cause.NONE), Cause.NONE),
         )
 
@@ -97,12 +123,26 @@ def _both(first: RankEvidence, second: RankEvidence) -> RankEvidence:
     """Where the two differ on a detail, the first is believed."""
     told = {(wait.group, wait.seq) for wait in first.waits if wait.op and wait.seq is not None}
     more = [wait for wait in second.waits if (wait.op or not first.waits) and (wait.group, wait.seq) not in told]
+    sizes = {(wait.group, wait.seq, wait.op): wait.elements for wait in second.waits if wait.elements is not None}
+    waits = [
+        wait if wait.elements is not None else replace(wait, elements=sizes.get((wait.group, wait.seq, wait.op)))
+        for wait in first.waits
+    ]
     has_numbers = first.positions is not None or second.positions is not None
     return RankEvidence(
         rank=first.rank,
         node=first.node or second.node,
         signs=first.signs | second.signs,
         positions={**(second.positions or {}), **(first.positions or {})} if has_numbers else None,
-        waits=first.waits + tuple(more),
+        waits=(*waits, *more),
+        held=first.held or second.held,
         exit=first.exit or second.exit,
+        quiet_since=first.quiet_since or second.quiet_since,
+        gpu_uuid=first.gpu_uuid or second.gpu_uuid,
     )
+
+
+def start_signs(waits: Sequence[Wait]) -> set[Sign]:
+    """One wait of which it is not known may be the very one that the GPU has started."""
+    starts = {wait.started for wait in waits}
+    return {Sign.STARTED} if True in starts else {Sign.UNSTARTED} if starts == {False} else set()

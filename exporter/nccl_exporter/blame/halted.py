@@ -64,12 +64,16 @@ class Awaited:
         )
 
 
+def halted_ranks(job: JobEvidence) -> list[RankEvidence]:
+    exits = _exits_that_count(job)
+    return [rank for rank in job.ranks if rank.shows(Sign.HALTED) and (not rank.exit or rank.rank in exits)]
+
+
 def halted_rank(job: JobEvidence) -> Verdict | None:
     waiting = job.waiting
     if not waiting:
         return None
-    awaited, exits = Awaited(wait for rank in job.ranks for wait in rank.waits), _exits_that_count(job)
-    halted = [rank for rank in job.ranks if rank.shows(Sign.HALTED) and (not rank.exit or rank.rank in exits)]
+    awaited, halted = Awaited(wait for rank in job.ranks for wait in rank.waits), halted_ranks(job)
     if named := [rank.rank for rank in halted if awaited.includes(rank)]:
         return Verdict(reason=Reason.HALTED, suspects=tuple(named))
     # These may be waiting unseen, or may have done their part of a batch. That is ruled out when all others wait.

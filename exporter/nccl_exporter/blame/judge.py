@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from nccl_exporter.blame import calls, faults, halted, hearsay
+from nccl_exporter.blame import alone, calls, faults, halted, hardware, hearsay, left_behind
 from nccl_exporter.blame.evidence import JobEvidence
 from nccl_exporter.blame.verdict import Reason, Verdict
 from nccl_exporter.events.logs import Cause
@@ -25,6 +25,12 @@ _OF_WAITING: tuple[Rule, ...] = (
     hearsay.outvoted,
     calls.odd_call,
     hearsay.accused_of_lateness,
+    left_behind.left_behind,
+    alone.gpu_not_started,
+    hardware.broken_node,
+    alone.computing,
+    alone.alone_halted,
+    alone.late_start,
     hearsay.did_not_wait,
     calls.cycle,
 )
@@ -47,9 +53,7 @@ def judge(job: JobEvidence) -> Verdict:
         if verdict is None:
             continue
         if _names_most_of(job, verdict):
-            verdict = Verdict(
-                reason=verdict.reason if verdict.sides else Reason.NONE, sides=verdict.sides, involved=verdict.involved
-            )
+            verdict = replace(verdict, suspects=()) if verdict.sides or verdict.node else Verdict()
         if verdict.reason is not Reason.NONE:
             return replace(verdict, suspects=tuple(sorted(verdict.suspects)))
         doubted += verdict.doubted

@@ -4,6 +4,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from nccl_exporter.events.hardware import Breakdown
 from nccl_exporter.events.positions import Wait
 
 
@@ -20,6 +21,12 @@ class Reason(StrEnum):
     FINISHED = "finished"
     SILENT = "silent"
     CYCLE = "cycle"
+    LEFT_BEHIND = "left_behind"
+    GPU_NOT_STARTED = "gpu_not_started"
+    HARDWARE = "hardware"
+    COMPUTING = "computing"
+    ALONE_HALTED = "alone_halted"
+    LATE_START = "late_start"
 
 
 class Side(Struct, frozen=True):
@@ -33,6 +40,12 @@ class Side(Struct, frozen=True):
 class Verdict(Struct, frozen=True, kw_only=True):
     reason: Reason = Reason.NONE
     suspects: tuple[int, ...] = ()
-    sides: tuple[Side, ...] = ()  # of a mismatch, the largest first
+    sides: tuple[Side, ...] = ()  # of a mismatch or a cycle, the largest first
     involved: tuple[int, ...] = ()  # the ranks of a mismatch or a cycle, most of them innocent
     doubted: tuple[int, ...] = ()  # behind, but not named, since they may be waiting unseen
+    node: str = ""  # whose hardware broke down
+    breakdowns: tuple[Breakdown, ...] = ()
+
+    @property
+    def names_something(self) -> bool:
+        return bool(self.suspects or self.node)

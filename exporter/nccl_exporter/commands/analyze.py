@@ -45,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
         reader.read_all(find_inputs(args.paths))
         analysis = analyse(reader.log, reader.dumps)
         write = report.as_json if args.format == "json" else report.as_text
-        _print(write(analysis, reader.notes()))
+        _print(write(analysis, [*analysis.notes, *reader.notes()]))
     except Exception as error:  # Python would exit with 1, which here means that the job failed.
         reason = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
         print(f"nccl-exporter analyze: {printable(reason, 1000)}", file=sys.stderr)

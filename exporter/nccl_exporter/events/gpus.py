@@ -1,4 +1,4 @@
-"""What NVML, the kernel log and sysfs say about this node's GPUs and what surrounds them."""
+"""What NVML and the kernel log say about this node's GPUs and what surrounds them."""
 
 from collections.abc import Hashable
 from typing import Literal
@@ -84,12 +84,3 @@ class OomKilled(GpuEvent, frozen=True):
 
 class KernelLogOpened(GpuEvent, frozen=True):
     """From here on, no OOM kill means none happened."""
-
-
-class RdmaPortsRead(GpuEvent, frozen=True):
-    """`active` is None when sysfs could not be read."""
-
-    active: int | None
-
-    def coalesce_key(self) -> Hashable:
-        return "rdma_ports"

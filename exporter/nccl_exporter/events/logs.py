@@ -84,6 +84,7 @@ class SeqNums(LogEvent, frozen=True, kw_only=True):
     group: str | None = None
     group_rank: int | None = None
     last_enqueued: int | None = None
+    last_started: int | None = None  # on the GPU; needs timing
     last_completed: int | None = None
     failed_seq: int | None = None  # the operation that this rank gave up on
     in_subgroup: bool = False
@@ -111,6 +112,13 @@ class Exit(LogEvent, frozen=True, kw_only=True):
     pid: int | None = None
 
 
+class Link(Struct, frozen=True):
+    """The two ends of an RDMA transfer that failed. Either may be at fault, or neither."""
+
+    peer: str
+    adapter: str  # empty where NCCL does not print it
+
+
 class Fault(LogEvent, frozen=True, kw_only=True):
     """Something went wrong. `summary` is the pattern's own wording plus matched fields, never free text."""
 
@@ -122,6 +130,7 @@ class Fault(LogEvent, frozen=True, kw_only=True):
     blames: tuple[int, ...] = ()  # other ranks that the message accuses
     clears: tuple[int, ...] = ()  # other ranks that it shows to be waiting
     message: str = ""  # an exception's own text, for `analyze` alone: never for a label or a page
+    link: Link | None = None
     from_trainer: bool = False  # only distributed training prints this
 
 

@@ -6,6 +6,8 @@ from msgspec import Struct
 SYNCHRONISING_OPS = frozenset({"all_reduce", "all_gather", "reduce_scatter", "barrier"})
 WORLD = "0"
 
+Collective = tuple[str, int]  # a group, and a number in it
+
 
 class Position(Struct, frozen=True, gc=False):
     """A rank's place in one process group. Every member numbers the group's collectives alike, from 1."""
@@ -25,6 +27,18 @@ class Wait(Struct, frozen=True, kw_only=True, gc=False):
     elements: int | None = None
     dtype: str | None = None
     timeout: float | None = None
+    started: bool | None = None  # on the GPU; known only with timing
+    order: int | None = None  # a collective's place among its rank's calls in all groups
+    line: str = ""  # of the job's code, where the call was made
+
+    @property
+    def is_visible(self) -> bool:
+        """Whether it tells whom the rank waits for."""
+        return self.seq is not None or bool(self.peers)
+
+    @property
+    def call(self) -> str:
+        return f"{self.op} ({self.shape})" if self.shape else self.op
 
     @property
     def shape(self) -> str:

@@ -59,6 +59,9 @@ class Pending(Struct, frozen=True, kw_only=True):
     batch_peers: Annotated[tuple[RankNumber, ...], Meta(max_length=64)] = ()  # several, not all of them late
     shape: Text | None = None
     timeout: Seconds | None = None
+    started: bool | None = None  # on the GPU; known only with timing
+    order: Count | None = None  # a collective's place among the rank's calls in all groups
+    frames: Annotated[tuple[Frame, ...], Meta(max_length=128)] | None = None  # of the earliest collective's call
 
 
 class Timing(Struct, frozen=True, array_like=True):
@@ -101,3 +104,4 @@ class ProbeRecord(Struct, frozen=True, kw_only=True):
     pending: Annotated[tuple[Pending, ...], Meta(max_length=2 * limits.GROUPS_PER_RANK)] = ()
     stack: Stack | None = None
     work: Work | None = None
+    unwatched: bool = False  # an NCCL watchdog is blocked or gone, so the GPU may have completed more than is counted

@@ -12,6 +12,10 @@ class GroupRecord(Struct, frozen=True, kw_only=True):
     position: Position = Position()
     from_entries: bool = False  # Otherwise the numbers are status counters, which sends and receives also move.
     all_joined: int = 0  # Every member must have reached this collective, or this rank could not have finished it.
+    joined_at: float | None = None  # when this rank called that one
+    has_finished_entries: bool = False
+    mixed: bool = False  # its entries show sends or receives
+    held: tuple[int, ...] = ()  # the oldest two synchronising collectives that are unfinished
     waits: tuple[Wait, ...] = ()  # the oldest collective, and the oldest send or receive
 
 

@@ -13,8 +13,9 @@ class XidSeverity(StrEnum):
 FELL_OFF_THE_BUS = 79
 _RECOVERY_ACTION_CHANGED = 154
 _NVLINK5 = range(144, 151)
+_NEED_A_RESET = (46, 48, 62, 64, 74, 79, 95, 109, 110, 119, 120, 136, 140, 143, 151, 155, 156, 158)
 _SEVERITIES = {
-    **dict.fromkeys((48, 62, 64, 74, 79, 95, 109, 110, 119, 120, 136, 140, 143, 155, 158), XidSeverity.CRITICAL),
+    **dict.fromkeys(_NEED_A_RESET, XidSeverity.CRITICAL),
     **dict.fromkeys((13, 31, 69), XidSeverity.APPLICATION),
     **dict.fromkeys((43, 45, 63, 121, 137), XidSeverity.INFO),
 }

@@ -3,16 +3,18 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from nccl_exporter.blame import Reason, Sign, first_exits, judge
 from nccl_exporter.events.base import Dropped, Instant, JobKey
+from nccl_exporter.events.gpus import GpuReading
+from nccl_exporter.events.logs import Fault
 from nccl_exporter.events.positions import Position
-from nccl_exporter.events.ranks import RankState, StackRequest
+from nccl_exporter.events.ranks import StackRequest
 from nccl_exporter.identity import environment
 from nccl_exporter.live.evidence import evidence_of
 from nccl_exporter.live.incidents import Incident, Incidents
-from nccl_exporter.live.rank_state import HALTED, Situation
+from nccl_exporter.live.own_verdict import halted_here, own_verdict
+from nccl_exporter.live.rank_state import Situation
 from nccl_exporter.live.rank_watch import RankWatch
-from nccl_exporter.live.snapshot import JobView, LogView, RankView, Snapshot, Stall, StallCause
+from nccl_exporter.live.snapshot import JobView, LogView, Snapshot
 from nccl_exporter.live.threshold import StallPolicy, threshold
 from nccl_exporter.postmortem.account import account_of_log
 from nccl_exporter.state.job import Job
@@ -20,7 +22,9 @@ from nccl_exporter.state.job_log import JobLog
 from nccl_exporter.state.node import NodeState
 from nccl_exporter.state.rank import Rank
 
-_CAUSES = {Reason.MISMATCH: StallCause.MISMATCH, Reason.CYCLE: StallCause.CYCLE}
+# The last moments of a step can linger in NVML's average.
+_GPU_SETTLES = 3.0
+_LINKS_SHOWN = 4
 
 
 class Assessment(NamedTuple):
@@ -61,6 +65,7 @@ class Assessor:
             at=now,
             jobs=tuple(jobs),
             gpus=state.gpus.view(),
+            ports=state.ports.readings,
             health=state.health.view(now.mono),
             stalled_gpu_seconds=dict(self._incidents.gpu_seconds),
             quiet_ranks=frozenset(quiet),
@@ -97,7 +102,10 @@ class _JobWatch:
             for rank, watch in zip(ranks, self.ranks.values(), strict=True)
         )
         world_size = max(ranks, key=lambda rank: rank.started).world_size if ranks else self._log.world_size
-        halted, stall = _judge(views, state.node, world_size or 0)
+        evidence = None
+        if any(view.signs for view in views):
+            breakdowns = [*state.ports.breakdowns(), *state.gpus.breakdowns()]
+            evidence = evidence_of(views, state.node, world_size or 0, breakdowns)
         return JobView(
             key=job.key,
             ranks=views,
@@ -105,8 +113,9 @@ class _JobWatch:
             restarts=job.restarts,
             threshold=limit,
             paging=all(pod.paging for pod in pods) and all(environment.wants_paging(rank.env) for rank in ranks),
-            halted=halted,
-            stall=stall,
+            halted=halted_here(evidence) if evidence else frozenset(),
+            evidence=evidence,
+            stall=own_verdict(evidence, views) if evidence else None,
             log=self._log,
             log_pod=job.log_pod.name if job.log_pod else "",
             training=job.training.view,
@@ -126,13 +135,16 @@ class _JobWatch:
             progress = max(progress, stepped)
         pod, slurm = state.pods.get(process.pod_uid or ""), state.slurm_jobs.get(process.slurm_id or "")
         logs = state.health.collector("logs", now.mono)
+        gpu = next((gpu for gpu in state.gpus.readings if gpu.uuid and gpu.uuid == rank.gpu_uuid), None)
+        is_read_since = progress is not None and state.gpus.read_at >= progress + _GPU_SETTLES
         return Situation(
             now=now.mono,
             age=now.mono - rank.started.mono,
             progress=progress,
             all_moved=all_moved,
             threshold=limit,
-            gpu=next((gpu for gpu in state.gpus.readings if gpu.uuid and gpu.uuid == rank.gpu_uuid), None),
+            gpu=gpu,
+            own_utilization=_own_utilization(rank, gpu, job.ranks()) if gpu and is_read_since else 0,
             terminating=bool(
                 (pod and pod.deleting)
                 or (slurm and slurm.terminating)
@@ -143,30 +155,17 @@ class _JobWatch:
         )
 
 
-def _judge(ranks: Sequence[RankView], node: str, world_size: int) -> tuple[frozenset[int], Stall | None]:
-    """The halted ranks that other nodes may be waiting for, and this node's own verdict."""
-    waiting = [rank for rank in ranks if rank.state is RankState.WAITING]
-    if not waiting and not any(rank.state in HALTED for rank in ranks):
-        return frozenset(), None
-    evidence = evidence_of(ranks, node, world_size)
-    first = {rank.rank for rank in first_exits(evidence.ranks)}
-    halted = frozenset(
-        rank.rank for rank in evidence.ranks if rank.shows(Sign.HALTED) and (not rank.exit or rank.rank in first)
-    )
-    if not waiting:
-        return halted, None
-    verdict = judge(evidence)
-    states = {rank.state.value for rank in ranks if rank.rank in verdict.suspects}
-    return halted, Stall(
-        since=min(rank.last_progress or rank.started for rank in waiting),
-        cause=next((cause for cause in StallCause if cause in states), _CAUSES.get(verdict.reason, StallCause.UNKNOWN)),
-        verdict=verdict,
-        timeout=min((wait.timeout for rank in waiting for wait in rank.waits if wait.timeout), default=None),
-    )
+def _own_utilization(rank: Rank, gpu: GpuReading, peers: Sequence[Rank]) -> float:
+    """A peer may hold an idle context on this GPU. Any other process there may be what keeps it busy."""
+    visitors = {peer.process.pid for peer in peers if peer.gpu_uuid not in ("", gpu.uuid)}
+    is_shared = any(peer is not rank and peer.gpu_uuid == gpu.uuid for peer in peers)
+    return 0 if is_shared or set(gpu.pids) - {rank.process.pid, *visitors} else gpu.utilization or 0
 
 
 def _log_view(log: JobLog) -> LogView:
     account = account_of_log(log, whole_job=False)
+    faults = (seen.event for episode in log.latest_episodes() for seen in episode.faults.values())
+    links = dict.fromkeys(fault.link for fault in faults if isinstance(fault, Fault) and fault.link)
     return LogView(
         ranks=frozenset(log.ranks()),
         world_size=log.world_size,
@@ -181,4 +180,5 @@ def _log_view(log: JobLog) -> LogView:
         cause=account.cause if account.failed else None,
         failed_at=log.last_failure_at,
         suspects=account.suspect_ranks,
+        failed_links=tuple(links)[:_LINKS_SHOWN],
     )

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
-from nccl_exporter.blame import Exit, JobEvidence, RankEvidence, Sign
+from nccl_exporter.blame import Exit, JobEvidence, RankEvidence
 from nccl_exporter.events.collectives import op_label
+from nccl_exporter.events.hardware import Breakdown
 from nccl_exporter.events.positions import Position, Wait
 from nccl_exporter.events.probe import Pending
-from nccl_exporter.events.ranks import Basis, RankState
-from nccl_exporter.live.rank_state import HALTED
+from nccl_exporter.events.ranks import Basis
 from nccl_exporter.live.snapshot import RankView
+from nccl_exporter.parsers.frames import calling_line
 from nccl_exporter.text import printable
 
 
@@ -24,23 +25,22 @@ def wait_of(pending: Pending) -> Wait:
         elements=int(count) if has_shape else None,
         dtype=printable(dtype, 20) if has_shape else None,
         timeout=pending.timeout,
+        started=pending.started,
+        order=pending.order,
+        line=calling_line(pending.frames),
     )
 
 
-def evidence_of(ranks: Sequence[RankView], node: str, world_size: int) -> JobEvidence:
+def evidence_of(ranks: Sequence[RankView], node: str, world_size: int, breakdowns: Sequence[Breakdown]) -> JobEvidence:
     return JobEvidence(
         ranks=tuple(_rank(rank, node) for rank in ranks),
         world_size=world_size,
         group_sizes={group.name: group.size for rank in ranks for group in rank.groups},
+        breakdowns={node: tuple(breakdowns)} if breakdowns else {},
     )
 
 
 def _rank(rank: RankView, node: str) -> RankEvidence:
-    signs = {
-        Sign.WAITING: rank.state is RankState.WAITING,
-        Sign.HALTED: rank.state in HALTED,
-        Sign.EXCUSED: rank.has_alibi,
-    }
     # Only a rank that is waiting has an enqueued number exact enough to close a cycle.
     positions = {
         each.name: Position((each.enqueued or 0) if rank.waits else None, each.completed or 0) for each in rank.groups
@@ -48,8 +48,10 @@ def _rank(rank: RankView, node: str) -> RankEvidence:
     return RankEvidence(
         rank=rank.rank,
         node=node,
-        signs=frozenset(sign for sign, holds in signs.items() if holds),
+        signs=rank.signs,
         positions=positions if rank.basis is Basis.PROBE else None,
         waits=rank.waits,
         exit=None if rank.ended is None else Exit(rank.ended, rank.exit_code),
+        quiet_since=rank.quiet_since,
+        gpu_uuid=rank.gpu_uuid,
     )

@@ -14,6 +14,8 @@ _SETTLE = 4.0
 # An abort frees the host, which may get through more operations before it fails.
 _OUTLIVES_ABORT = 5.0
 _UNSETTLED = (RankState.RUNNING, RankState.UNKNOWN)
+# The other causes get their counters once a job first stands still, so that a healthy node has fewer series.
+_COUNTED_FROM_THE_START = tuple(StallCause)[: tuple(StallCause).index(StallCause.UNKNOWN) + 1]
 _GONE = (RankState.EXITED, RankState.TERMINATING)
 
 
@@ -49,7 +51,7 @@ class Incidents:
         incidents = []
         for job in jobs:
             if job.ranks and len(self.gpu_seconds) < limits.JOBS * len(StallCause):
-                for cause in StallCause:
+                for cause in StallCause if job.evidence else _COUNTED_FROM_THE_START:
                     self.gpu_seconds.setdefault((job.key.namespace, cause), 0.0)
             if job.stall and (opened := self._follow(job, job.stall, now)):
                 incidents.append(opened)
@@ -71,7 +73,7 @@ class Incidents:
         began = now.mono - (now.wall - stall.since)
         watch = self._watches.setdefault(job.key, _Watch(job, stall, now.mono, began, began))
         watch.stalled_at, watch.moved_at = now.mono, None
-        if stall.suspects or not watch.stall.suspects:
+        if stall.verdict.names_something or not watch.stall.verdict.names_something:
             watch.job, watch.stall = job, stall
         was_open = watch.is_open
         if not was_open and any(rank.state in _UNSETTLED for rank in job.ranks) and now.mono - watch.noticed < _SETTLE:

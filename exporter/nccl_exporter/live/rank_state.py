@@ -11,6 +11,7 @@ from nccl_exporter.state.rank import Rank
 HALTED = (RankState.BUSY, RankState.STUCK, RankState.UNRESPONSIVE, RankState.EXITED)
 
 _BLIND_AFTER = 8.0
+_WORKING_GPU = 0.3
 _UNINTERRUPTIBLE_FOR = 5.0
 # On most nodes of a job no rank logs steps, and that is no sign of a slow start.
 _PASSIVE_START_UP = 300.0
@@ -25,6 +26,7 @@ class Situation(NamedTuple):
     all_moved: float | None  # the earliest last progress of the job's ranks here, where two or more report theirs
     threshold: float
     gpu: GpuReading | None
+    own_utilization: float  # of its GPU since it fell quiet; 0 where that is not known, or others use the GPU too
     terminating: bool
     logs_work: bool
 
@@ -59,6 +61,16 @@ def decide(rank: Rank, at: Situation) -> RankState:
     return RankState.WAITING if rank.blocked else _by_host(rank, at)
 
 
+def _has_nothing_pending(rank: Rank) -> bool:
+    return rank.has_seqnums and rank.record is not None and rank.record.stack is not None and not rank.blocked
+
+
+def gpu_works_unrecorded(rank: Rank, at: Situation) -> bool:
+    stack = rank.record and rank.record.stack
+    is_idle_on_nccl = rank.backend == "nccl" and _has_nothing_pending(rank) and not (stack and stack.launching)
+    return is_idle_on_nccl and at.own_utilization >= _WORKING_GPU
+
+
 def _by_host(rank: Rank, at: Situation) -> RankState:
     stack = current_stack(rank, at.now)
     working = rank.signs.working(at.now)
@@ -68,13 +80,17 @@ def _by_host(rank: Rank, at: Situation) -> RankState:
         backend=rank.backend,
         main_call=activity.main_call if activity else "unknown",
         gpu_utilization=at.gpu.utilization if at.gpu else None,
-        nothing_pending=rank.has_seqnums and rank.record is not None and rank.record.stack is not None,
+        nothing_pending=_has_nothing_pending(rank),
     )
     if blocked == "communication":
         # One look at a rank that is going through collectives may well find it in one.
-        return RankState.WAITING if rank.signs.parked_since is not None else RankState.UNKNOWN
+        # A probe with no recorder still sees that no call is begun, also where the driver's wait wakes now and then.
+        is_parked = rank.signs.parked_since is not None or (rank.probe_is_fresh(at.now) and not rank.has_seqnums)
+        return RankState.WAITING if is_parked else RankState.UNKNOWN
     if rank.run_state == "D" and at.now - rank.run_state_since >= _UNINTERRUPTIBLE_FOR and not working:
         return RankState.UNRESPONSIVE
+    if gpu_works_unrecorded(rank, at):
+        return RankState.BUSY
     # Gloo's waits use no CPU, so there work speaks for itself.
     if working and (blocked == "elsewhere" or (rank.backend == "gloo" and rank.probe_is_fresh(at.now))):
         return RankState.BUSY

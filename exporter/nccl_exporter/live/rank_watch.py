@@ -1,13 +1,16 @@
 """Follows one rank from one assessment to the next, and gives its view."""
 
+from nccl_exporter.blame import Sign
 from nccl_exporter.events.base import Instant
 from nccl_exporter.events.ranks import Basis, FaultOf, RankState, StackRequest
 from nccl_exporter.identity import environment
 from nccl_exporter.live.alibi import Alibi
 from nccl_exporter.live.evidence import wait_of
-from nccl_exporter.live.rank_state import HALTED, Situation, current_stack, decide
+from nccl_exporter.live.rank_signs import SignReader, is_starting
+from nccl_exporter.live.rank_state import Situation, current_stack, decide
 from nccl_exporter.live.snapshot import RankView
-from nccl_exporter.live.stack_reading import user_frame
+from nccl_exporter.live.start_up import StartUpLooks
+from nccl_exporter.parsers.frames import user_frame
 from nccl_exporter.state.node import NodeState
 from nccl_exporter.state.rank import Rank
 from nccl_exporter.text import printable
@@ -23,11 +26,11 @@ _INFRASTRUCTURE_XID_WINDOW = 120.0
 class RankWatch:
     def __init__(self, state: NodeState, rank: Rank) -> None:
         self._node, self._rank = state, rank
-        self._alibi = Alibi()
+        self._alibi, self._signs, self._start_up_looks = Alibi(), SignReader(), StartUpLooks()
         self._state = RankState.STARTING
         self._frame, self._frame_at = "", 0.0
         self.is_quiet = False  # so the sources should look at it more closely
-        self._stack_is_due = False
+        self._stack_is_due = self._start_up_look_is_due = False
 
     def view(self, at: Situation, now: Instant, logged_exit_code: int | None) -> RankView:
         rank = self._rank
@@ -35,17 +38,24 @@ class RankWatch:
         quiet_for = at.now - at.progress if at.progress is not None and not rank.ended else 0.0
         self.is_quiet = quiet_for > max(at.threshold - _SIGNS_LEAD, at.threshold / 5)
         self._stack_is_due = quiet_for > max(at.threshold - _STACK_LEAD, at.threshold / 2)
-        stack = current_stack(rank, at.now) if quiet_for > at.threshold else None
+        self._start_up_look_is_due = is_starting(state, at) and self._start_up_looks.is_due(rank, at)
+        record = rank.record
+        may_wait = record is not None and (state is RankState.WAITING or is_starting(state, at))
+        waits = tuple(map(wait_of, record.pending)) if record and may_wait else ()
+        signs = self._signs.read(rank, state, waits, at)
+        stack = current_stack(rank, at.now) if quiet_for > at.threshold or signs else None
+        has_alibi = self._alibi.holds(rank, state, at)
+        since = self._signs.connecting_since or at.progress
         if state != self._state or not self._frame or at.now - self._frame_at > _FRAME_KEPT:
             self._frame, self._frame_at = user_frame(stack.frames) if stack else "", at.now
         self._state = state
-        record = rank.record
         pod = self._node.pods.get(rank.process.pod_uid or "")
         return RankView(
             rank=rank.number,
             state=state,
             basis=Basis.PROBE if rank.has_seqnums else Basis.PASSIVE,
-            has_alibi=self._alibi.holds(rank, state, at),
+            signs=frozenset(signs | {Sign.EXCUSED} if signs and has_alibi else signs),
+            quiet_since=round(now.wall - (now.mono - since), 2) if signs and since is not None else None,
             started=rank.started.wall_as_of(now),
             pid=rank.process.pid,
             local_rank=environment.local_rank(rank.env),
@@ -58,13 +68,19 @@ class RankWatch:
             exit_code=logged_exit_code if rank.ended and rank.exit_code is None else rank.exit_code,
             communication_seconds=record.communication_seconds if record else None,
             groups=record.groups if record and rank.has_seqnums else (),
-            waits=tuple(map(wait_of, record.pending)) if record and state is RankState.WAITING else (),
-            fault=FaultOf.INFRASTRUCTURE if state in HALTED and self._has_hardware_trouble(at, now) else FaultOf.JOB,
+            waits=waits if signs & {Sign.WAITING, Sign.CONNECTING} else (),
+            fault=self._fault(signs, at, now),
             frame=self._frame,
             frames=stack.frames if stack else (),
             native_frames=rank.spied.native if stack and rank.spied else (),
             notes=tuple(map(printable, rank.notes)),
         )
+
+    def _fault(self, signs: set[Sign], at: Situation, now: Instant) -> FaultOf:
+        if signs and self._has_hardware_trouble(at, now):
+            return FaultOf.INFRASTRUCTURE
+        # A GPU stops for a bad kernel as well as for a fault of its own.
+        return FaultOf.UNKNOWN if signs & {Sign.UNSTARTED, Sign.UNWATCHED} else FaultOf.JOB
 
     def _has_hardware_trouble(self, at: Situation, now: Instant) -> bool:
         rank = self._rank
@@ -81,6 +97,8 @@ class RankWatch:
     def stack_request(self, now: float, *, stalled: bool, native: bool) -> StackRequest | None:
         """A probe that can run reports its own stack. py-spy is for the others, and for native frames."""
         rank, wants_native = self._rank, native and stalled
+        if rank.process.pid is not None and self._start_up_look_is_due:
+            return StackRequest(rank.process.key, rank.process.pid, stalled=False)
         if rank.process.pid is None or not self._stack_is_due or (rank.probe_is_fresh(now) and not wants_native):
             return None
         spied = rank.spied

@@ -5,9 +5,10 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from nccl_exporter.blame import Verdict
+from nccl_exporter.blame import JobEvidence, Sign, Verdict
 from nccl_exporter.events.base import Instant, JobKey
-from nccl_exporter.events.logs import Cause
+from nccl_exporter.events.hardware import PortReading
+from nccl_exporter.events.logs import Cause, Link
 from nccl_exporter.events.positions import Position, Wait
 from nccl_exporter.events.probe import Frame, Group
 from nccl_exporter.events.ranks import Basis, FaultOf, RankState, StackRequest
@@ -23,7 +24,8 @@ class RankView(Struct, frozen=True, kw_only=True):
     rank: int
     state: RankState
     basis: Basis
-    has_alibi: bool  # it was already waiting when it stopped, timed out or died
+    signs: frozenset[Sign]  # none while it makes progress
+    quiet_since: float | None  # while it has signs
     started: float
     pid: int | None = None
     local_rank: int | None = None
@@ -53,6 +55,7 @@ class LogView(Struct, frozen=True, kw_only=True):
     cause: Cause | None = None
     failed_at: float | None = None
     suspects: tuple[int, ...] = ()
+    failed_links: tuple[Link, ...] = ()
 
 
 class StallCause(StrEnum):
@@ -65,10 +68,14 @@ class StallCause(StrEnum):
     MISMATCH = "mismatch"
     CYCLE = "cycle"
     UNKNOWN = "unknown"
+    GPU_NOT_STARTED = "gpu_not_started"
+    LEFT_BEHIND = "left_behind"
+    HARDWARE = "hardware"
+    STARTING = "starting"
 
 
 class Stall(Struct, frozen=True, kw_only=True):
-    """Exists while a rank on this node waits."""
+    """Exists while a rank on this node waits, or this node's own evidence names one."""
 
     since: float
     cause: StallCause
@@ -88,6 +95,7 @@ class JobView(Struct, frozen=True, kw_only=True):
     threshold: float
     paging: bool
     halted: frozenset[int]  # with no alibi. Of ranks that have ended, only the first.
+    evidence: JobEvidence | None  # while any rank here has signs
     stall: Stall | None
     log: LogView
     log_pod: str
@@ -102,6 +110,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     at: Instant
     jobs: tuple[JobView, ...]
     gpus: GpuView
+    ports: tuple[PortReading, ...] | None
     health: HealthView
     stalled_gpu_seconds: Mapping[tuple[str, StallCause], float]  # by namespace and cause
     # What the sources should look at more closely.

@@ -1,29 +1,16 @@
-"""What a stack says: whether the host is blocked on communication, and which line is the job's own."""
+"""What a stack says: whether the host is blocked on communication."""
 
-import posixpath
-import re
-from collections.abc import Sequence
 from typing import Literal
 
-from nccl_exporter.events.probe import Frame, Stack
-from nccl_exporter.text import printable
+from nccl_exporter.events.probe import Stack
+from nccl_exporter.parsers.frames import is_standard
 from nccl_probe.probe_parts.frames import DISPATCHER_FILES
 
 Blocked = Literal["communication", "elsewhere", "unsure"]
 
-_INSTALLED = ("/site-packages/", "/dist-packages/")
-_STANDARD = re.compile(r"/lib(?:64)?/python3\.\d+t?/|^<frozen ")
 # A rank that waits on NCCL keeps its GPU fully busy.
-_SPINNING_GPU = 0.9
+SPINNING_GPU = 0.9
 _IDLE_GPU = 0.02
-
-
-def _is_installed(frame: Frame) -> bool:
-    return any(folder in frame.file for folder in _INSTALLED)
-
-
-def _is_standard(frame: Frame) -> bool:
-    return not _is_installed(frame) and _STANDARD.search(frame.file) is not None
 
 
 def blocked_on(
@@ -38,7 +25,7 @@ def blocked_on(
     plainly_elsewhere = (
         stack.interpreting
         or main_call == "sleep"
-        or _is_standard(top)
+        or is_standard(top)
         or not {"sleep", "acquire", "with"}.isdisjoint(stack.words)
     )
     if backend == "gloo":
@@ -49,7 +36,7 @@ def blocked_on(
         return "communication" if in_backward and not nothing_pending else "unsure"
     # A rank that makes a communicator spins with an idle GPU. Compiled code gets there by the dispatcher alone.
     if (stack.launching or top.file.endswith(DISPATCHER_FILES)) and not plainly_elsewhere:
-        return "communication" if (gpu_utilization or 0) >= _SPINNING_GPU else "unsure"
+        return "communication" if (gpu_utilization or 0) >= SPINNING_GPU else "unsure"
     # On a GPU any call may block behind a collective, and a DataLoader may block behind such a call.
     if nothing_pending and plainly_elsewhere:
         return "elsewhere"
@@ -58,16 +45,5 @@ def blocked_on(
     if gpu_utilization <= _IDLE_GPU and (plainly_elsewhere or main_call in ("running", "other")):
         return "elsewhere"
     return (
-        "communication" if gpu_utilization >= _SPINNING_GPU and not (nothing_pending or plainly_elsewhere) else "unsure"
+        "communication" if gpu_utilization >= SPINNING_GPU and not (nothing_pending or plainly_elsewhere) else "unsure"
     )
-
-
-def describe_frame(frame: Frame) -> str:
-    return printable(f"{posixpath.basename(frame.file)}:{frame.line} in {frame.function}", 120)
-
-
-def user_frame(frames: Sequence[Frame]) -> str:
-    """The innermost line of the job's own code; failing that, of a library other than PyTorch."""
-    outside = [frame for frame in frames if not _is_standard(frame) and "/torch/" not in frame.file]
-    own = [frame for frame in outside if not _is_installed(frame)]
-    return next(map(describe_frame, own or outside or frames), "")

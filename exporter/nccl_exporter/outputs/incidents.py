@@ -8,7 +8,7 @@ from nccl_exporter.events.probe import Frame
 from nccl_exporter.events.ranks import RankState
 from nccl_exporter.live.incidents import Incident
 from nccl_exporter.live.snapshot import RankView, StallCause
-from nccl_exporter.outputs.summary import describe_wait
+from nccl_exporter.outputs.stall_words import describe_sides, describe_suspects, describe_wait
 from nccl_exporter.text import name_ranks
 
 
@@ -56,15 +56,14 @@ def _evidence(incident: Incident) -> list[str]:
         if rank.state is RankState.WAITING:
             waits[describe_wait(rank)].append(rank.rank)
     lines = [f"waiting in {wait}: {name_ranks(ranks)}" for wait, ranks in waits.items()]
-    for rank in job.ranks:
-        if rank.rank in stall.suspects and rank.rank in job.halted:
-            lines.append(f"rank {rank.rank} is {rank.state}" + (f" at {rank.frame}" if rank.frame else ""))
+    lines += describe_suspects(job, stall)
     if stall.cause is StallCause.MISMATCH:
         lines.append(f"{name_ranks(stall.verdict.involved)} made different calls under one sequence number")
     elif stall.cause is StallCause.CYCLE:
         lines.append(
             f"{name_ranks(stall.verdict.involved)} wait for each other: collectives were issued in different orders"
         )
+    lines += describe_sides(stall)
     if len(job.ranks) < (job.world_size or 0):
         lines.append(f"this node holds {len(job.ranks)} of {job.world_size} ranks")
     return lines

@@ -4,7 +4,8 @@ from msgspec import Struct
 
 from nccl_exporter import __version__
 from nccl_exporter.events.ranks import Basis, RankState
-from nccl_exporter.live.snapshot import JobView, RankView, Snapshot, StallCause
+from nccl_exporter.live.snapshot import JobView, Snapshot, StallCause
+from nccl_exporter.outputs.stall_words import describe_suspects, describe_wait
 from nccl_exporter.text import printable, rank_ranges
 
 RANK_COLUMNS = ("rank", "state", "basis", "pid", "completed (group: number)", "last progress", "where")
@@ -76,19 +77,6 @@ def summarise(snapshot: Snapshot) -> NodeSummary:
     )
 
 
-def describe_wait(rank: RankView) -> str:
-    if not rank.waits:
-        return "an operation that cannot be seen"
-    wait = rank.waits[0]
-    if wait.seq is not None:
-        return printable(f"{wait.op or 'a collective'} {wait.seq} of group {wait.group}")
-    if len(wait.peers) > 1:
-        return f"a batch of sends and receives with ranks {rank_ranges(wait.peers)}"
-    if wait.peers:
-        return f"{wait.op} {'to' if wait.op == 'send' else 'from'} rank {wait.peers[0]}"
-    return wait.op or "an operation that cannot be seen"
-
-
 def _job(job: JobView, now: float) -> JobSummary:
     suspects = job.stall.suspects if job.stall else ()
     ranks = [
@@ -120,13 +108,7 @@ def _job(job: JobView, now: float) -> JobSummary:
 
 def _verdict(job: JobView, now: float) -> str:
     if stall := job.stall:
-        suspects = [
-            f"rank {rank.rank} is {rank.state}" + (f" at {rank.frame}" if rank.frame else "")
-            if rank.rank in job.halted
-            else f"rank {rank.rank} made a different call"
-            for rank in job.ranks
-            if rank.rank in stall.suspects
-        ]
+        suspects = describe_suspects(job, stall)
         unnamed = "no suspect on this node" + (f" ({stall.cause})" if stall.cause is not StallCause.UNKNOWN else "")
         return f"stalled for {now - stall.since:.0f} s: {'; '.join(suspects) or unnamed}"
     states = sorted({rank.state.value for rank in job.ranks})

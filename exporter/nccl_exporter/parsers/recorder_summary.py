@@ -9,7 +9,9 @@ from msgspec.structs import replace
 from nccl_exporter import limits
 from nccl_exporter.events.collectives import op_label
 from nccl_exporter.events.positions import SYNCHRONISING_OPS, WORLD, Position, Wait, group_key
+from nccl_exporter.events.probe import Frame
 from nccl_exporter.events.recorder import GroupRecord, RecorderDump
+from nccl_exporter.parsers.frames import calling_line
 from nccl_exporter.text import printable
 from nccl_probe.probe_parts.entries import Entry, Operation, by_group, field, number, standing
 
@@ -37,12 +39,14 @@ def summarise(document: object, file: str, rank: int | None) -> RecorderDump:
     gloo, some_ranks = "" in config, _members(config, "")
     config.pop("", None)
     groups: dict[str, GroupRecord] = {}
+    names = _names_by_index(status, config, by_index)
     # In order of creation: after a second init_process_group, the newer group of a name replaces the older.
     for index in sorted(by_index.keys() | {number(key) for key in status}):
-        # An index means a different group in each process, except that the world comes first.
-        name = (by_index[index][-1].group_name if index in by_index else None) or (WORLD if index == 0 else None)
+        name = names.get(index)
         group, counters = _unused(name, config), _counters(status.get(str(index)))
-        group = _from_entries(group, by_index[index], counters) if index in by_index else _from_status(group, counters)
+        is_timed = number(field(status.get(str(index), {}), "last_started_collective", object, -1)) >= 0
+        own = by_index.get(index)
+        group = _from_entries(group, own, counters, is_timed) if own else _from_status(group, counters)
         groups[f"#{index}" if name is None else name] = group
     for name in [name for name in config if name not in groups]:
         groups[name] = _unused(name, config)
@@ -51,10 +55,25 @@ def summarise(document: object, file: str, rank: int | None) -> RecorderDump:
         file=file,
         rank=rank,
         groups=tuple(groups.values()),
-        last_call_time=max((number(last.fields.get("time_created_ns") or 0) / 1e9 for last in lasts), default=None),
+        last_call_time=max(map(_called_at, lasts), default=None),
         least_world_size=some_ranks[-1] + 1 if some_ranks else 0,
         has_unrecorded_calls=any(last.follows_hidden_transfers for last in lasts) if lasts else gloo,
     )
+
+
+def _names_by_index(status: dict[str, Any], config: dict[str, Any], entries: dict[int, list[Entry]]) -> dict[int, str]:
+    """An index means a different group in each process, except that the world comes first."""
+    named = {0: WORLD} | {index: name for index, own in entries.items() if (name := own[-1].group_name)}
+    # Both indexes and numeric names are given out in order of creation, and both tables list the groups in use.
+    if len(status) == len(config) and all(re.fullmatch(r"[0-9]{1,9}", str(name)) for name in config):
+        paired = dict(zip(sorted(map(number, status)), map(str, sorted(config, key=int)), strict=True))
+        if all(paired.get(index, name) == name for index, name in named.items()):
+            return paired | named
+    return named
+
+
+def _called_at(entry: Entry) -> float:
+    return number(entry.fields.get("time_created_ns") or 0) / 1e9
 
 
 def _unused(name: str | None, config: dict[str, Any]) -> GroupRecord:
@@ -72,24 +91,36 @@ def _counters(status: object) -> Position:
     )
 
 
-def _from_entries(group: GroupRecord, entries: list[Entry], counters: Position) -> GroupRecord:
+def _from_entries(group: GroupRecord, entries: list[Entry], counters: Position, is_timed: bool) -> GroupRecord:
     found = standing(entries, counters.enqueued)
     comparable = entries[-1].p2p_seq is not None or not any(entry.is_transfer for entry in entries)
     waits = [_collective(oldest, group.key if comparable else None) for oldest in found.unfinished[:1]]
     waits += [_transfer(oldest, group) for oldest in found.transfers[:1]]
-    joined = [each.number for each in found.collectives if each.done and op_label(each.op) in SYNCHRONISING_OPS]
+    has_started = any(each.last.has_started for each in (*found.unfinished, *found.transfers))
+    synchronising = [each for each in found.collectives if comparable and op_label(each.op) in SYNCHRONISING_OPS]
+    # Gloo retires a failure too.
+    joined = [each for each in synchronising if each.done][: -1 if entries[-1].is_gloo else None]
+    last_joined = max(joined, key=lambda each: each.number, default=None)
+    # Gloo runs several collectives at once, so a peer's progress says nothing of an earlier one.
+    held = (
+        [] if found.mixed or entries[-1].is_gloo else [each for each in synchronising if each.number > found.completed]
+    )
     return replace(
         group,
         position=Position(found.enqueued, found.completed) if comparable else Position(),
         from_entries=True,
-        # Gloo retires a failure too.
-        all_joined=max(joined[: -1 if entries[-1].is_gloo else None], default=0) if comparable else 0,
-        waits=tuple(waits),
+        all_joined=last_joined.number if last_joined else 0,
+        joined_at=_called_at(last_joined.last) if last_joined else None,
+        has_finished_entries=any(each.done for each in found.collectives),
+        mixed=found.mixed,
+        held=tuple(each.number for each in held[:2]),
+        waits=tuple(replace(wait, started=has_started) if is_timed else wait for wait in waits),
     )
 
 
 def _collective(operation: Operation, key: str | None) -> Wait:
     elements, dtype = operation.last.shape or (None, None)
+    frames = operation.last.frames()
     return Wait(
         op=op_label(operation.op) if operation.op else "",
         group=key,
@@ -97,6 +128,8 @@ def _collective(operation: Operation, key: str | None) -> Wait:
         elements=elements,
         dtype=dtype and printable(dtype),
         timeout=operation.last.timeout,
+        order=operation.last.order,
+        line=calling_line(None if frames is None else [Frame(*frame) for frame in frames]),
     )
 
 

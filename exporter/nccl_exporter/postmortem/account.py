@@ -12,7 +12,9 @@ from nccl_exporter.postmortem.log_evidence import Logs
 from nccl_exporter.state.job_log import JobLog
 
 _CITATIONS_KEPT = 12
+_BY_DUMPS = (Reason.HALTED, Reason.ALONE_HALTED, Reason.LEFT_BEHIND, Reason.CYCLE)
 _WHOLE_JOB = "these files hold the output of every rank on the nodes that they cover"
+_EVERY_RANK = "these files show every rank of the job"
 
 
 class Account(Struct, frozen=True, kw_only=True):
@@ -42,13 +44,14 @@ def give_account(failure: Failure, dumps: Dumps, *, quote: bool) -> Account:
     logs = Logs(failure)
     if not logs.roots and not dumps.waiting:
         return Account()
-    verdict = judge(_evidence(logs, dumps))
+    evidence = _evidence(logs, dumps)
+    verdict = judge(evidence)
     cause = _cause(logs.cause, verdict, bool(dumps.waiting))
     root_ids = set(map(id, logs.roots))
     roots = cite_findings(failure, logs.roots, quote)
     others = cite_findings(failure, [finding for finding in failure.findings if id(finding) not in root_ids], quote)
     lead, timeouts, dumped = cite_verdict(verdict, logs, dumps), list(cite_timeouts(failure)), list(cite_dumps(dumps))
-    if verdict.reason in (Reason.HALTED, Reason.CYCLE) or not logs.roots:
+    if verdict.reason in _BY_DUMPS or not logs.roots:
         reason, rest = [*lead, *dumped[:1]], [*dumped[1:], *timeouts, *roots, *others]
     elif verdict.reason is Reason.MISMATCH:
         reason, rest = lead, [*timeouts, *dumped, *roots, *others]
@@ -56,7 +59,11 @@ def give_account(failure: Failure, dumps: Dumps, *, quote: bool) -> Account:
         reason, rest = [*timeouts[:1], *lead], [*timeouts[1:], *dumped, *roots, *others]
     else:
         reason, rest = [*roots[:1], *lead], [*roots[1:], *timeouts, *dumped, *others]
-    assumptions = {Reason.SILENT: _WHOLE_JOB, Reason.OWN_FAULT: logs.owners.assumption}
+    assumptions = {
+        Reason.SILENT: _WHOLE_JOB,
+        Reason.GPU_NOT_STARTED: None if evidence.size_is_sure else _EVERY_RANK,
+        Reason.OWN_FAULT: logs.owners.assumption,
+    }
     return Account(
         cause=cause,
         verdict=verdict,
@@ -80,7 +87,5 @@ def _cause(logged: Cause, verdict: Verdict, dumps_wait: bool) -> Cause:
     if verdict.reason in (Reason.MISMATCH, Reason.CYCLE):
         return Cause.COLLECTIVE_MISMATCH
     # These logs have seen no reason for the waiting, and the dumps have seen the waiting itself.
-    is_vague = logged in (Cause.NONE, Cause.UNKNOWN) or (
-        logged is Cause.WATCHDOG_HANG and verdict.reason is Reason.HALTED
-    )
+    is_vague = logged in (Cause.NONE, Cause.UNKNOWN) or (logged is Cause.WATCHDOG_HANG and verdict.reason in _BY_DUMPS)
     return Cause.COLLECTIVE_TIMEOUT if dumps_wait and is_vague else logged

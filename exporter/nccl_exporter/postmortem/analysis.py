@@ -33,6 +33,7 @@ class SeqNumsRow(Struct, frozen=True, gc=False):
 class Analysis(Struct, frozen=True, kw_only=True):
     account: Account
     has_dumps: bool
+    notes: list[str]
     finished: bool  # a log says that training reached its end
     last_step: int | None
     non_finite_losses: int
@@ -51,6 +52,7 @@ def analyse(log: JobLog, dumps: Sequence[RecorderDump]) -> Analysis:
     return Analysis(
         account=account,
         has_dumps=bool(dumps),
+        notes=[_note_stale(stale, reason) for reason, stale in dumped.set_aside.items()],
         finished=log.finished,
         last_step=log.last_step,
         non_finite_losses=log.non_finite_losses,
@@ -64,6 +66,11 @@ def analyse(log: JobLog, dumps: Sequence[RecorderDump]) -> Analysis:
         exit_codes=dict(sorted(log.exit_codes(whole_job=True).items())),
         seen_of_rank=_seen_of_rank(failure) if account.failed else {},
     )
+
+
+def _note_stale(dumps: list[RecorderDump], reason: str) -> str:
+    more = f" and {len(dumps) - 1} more" if len(dumps) > 1 else ""
+    return f"{dumps[0].file}{more}: set aside as of another attempt, job or moment, since {reason}"
 
 
 def _latest(counters: list[SeqNums]) -> list[SeqNumsRow]:

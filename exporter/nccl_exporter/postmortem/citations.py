@@ -39,7 +39,7 @@ def cite_verdict(verdict: Verdict, logs: Logs, dumps: Dumps) -> list[Citation]:
     suspects, failure = verdict.suspects, logs.failure
     who = name_ranks(suspects)
     match verdict.reason:
-        case Reason.HALTED:
+        case Reason.HALTED | Reason.ALONE_HALTED:
             dumped = tuple(rank for rank in suspects if rank in dumps.ranked)
             halted = _of_each(dumps, dumped, "is in no collective, and never started the awaited one")
             return halted + _cite_behind(failure, tuple(rank for rank in suspects if rank not in dumps.ranked))
@@ -47,7 +47,14 @@ def cite_verdict(verdict: Verdict, logs: Logs, dumps: Dumps) -> list[Citation]:
             return [_cite_side(side, logs, dumps) for side in verdict.sides[:_OF_EACH_KIND]]
         case Reason.CYCLE:
             text = f"{name_ranks(verdict.involved)} wait for each other, having called their groups in different orders"
-            return [Citation(dumps.all[0].file if dumps.all else logs.roots[0].sighting.file, None, text)]
+            sides = [_cite_side(side, logs, dumps) for side in verdict.sides[:_OF_EACH_KIND]]
+            return [replace(sides[0], text=text), *sides]
+        case Reason.LEFT_BEHIND:
+            return _of_each(dumps, suspects, "still holds collectives that its peers have completed; suspect its GPU")
+        case Reason.GPU_NOT_STARTED:
+            text = f"{who} enqueued the collective, but its GPU alone never started it; suspect an earlier kernel"
+            logged = (Citation.at(known.sighting, text) for known in failure.counters if known.event.rank in suspects)
+            return [next(logged, None) or Citation(dumps.ranked[suspects[0]].file, None, text)]
         case Reason.OUTVOTED:
             return [Citation.at(logs.accusers[0].sighting, f"several ranks say that {who} differs from them")]
         case Reason.ACCUSED if logs.cause is not Cause.RENDEZVOUS_FAILURE:
@@ -77,13 +84,13 @@ def _of_each(dumps: Dumps, ranks: tuple[int, ...], text: str) -> list[Citation]:
 
 def _cite_side(side: Side, logs: Logs, dumps: Dumps) -> Citation:
     call = side.call
-    text = (
-        f"{name_ranks(side.ranks)} called {call.op}{f' ({call.shape})' if call.shape else ''} as collective {call.seq}"
-    )
+    text = f"{name_ranks(side.ranks)} called {call.call or 'an operation'} as collective {call.seq}"
+    text += f" at {call.line}" if call.line else ""
     for rank in (*side.ranks, None):
         if sighting := logs.line_of_call.get((rank, call.group, call.seq, call.op)):
             return Citation.at(sighting, text)
-    return Citation(dumps.ranked[side.ranks[0]].file, None, text)
+    files = (dumps.ranked[rank].file for rank in side.ranks if rank in dumps.ranked)
+    return Citation(next(files, None) or logs.roots[0].sighting.file, None, text)
 
 
 def cite_timeouts(failure: Failure) -> Iterator[Citation]:
@@ -127,7 +134,7 @@ def cite_dumps(dumps: Dumps) -> Iterator[Citation]:
     """What their ranks wait in, and whose are missing."""
     alike: dict[Wait, list[RecorderDump]] = defaultdict(list)
     for dump, wait in dumps.waiting:
-        alike[replace(wait, timeout=None)].append(dump)
+        alike[replace(wait, timeout=None, started=None, order=None, line="")].append(dump)
     for wait, waiters in sorted(alike.items(), key=lambda item: -len(item[1]))[:_OF_EACH_KIND]:
         ranks = [dump.rank for dump in waiters if dump.rank is not None]
         words = [name_ranks(ranks), "wait in" if len(ranks) > 1 else "waits in", wait.op or "operation"]

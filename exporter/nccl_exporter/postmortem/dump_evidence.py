@@ -4,18 +4,16 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from nccl_exporter import limits
-from nccl_exporter.blame import JobEvidence, RankEvidence, Sign
+from nccl_exporter.blame import JobEvidence, RankEvidence, Sign, start_signs
 from nccl_exporter.events.logs import SeqNums
 from nccl_exporter.events.positions import SYNCHRONISING_OPS, WORLD, Position, Wait
 from nccl_exporter.events.recorder import GroupRecord, RecorderDump
-
-_EARLIER_RUN_SECONDS = 3600.0  # Dumps are overwritten in place, so a rank that wrote none may have left an old one.
+from nccl_exporter.postmortem.stale_dumps import sort_out
 
 
 class Dumps:
     def __init__(self, dumps: Sequence[RecorderDump]) -> None:
-        newest = max((dump.last_call_time or 0.0 for dump in dumps), default=0.0)
-        recent = [dump for dump in dumps if (dump.last_call_time or newest) >= newest - _EARLIER_RUN_SECONDS]
+        recent, self.set_aside = sort_out(dumps)
         recent.sort(key=lambda dump: (dump.rank or 0, dump.last_call_time or 0.0))
         self.ranked = {dump.rank: dump for dump in recent if dump.rank is not None}
         self.all = [*self.ranked.values(), *(dump for dump in recent if dump.rank is None)]
@@ -55,13 +53,20 @@ class Dumps:
 
     def _rank(self, rank: int, dump: RecorderDump) -> RankEvidence:
         waits = tuple(self._waits(dump))
-        signs = set()
+        signs: set[Sign] = set()
         if waits:
-            signs.add(Sign.WAITING)
+            signs |= {Sign.WAITING, *start_signs(waits)}
         elif self._is_idle(dump):
             signs.add(Sign.IDLE if self._hides_transfers or dump.has_unrecorded_calls else Sign.HALTED)
         positions = {group.key: at for group in dump.groups if group.key is not None and (at := self._position(group))}
-        return RankEvidence(rank=rank, signs=frozenset(signs), positions=positions, waits=waits)
+        return RankEvidence(
+            rank=rank,
+            signs=frozenset(signs),
+            positions=positions,
+            waits=waits,
+            held=tuple((group.key, seq) for group in dump.groups if group.key is not None for seq in group.held),
+            quiet_since=dump.last_call_time,
+        )
 
     def _position(self, group: GroupRecord) -> Position | None:
         if group.position.completed is not None:
@@ -79,10 +84,5 @@ class Dumps:
                     yield wait
 
     def _is_idle(self, dump: RecorderDump) -> bool:
-        """Waiting in nothing, and not overtaken: no rank has finished a collective that this one had yet to join."""
         used = [group for group in dump.groups if group.position.enqueued is not None or group.from_entries]
-        return bool(used) and not any(
-            group.waits or (at is not None and at < self._all_joined.get(group.key, 0))
-            for group in used
-            for at in [group.position.enqueued]
-        )
+        return bool(used) and not any(group.waits for group in used)

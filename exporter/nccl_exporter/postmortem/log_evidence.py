@@ -95,10 +95,18 @@ class Logs:
     def _read_counters(self) -> None:
         # Sends and receives move the same counters, by a count that means nothing to another rank.
         transferring = {known.rank for known in self.failure.timeouts if label_of(known) in TRANSFERS}
-        for known in self.failure.counters:
+        # In an excerpt, a rank may have started a collective of another group, with peers that are not shown.
+        failure = self.failure
+        may_compare_starts = failure.whole_job and (
+            not failure.log.has_subgroups or failure.stated_size >= failure.size
+        )
+        for known in failure.counters:
             counters, seq = known.event, awaited_by(known.event)
             if seq is not None and counters.rank not in transferring:
                 self._waits[counters.rank].append(Wait(group=counters.group, seq=seq))
+                if counters.rank is not None and counters.last_started is not None and may_compare_starts:
+                    has_started = counters.last_started > (counters.last_completed or 0)
+                    self._signs[counters.rank].add(Sign.STARTED if has_started else Sign.UNSTARTED)
             elif seq is None and counters.rank is not None and counters.group is not None:
                 self._signs[counters.rank].add(Sign.ANSWERED)
                 self._positions[counters.rank][counters.group] = Position(enqueued=counters.last_enqueued or 0)

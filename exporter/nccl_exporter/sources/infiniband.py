@@ -1,13 +1,21 @@
-"""Counts the node's active RDMA ports, which tells whether NCCL had anything better than sockets to use."""
+"""Reads the state, traffic and fatal error counters of the node's RDMA ports."""
 
 import threading
 from pathlib import Path
 
 from nccl_exporter.events.base import CollectorHealth, Emit
-from nccl_exporter.events.gpus import RdmaPortsRead
+from nccl_exporter.events.hardware import PortReading, PortsRead
 from nccl_exporter.sources.base import Source, poll
+from nccl_exporter.text import printable
 
 POLL_SECONDS = 10.0
+# Not local_ack_timeout_err, which a crash at the other end raises too.
+_FATAL_COUNTERS = (
+    "counters/link_downed",
+    "counters/excessive_buffer_overrun_errors",
+    "counters/local_link_integrity_errors",
+    "hw_counters/rnr_nak_retry_err",
+)
 
 
 class InfinibandSource(Source):
@@ -21,18 +29,39 @@ class InfinibandSource(Source):
 
     def poll(self, emit: Emit) -> float:
         try:
-            active = sum(_active_ports(device) for device in self._devices.iterdir())
+            devices = sorted(self._devices.iterdir())
+            ports = tuple(_read_port(state.parent) for each in devices for state in sorted(each.glob("ports/*/state")))
         except OSError as error:
             absent = isinstance(error, FileNotFoundError) and error.filename == str(self._devices)
             detail = "this node has no RDMA devices" if absent else f"cannot read {error.filename}: {error.strerror}"
-            emit(RdmaPortsRead(None))
+            emit(PortsRead(None))
             emit(CollectorHealth(self.name, up=False, detail=detail, expected=not absent))
         else:
-            emit(RdmaPortsRead(active))
+            emit(PortsRead(ports))
             emit(CollectorHealth(self.name, up=True))
         return POLL_SECONDS
 
 
-def _active_ports(device: Path) -> int:
-    # The file reads like "4: ACTIVE".
-    return sum(state.read_bytes().split()[-1:] == [b"ACTIVE"] for state in device.glob("ports/*/state"))
+def _read_port(folder: Path) -> PortReading:
+    errors = {Path(counter).name: _count(folder / counter) for counter in _FATAL_COUNTERS}
+    return PortReading(
+        device=printable(folder.parent.parent.name),
+        port=folder.name,
+        is_active=(folder / "state").read_bytes().split()[-1:] == [b"ACTIVE"],  # It reads like "4: ACTIVE".
+        transmitted_bytes=_bytes(folder, "port_xmit_data", "tx_bytes"),
+        received_bytes=_bytes(folder, "port_rcv_data", "rx_bytes"),
+        fatal_errors={name: count for name, count in errors.items() if count is not None},
+    )
+
+
+def _bytes(folder: Path, standard_name: str, efa_name: str) -> int | None:
+    words = _count(folder / "counters" / standard_name)
+    return _count(folder / "hw_counters" / efa_name) if words is None else 4 * words
+
+
+def _count(path: Path) -> int | None:
+    """A driver may lack a counter, fail to read it, or print `N/A (no PMA)`."""
+    try:
+        return int(path.read_bytes())
+    except (OSError, ValueError):
+        return None

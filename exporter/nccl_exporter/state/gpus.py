@@ -1,7 +1,7 @@
 """This node's GPUs: their latest readings, and what has to be remembered between readings."""
 
 from collections import Counter, deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -13,13 +13,16 @@ from nccl_exporter.events.gpus import (
     GpusRead,
     KernelLogOpened,
     OomKilled,
-    RdmaPortsRead,
     XidReported,
 )
+from nccl_exporter.events.hardware import Breakdown
 from nccl_exporter.events.xids import XidSeverity
 
 # Reports of one Xid on one GPU by NVML and by the kernel log are one error when they are this close.
 SAME_XID_SECONDS = 30.0
+# A failed GPU may repeat its Xid for as long as it is asked anything. The first of such a run dates the failure.
+_XID_RUN_GAP = 120.0
+_RESETS = ("reset", "reboot", "drain_and_reset", "bus_reset", "system_reboot")
 
 
 class Tally(NamedTuple):
@@ -37,6 +40,7 @@ class XidView(NamedTuple):
     xid: int
     severity: XidSeverity
     tally: Tally
+    run_began: float
 
 
 class GpuView(NamedTuple):
@@ -44,7 +48,6 @@ class GpuView(NamedTuple):
     nvlinks_down: Mapping[str, int] = {}  # by uuid
     xids: tuple[XidView, ...] = ()
     oom_kills: Tally | None = None
-    active_rdma_ports: int | None = None
 
 
 @dataclass
@@ -57,9 +60,12 @@ class _XidHistory:
     # Times of the errors that only `leader` has reported so far.
     unconfirmed: deque[float] = field(default_factory=lambda: deque(maxlen=limits.XID_BURST))
     leader: str = ""
+    run_began: float = 0.0
 
     def record(self, report: XidReported) -> None:
         self.uuid = report.uuid or self.uuid
+        if all(report.time > (tally.last_time or 0) + _XID_RUN_GAP for tally in self.tallies.values()):
+            self.run_began = report.time
         # A repeat still sets its time: the kernel log may grade as critical what NVML could not grade.
         count = 0 if self._repeats_other_reporter(report) else 1
         self.tallies[report.severity] = self.tallies.get(report.severity, Tally()).add(count, report.time)
@@ -84,13 +90,16 @@ class GpuState:
         self._most_nvlinks: dict[str, int] = {}
         self._xids: dict[tuple[str, int], _XidHistory] = {}
         self._oom_kills: Tally | None = None
-        self._active_rdma_ports: int | None = None
+        self.read_at = 0.0  # monotonic
+        self._reset_calls: dict[str, Breakdown] = {}
         self._view: GpuView | None = None
 
     def apply(self, event: GpuEvent, now: Instant) -> None:
         self._view = None
         match event:
             case GpusRead():
+                self._note_reset_calls(event.gpus, now)
+                self.read_at = now.mono
                 self.readings = self._with_vanished(event.gpus) if event.gpus else ()
                 self._remember_nvlinks()
             case XidReported():
@@ -101,8 +110,6 @@ class GpuState:
                 self._oom_kills = self._oom_kills or Tally()
             case OomKilled():
                 self._oom_kills = (self._oom_kills or Tally()).add(1, min(event.time, now.wall))
-            case RdmaPortsRead():
-                self._active_rdma_ports = event.active
 
     def view(self) -> GpuView:
         if self._view is None:
@@ -111,8 +118,24 @@ class GpuState:
                 for gpu in self.readings
                 if gpu.nvlinks_up is not None
             }
-            self._view = GpuView(self.readings, down, self._xid_views(), self._oom_kills, self._active_rdma_ports)
+            self._view = GpuView(self.readings, down, self._xid_views(), self._oom_kills)
         return self._view
+
+    def breakdowns(self) -> Iterator[Breakdown]:
+        for xid in self.view().xids:
+            if xid.severity is XidSeverity.CRITICAL:
+                device = f"GPU {xid.pci_bus_id or xid.uuid if xid.gpu is None else xid.gpu}"
+                yield Breakdown(device=device, what=f"reported Xid {xid.xid}", at=xid.run_began, gpu_uuid=xid.uuid)
+        yield from self._reset_calls.values()
+
+    def _note_reset_calls(self, gpus: tuple[GpuReading, ...], now: Instant) -> None:
+        """Without the kernel log this may be a failed GPU's only sign. One that was there at first has no date."""
+        sound = {gpu.uuid for gpu in self.readings if gpu.recovery_action in (None, "none") and not gpu.lost}
+        for gpu in gpus:
+            if gpu.uuid in sound and gpu.recovery_action in _RESETS:
+                self._reset_calls[gpu.uuid] = Breakdown(
+                    device=f"GPU {gpu.index}", what="called for a reset", at=now.wall, gpu_uuid=gpu.uuid
+                )
 
     def _with_vanished(self, gpus: tuple[GpuReading, ...]) -> tuple[GpuReading, ...]:
         """A driver that is opened anew omits a lost GPU, or lists it with no uuid. It keeps the name it had."""
@@ -156,5 +179,5 @@ class GpuState:
             gpu = by_address.get(address)
             index, uuid = (gpu.index, gpu.uuid) if gpu else (None, history.uuid)
             for severity, tally in history.tallies.items():
-                views.append(XidView(index, uuid, history.pci_bus_id, xid, severity, tally))
+                views.append(XidView(index, uuid, history.pci_bus_id, xid, severity, tally, history.run_began))
         return tuple(views)

@@ -11,6 +11,7 @@ from nccl_exporter.events.base import CollectorHealth, Dropped, Event, Instant, 
 from nccl_exporter.events.collectives import op_label
 from nccl_exporter.events.files import FileId, LogClosed, LogRead, LogTotals
 from nccl_exporter.events.gpus import GpuEvent
+from nccl_exporter.events.hardware import PortsRead
 from nccl_exporter.events.logs import CollectiveTimed, LogEvent, Progress
 from nccl_exporter.events.ranks import RankGone, RankSeen, StackTaken
 from nccl_exporter.events.schedulers import Pod, PodsSeen, SlurmJob, SlurmJobsSeen
@@ -19,6 +20,7 @@ from nccl_exporter.parsers.log_paths import POD_LOGS
 from nccl_exporter.state.gpus import GpuState
 from nccl_exporter.state.health import Health
 from nccl_exporter.state.job import Job
+from nccl_exporter.state.ports import PortState
 from nccl_exporter.state.rank import Rank
 
 # A log's job may be learnt some seconds after its first lines. This much is kept to be filed again.
@@ -59,6 +61,7 @@ class NodeState:
         self.node = node
         self.jobs: dict[JobKey, Job] = {}
         self.gpus = GpuState()
+        self.ports = PortState()
         self.health = Health(collectors, now.mono)
         self.pods: dict[str, Pod] = {}
         self.slurm_jobs: dict[str, SlurmJob] = {}
@@ -87,6 +90,8 @@ class NodeState:
                 self.health.logs = event
             case GpuEvent():
                 self.gpus.apply(event, now)
+            case PortsRead():
+                self.ports.apply(event, now)
             case PodsSeen():
                 self.pods = {pod.uid: pod for pod in event.pods}
                 self._place_all(now)

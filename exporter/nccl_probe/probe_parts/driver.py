@@ -37,6 +37,11 @@ def _rests(thread: str) -> bool:
     return call[0] == _FUTEX and call[4] != "0x0"
 
 
+def count_watchdogs(tasks: str = "/proc/self/task") -> int:
+    """A group's watchdog ends at a CUDA error, and the rank lives on if TORCH_NCCL_RETHROW_CUDA_ERRORS is 0."""
+    return len(_watchdogs(tasks))
+
+
 def driver_answers(tasks: str = "/proc/self/task") -> bool | None:
     """Watches each watchdog finish a round, which takes about 0.1 s. None where they cannot be seen."""
     try:

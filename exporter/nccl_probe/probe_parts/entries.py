@@ -72,6 +72,26 @@ class Entry:
         return name if isinstance(name, str) and name else None
 
     @property
+    def order(self) -> int | None:
+        """Its place among the rank's calls in all groups. On gloo, where groups run apart, that binds nothing."""
+        place = None if self.is_gloo else self.fields.get("record_id")
+        return place if isinstance(place, int) and 0 <= place < 2**62 else None
+
+    @property
+    def has_started(self) -> bool:
+        """On the GPU. Without timing, no entry ever says so."""
+        return self.fields.get("state") == "started"
+
+    def frames(self) -> list[tuple[str, str, int]] | None:
+        """The file, function and line of each caller, innermost first. Empty for a call from a thread of C++."""
+        if "frames" not in self.fields:
+            return None
+        return [
+            (field(each, "filename", str, "")[-500:], field(each, "name", str, "")[:200], field(each, "line", int, 0))
+            for each in field(self.fields, "frames", list, [])[:64]
+        ]
+
+    @property
     def timeout(self) -> float | None:
         return max(number(self.fields.get("timeout_ms") or 0), 0) / 1e3 or None
 

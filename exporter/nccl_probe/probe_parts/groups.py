@@ -37,9 +37,11 @@ class Group:
         return next((rank for rank, index in self.members.items() if index == group_rank), None)
 
     def pending(self, operation: Operation) -> Json:
-        pending = {"op": clean(operation.op), "timeout": operation.last.timeout}
+        pending: Json = {"op": clean(operation.op), "timeout": operation.last.timeout}
+        if self.counters.started >= 0:
+            pending["started"] = operation.last.has_started
         if not operation.is_transfer:
-            shape = operation.last.shape
+            shape, pending["order"] = operation.last.shape, operation.last.order
             return dict(pending, group=self.label, seq=operation.number, shape=shape and f"{shape[0]} {shape[1]}")
         peers = [peer for peer in map(self.global_rank, operation.peers[:MAX_PEERS]) if peer is not None]
         return dict(pending, peer=peers[0]) if len(peers) == 1 else dict(pending, batch_peers=peers)

@@ -6,18 +6,20 @@ import sys
 from itertools import chain
 from typing import Any
 
-from .driver import driver_answers
+from .driver import count_watchdogs, driver_answers
 from .entries import Entry, standing
 from .gpu import bind_thread
 from .groups import Group
 from .host import is_plainly_elsewhere
 from .pristine import sleep
 from .recorder import Counters, Dump, Recorder
+from .settings import Settings
 from .timings import Timings
-from .wire import MAX_PEERS, Json
+from .wire import MAX_PEERS, Json, clean
 
 # The watchdog notices an end up to 0.1 s late: on average, this late.
 _WATCHDOG_LAG = 0.05
+_REREAD_EVERY = 5.0
 
 
 def nccl_backend(group: Any) -> Any:
@@ -81,7 +83,10 @@ class NcclGroup(Group):
     def pending_by_counters(self) -> list[Json]:
         if not self.in_flight or (not self.mixed and self.completed == self.enqueued):
             return []
-        return [self.unknown(None if self.mixed else (self.completed or 0) + 1)]
+        if self.mixed:
+            return [self.unknown(None)]
+        _, started, done = self.counters
+        return [dict(self.unknown((self.completed or 0) + 1), started=started > done if started >= 0 else None)]
 
     def pending_by_entries(self, entries: list[Entry], host_is_blocked: bool) -> list[Json]:
         found = standing(entries, self.counters.queued)
@@ -95,12 +100,14 @@ class NcclGroup(Group):
 
 
 class Nccl:
-    def __init__(self, dump: Dump, ring: int) -> None:
-        self.recorder, self._ring = Recorder(dump), ring
+    def __init__(self, dump: Dump, settings: Settings) -> None:
+        self.recorder, self._settings = Recorder(dump), settings
         self.groups: list[NcclGroup] = []
         self._enqueued_at = 0.0
         self._is_bound = False
         self._read: list[Json] | None = None  # what entries have shown during this pause
+        self._read_at = 0.0
+        self.is_unwatched = False  # a watchdog is blocked or gone, so `done` may be behind the GPU
 
     def look(self, now: float) -> bool:
         """Returns whether the counters moved."""
@@ -124,27 +131,43 @@ class Nccl:
         return any(group.is_still_in_flight(self.recorder.status[group.pg_id]) for group in busy)
 
     def forget_pause(self) -> None:
-        self._read = None
+        self._read, self.is_unwatched = None, False
 
-    def pending(self, stack: Json) -> list[Json]:
+    def pending(self, stack: Json, now: float, may_read: bool) -> list[Json]:
         """What the rank waits in. It may mark the stack as `launching`."""
         # One collective captured in a CUDA graph looks the same, until the next is enqueued.
         launching = [each for each in self.groups if each.is_launching() and each.issued_at >= self._enqueued_at]
         stack["launching"] = bool(launching)
-        pending = self._read if self._read is not None else self._unfinished(stack)
+        if not may_read:
+            pending = self._by_counters()
+        elif self._read is None or (self._may_have_started_since() and now - self._read_at >= _REREAD_EVERY):
+            self._read, self._read_at = None, now
+            pending = self._unfinished(stack)
+        else:
+            pending = self._read
         for group in launching if stack["blocked"] else ():
             group.enqueued, group.completed = group.issued, min(group.completed or 0, group.issued - 1)
             if not any(each.get("group") == group.label for each in pending):
                 pending = [*pending, group.unknown(group.issued)]
         return pending
 
+    def _by_counters(self) -> list[Json]:
+        return [pending for group in self.groups for pending in group.pending_by_counters()]
+
+    def _may_have_started_since(self) -> bool:
+        """The counter of starts only rises, so beside transfers a start need not move it."""
+        starts = {pending.get("started") for pending in self._read or ()}
+        return starts == {False} and any(group.mixed for group in self.groups)
+
     def _unfinished(self, stack: Json) -> list[Json]:
-        by_counters = [pending for group in self.groups for pending in group.pending_by_counters()]
+        by_counters = self._by_counters()
         # Level counters can hide an operation: a transfer that a later one has passed, or that shares its number.
         may_hide = any(group.mixed for group in self.groups) or not (is_plainly_elsewhere(stack) or stack["launching"])
         if not by_counters and (stack["blocked"] or not may_hide):
             return []
-        answers = self._may_read()
+        has_lost_watchdog = count_watchdogs() < len(self.groups)
+        answers = None if has_lost_watchdog else self._may_read()
+        self.is_unwatched = has_lost_watchdog or answers is False
         if not answers:
             # A watchdog can only be held up by work that is unfinished.
             return by_counters or ([{"op": "unknown"}] if answers is False else [])
@@ -152,15 +175,15 @@ class Nccl:
         return self._read
 
     def _read_entries(self, host_is_blocked: bool) -> list[Json]:
+        entries = short = self.recorder.unfinished_entries(with_frames=not self._settings.records_cpp_frames)
         # The short form lacks the entries that close finished batches, and cannot show that a group is idle after all.
-        entries = {} if any(group.mixed for group in self.groups) else self.recorder.entries(only_unfinished=True)
         if any(
             group.mixed or (entries[group.pg_id][-1].p2p_seq if group.pg_id in entries else group.in_flight)
             for group in self.groups
         ):
             entries = self.recorder.entries()
         # The host can be so far ahead of the GPU that the oldest unfinished operations have left the ring.
-        is_far_ahead = 2 * sum(not entry.done for entry in chain(*entries.values())) > self._ring
+        is_far_ahead = 2 * sum(not entry.done for entry in chain(*entries.values())) > self._settings.ring
         pending = []
         for group in self.groups:
             own = entries.get(group.pg_id)
@@ -170,6 +193,7 @@ class Nccl:
             pending += (
                 group.pending_by_entries(own, host_is_blocked) if own and not is_lost else group.pending_by_counters()
             )
+        _add_frames(pending, short)
         return pending
 
     def _may_read(self) -> bool | None:
@@ -182,6 +206,15 @@ class Nccl:
     def sample(self, timings: Timings, now: float) -> None:
         if self._may_read():
             timings.add(chain(*self.recorder.entries().values()), "gpu_timing", _duration, now)
+
+
+def _add_frames(pending: list[Json], entries: dict[int, list[Entry]]) -> None:
+    """To the earliest collective alone. The host may have left that call long ago."""
+    calls = {each["order"]: each for each in pending if each.get("order") is not None}
+    for entry in chain(*entries.values()) if calls else ():
+        frames = entry.frames() if entry.order == min(calls) else None
+        if frames is not None:
+            calls[entry.order]["frames"] = [[clean(file), clean(name), max(line, 0)] for file, name, line in frames]
 
 
 def _duration(entry: Entry) -> float | None:

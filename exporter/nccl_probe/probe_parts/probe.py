@@ -40,7 +40,7 @@ class Probe:
         self._pauses: list[tuple[float, float]] = []
         self._calls_begun: int | None = None
         self._groups_used = 0
-        self._warm_until = self._sampled_at = self._ticked = self._communicating = 0.0
+        self._warm_until = self._sampled_at = self._ticked = self._communicating = self._joined_at = 0.0
 
     def tick(self, now: float) -> None:
         if self._world and not self._world.is_current():
@@ -67,13 +67,13 @@ class Probe:
         torch = sys.modules["torch"]
         native = torch._C._distributed_c10d
         if self._why_not("nccl") is None:
-            self._nccl = Nccl(native._dump_nccl_trace, self._settings.ring)
+            self._nccl = Nccl(native._dump_nccl_trace, self._settings)
         if self._why_not("gloo") is None:
             self._gloo = self._gloo or Gloo(native._dump_fr_trace)
         self._world = World(self._c10d, [name for name in ("nccl", "gloo") if self._why_not(name) is None])
         self.record.update(self._world.identity, torch=clean(torch.__version__))
         self._progress = self._calls_begun = None
-        self._ticked = self._sampled_at = now
+        self._ticked = self._sampled_at = self._joined_at = now
 
     def _leave_world(self, now: float) -> None:
         """NCCL's entries are not read now: their events may have gone with the groups."""
@@ -200,15 +200,23 @@ class Probe:
 
     def describe(self, now: float) -> Json:
         """The record to publish."""
-        if self._progress is None or now - self._progress < FROZEN_AFTER:
+        has_begun = self._progress is not None
+        if now - (self._progress or self._joined_at) < FROZEN_AFTER:
             return self._record(now)
         stack, transfers = self._host.describe(now)
         pending = []
         if self._world and self._world.is_current():
-            pending += self._nccl.pending(stack) if self._nccl and self._nccl.groups else []
+            # Before the first collective has ended, the job may not even have chosen its GPU.
+            pending += self._nccl.pending(stack, now, may_read=has_begun) if self._nccl and self._nccl.groups else []
             pending += self._gloo.pending() if self._gloo else []
             pending += map(self._world.pending_transfer, transfers)
-        return dict(self._record(now), stack=stack, work=measure_work(), pending=pending[: 2 * MAX_GROUPS])
+        return dict(
+            self._record(now),
+            stack=stack,
+            work=measure_work() if has_begun else None,
+            pending=pending[: 2 * MAX_GROUPS],
+            unwatched=bool(self._nccl and self._nccl.is_unwatched),
+        )
 
     def last_words(self, now: float) -> Json:
         """At exit. NCCL's entries are left alone: the GPU may be the very thing that failed."""

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import pickle
-from typing import Callable, NamedTuple
+import sys
+from contextlib import contextmanager
+from typing import Callable, Iterator, NamedTuple
 
 from .entries import Entry, by_group
+from .pristine import get_ident
 
 Dump = Callable[[bool, bool, bool], bytes]
 
@@ -40,9 +43,35 @@ class Recorder:
         self._raw = raw
         return self.status != before
 
-    def entries(self, only_unfinished: bool = False) -> dict[int, list[Entry]]:
-        """Holds the GIL for about 25 ms for each thousand entries, or a tenth of that with `only_unfinished`."""
-        entries = pickle.loads(self._dump(True, False, only_unfinished)).get("entries") or []
-        if not only_unfinished:
-            self.length = len(entries)
+    def entries(self) -> dict[int, list[Entry]]:
+        """Holds the GIL for about 25 ms for each thousand entries."""
+        entries = pickle.loads(self._dump(True, False, False)).get("entries") or []
+        self.length = len(entries)
         return by_group(entries)
+
+    def unfinished_entries(self, with_frames: bool) -> dict[int, list[Entry]]:
+        """Takes a tenth as long as all of them."""
+        with _no_lazy_imports():
+            raw = self._dump(True, with_frames, True)
+        return by_group(pickle.loads(raw).get("entries") or [])
+
+
+@contextmanager
+def _no_lazy_imports() -> Iterator[None]:
+    """To name frames, torch asks for `torch._inductor`, which would load 900 modules and 130 MiB into the job."""
+    namespace, thread = vars(sys.modules["torch"]), get_ident()
+    lazily = namespace.get("__getattr__")
+    if lazily is None:
+        yield
+        return
+
+    def for_other_threads(name: str) -> object:
+        if get_ident() == thread:
+            raise AttributeError(name)
+        return lazily(name)
+
+    namespace["__getattr__"] = for_other_threads
+    try:
+        yield
+    finally:
+        namespace["__getattr__"] = lazily

@@ -37,11 +37,13 @@ class Settings:
         self.ring = 0
         self.blocking_wait = False
         self.timed = False
+        self.records_cpp_frames = False  # Naming those runs addr2line, which can take minutes.
         self.note: str | None = None
 
     def apply(self) -> None:
         self.ring = self.ring or switch_recorder_on()
         self.blocking_wait = self.blocking_wait or torch_flag("TORCH_NCCL_BLOCKING_WAIT")
+        self.records_cpp_frames |= torch_flag("TORCH_FR_CPP_STACK") or torch_flag("TORCH_NCCL_TRACE_CPP_STACK")
         request = os.environ.get(TIMING_REQUEST, "")
         wanted = request == BY_RUN or is_true(request)
         if wanted and not timing_costs_overlap():

@@ -4,6 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from nccl_exporter.blame import Exit, JobEvidence, RankEvidence, Reason, Sign, judge
+from nccl_exporter.events.hardware import Breakdown
 from nccl_exporter.events.logs import Cause
 from nccl_exporter.events.positions import Position, Wait
 
@@ -111,3 +112,111 @@ def test_a_long_cycle_is_found_and_a_chain_is_not_one():
     found = verdict(*ring)
     assert (found.reason, found.suspects, found.involved) == (Reason.CYCLE, (), tuple(range(3000)))
     assert verdict(*ring[1:]).reason is Reason.NONE
+
+
+def marked(rank, *signs, **more):
+    return replace(rank, signs=rank.signs | set(signs), **more)
+
+
+def test_each_side_of_a_tie_keeps_its_commonest_line():
+    def calling(rank, elements, line):
+        base = waiting(rank, "a", elements=elements, a=9)
+        return replace(base, waits=(replace(base.waits[0], line=line),))
+
+    found = verdict(*(calling(rank, 1 + rank // 3, line) for rank, line in enumerate(["x", "y", "y", "", "", "z"])))
+    assert (found.suspects, [(side.ranks, side.call.line) for side in found.sides]) == (
+        (),
+        [((0, 1, 2), "y"), ((3, 4, 5), "z")],
+    )
+
+
+@pytest.mark.parametrize(
+    ("second_order", "reason"), [((2, 1), Reason.CYCLE), ((1, 2), Reason.NONE), ((None, None), Reason.NONE)]
+)
+def test_hosts_that_ran_ahead_are_in_a_cycle_if_they_enqueued_in_opposite_orders(second_order, reason):
+    def both(rank, orders):
+        waits = [
+            Wait(op="all_reduce", group=group, seq=5, order=order) for group, order in zip("ab", orders, strict=True)
+        ]
+        return replace(at(rank, Sign.WAITING, a=4, b=4), waits=tuple(waits))
+
+    found = verdict(both(0, (1, 2)), both(1, second_order))
+    assert (found.reason, found.suspects) == (reason, ())
+
+
+def test_a_gpu_that_started_nothing_is_named_only_if_every_other_is_seen_to_have():
+    started = [marked(waiting(rank, "a", a=9), Sign.STARTED) for rank in range(3)]
+    unstarted = marked(waiting(3, "a", a=9), Sign.UNSTARTED)
+    assert named(*started, unstarted) == (3,)
+    assert named(*started, unstarted, world=5) == ()
+    assert named(*started, unstarted, replace(unstarted, rank=4)) == ()
+    assert named(*started, unstarted, waiting(4, "a", a=9)) == ()
+
+
+def test_a_computing_rank_is_named_only_if_it_alone_does_not_wait_and_is_behind():
+    others = [waiting(rank, "a", a=9) for rank in range(3)]
+    assert named(*others, at(3, Sign.COMPUTING, a=9)) == (3,)
+    assert named(*others, at(3, Sign.COMPUTING, a=10)) == ()
+    assert named(*others, at(3, Sign.COMPUTING, a=9), world=5) == ()
+    assert named(*others, at(3, Sign.COMPUTING, a=9), at(4, Sign.COMPUTING, a=9)) == ()
+
+
+def test_a_lone_halted_rank_is_named_when_the_others_wait_unseen():
+    unseen = [at(rank, Sign.WAITING, a=9) for rank in range(3)]
+    spinning = [at(rank, Sign.COMPUTING, Sign.SPINNING, a=9) for rank in range(3)]
+    culprit = halted(3, a=9)
+    assert (named(*unseen, culprit), named(*spinning, culprit)) == ((3,), (3,))
+    assert named(*unseen, culprit, world=5) == named(*unseen, culprit, halted(4, a=9)) == ()
+    assert named(*unseen[:2], spinning[2], culprit) == named(spinning[0], halted(1, a=9)) == ()
+    assert named(*(waiting(rank, "b", b=1) for rank in range(3)), culprit) == ()
+
+
+def test_at_start_up_the_one_rank_that_has_not_come_is_named():
+    connecting = [at(rank, Sign.CONNECTING) for rank in range(3)]
+    assert named(*connecting, at(3, Sign.LATE)) == (3,)
+    assert named(*connecting, at(3, Sign.LATE), at(4, Sign.LATE)) == named(*connecting, at(3, Sign.LATE), world=5) == ()
+    assert named(*connecting) == named(*connecting, at(3)) == ()
+
+
+def test_an_unwatched_rank_is_left_behind_only_if_its_peers_completed_all_that_it_enqueued():
+    def unwatched(completed, enqueued, *signs):
+        return marked(waiting(3, "a", op="", a=completed), *signs, positions={"a": Position(enqueued, completed)})
+
+    others = [waiting(rank, "a", a=9) for rank in range(3)]
+    assert named(*others, unwatched(7, 9, Sign.UNWATCHED)) == (3,)
+    assert named(*others, unwatched(7, 10, Sign.UNWATCHED)) == named(*others, unwatched(8, 9, Sign.UNWATCHED)) == ()
+    assert named(*others, unwatched(7, 9)) == named(*others, unwatched(7, 9, Sign.UNWATCHED), world=5) == ()
+
+
+def on_two_nodes(*, odd=None, world=4, **breakdowns):
+    """All wait since the time 1000, on the nodes a and b."""
+    ranks = [
+        replace(
+            odd if odd and odd.rank == rank else waiting(rank, "a", a=9),
+            node="aabb"[rank],
+            quiet_since=1000,
+            gpu_uuid=f"GPU-{rank}",
+        )
+        for rank in range(4)
+    ]
+    found = verdict(*ranks, world=world, breakdowns={node: (each,) for node, each in breakdowns.items()})
+    return found.node, found.suspects
+
+
+def test_hardware_names_the_one_node_that_broke_down_as_the_stall_began():
+    port = Breakdown(device="mlx5_0 port 1", what="went down", at=1005)
+    gpu = Breakdown(device="GPU 1", what="reported Xid 119", at=990, gpu_uuid="GPU-3")
+    assert on_two_nodes(b=port) == on_two_nodes(b=replace(gpu, gpu_uuid="GPU-of-another-job")) == ("b", ())
+    assert on_two_nodes(b=gpu) == on_two_nodes(b=gpu, odd=at(3, Sign.COMPUTING, a=9)) == ("b", (3,))
+    assert on_two_nodes(a=replace(port, at=900), b=port) == ("b", ())
+    for nothing in (
+        on_two_nodes(b=replace(port, at=900)),
+        on_two_nodes(b=replace(port, at=1100)),
+        on_two_nodes(a=port, b=port),
+        on_two_nodes(b=port, world=6),
+        on_two_nodes(b=port, odd=at(0, a=9)),
+    ):
+        assert nothing == ("", ())
+    assert (
+        on_two_nodes(b=port, odd=halted(0, a=9)) == on_two_nodes(b=port, odd=at(0, Sign.COMPUTING, a=9)) == ("", (0,))
+    )

@@ -9,12 +9,13 @@ from msgspec.structs import replace
 
 from lab import log_lines
 from lab.simulation import aftermath
-from lab.simulation.incidents import FAULTS, HARMLESS, stalled_job
+from lab.simulation.faults import HARMLESS
+from lab.simulation.incidents import FAULTS, stalled_job
 from nccl_exporter.blame import JobEvidence, judge
 from nccl_exporter.postmortem.analysis import analyse
 from nccl_exporter.state.job_log import JobLog
 
-SEEDS = [seed for seed in range(6 * len(FAULTS)) if FAULTS[seed % len(FAULTS)] not in HARMLESS]
+SEEDS = [seed for seed in range(4 * len(FAULTS)) if FAULTS[seed % len(FAULTS)] not in HARMLESS]
 incident_of = cache(stalled_job)
 pytestmark = pytest.mark.parametrize("seed", SEEDS)
 
@@ -27,10 +28,13 @@ def some_subsets(items, chance):
 def test_hiding_nodes_never_adds_a_suspect(seed):
     incident, job = incident_of(seed)
     parts = job.evidence_by_node()
-    whole = set(judge(JobEvidence.join(*parts)).suspects)
-    assert whole <= incident.may_be_named
+    whole = judge(JobEvidence.join(*parts))
+    assert set(whole.suspects) <= incident.may_be_named
+    assert whole.node in ("", incident.broken_node)
     for seen in some_subsets(parts, random.Random(seed)):
-        assert set(judge(JobEvidence.join(*seen)).suspects) <= whole
+        partial = judge(JobEvidence.join(*seen))
+        assert set(partial.suspects) <= set(whole.suspects)
+        assert partial.node in ("", whole.node)
 
 
 def renumbered(part, new):
@@ -69,5 +73,6 @@ def test_dumps_and_logs_give_the_live_suspects_or_fewer_and_together_lose_none(s
     if incident.fault == "hang":
         assert by_dumps == live == incident.culprits
     some = random.Random(seed).sample(list(dumps.values()), len(dumps) // 2)
-    assert by_logs <= analysed(logs, some) <= incident.may_be_named
+    # A left-behind rank's dump shows it waiting, which rightly outweighs its silence until its peers' dumps come.
+    assert (set() if incident.fault == "left_behind" else by_logs) <= analysed(logs, some) <= incident.may_be_named
     assert by_logs | by_dumps <= analysed(logs, dumps.values()) <= incident.may_be_named

@@ -14,8 +14,8 @@ from nccl_exporter.events.logs import Progress, Timeout
 from nccl_exporter.events.probe import Frame, Stack, Work
 from nccl_exporter.events.ranks import Activity, Proof, StackTaken
 from nccl_exporter.events.schedulers import Pod, PodsSeen
-from nccl_exporter.live.stack_reading import user_frame
 from nccl_exporter.outputs.incidents import incident_line
+from nccl_exporter.parsers.frames import user_frame
 from tests.support.ranks import ASLEEP, C10D, IN_COLLECTIVE, IN_SOME_CALL, USER, Node
 
 PARKED = Activity(work=Work(cpu_seconds=0, io_bytes=0), main_switches=7, main_call="futex")

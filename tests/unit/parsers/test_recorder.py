@@ -28,7 +28,8 @@ def test_every_encoding_gives_the_same_summary(encoding):
     assert looks_like_dump(ENCODINGS[encoding][:512])
     (group,) = parse_dump(ENCODINGS[encoding], "trace_1").groups
     assert (group.name, group.members, group.position) == ("0", (0, 1), Position(9, 7))
-    assert group.waits == (Wait(op="all_reduce", group="0", seq=8, elements=256, dtype="Float"),)
+    line = "distributed_c10d.py:3245 in all_reduce"
+    assert group.waits == (Wait(op="all_reduce", group="0", seq=8, elements=256, dtype="Float", order=8, line=line),)
 
 
 @pytest.mark.parametrize(

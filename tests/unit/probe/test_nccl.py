@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from lab.fake_torch import FakeNccl
-from nccl_exporter.events.probe import Pending, Timing
+from nccl_exporter.events.probe import Frame, Pending, Timing
 from nccl_exporter.parsers.probe_record import parse_record
 from nccl_probe.probe_parts import nccl as reader
 from nccl_probe.probe_parts import probe, wire
@@ -26,6 +26,8 @@ class Rank(FakeNccl):
         self.settings.ring, self.settings.timed = self.ring, timed
         monkeypatch.setitem(sys.modules, "torch", self.torch)
         monkeypatch.setattr(reader, "driver_answers", lambda: self.driver_answers)
+        self.lost_watchdogs = 0
+        monkeypatch.setattr(reader, "count_watchdogs", lambda: len(self.groups) - self.lost_watchdogs)
         monkeypatch.setattr(reader, "bind_thread", lambda: True)
         monkeypatch.setattr(reader, "sleep", lambda seconds: None)
         monkeypatch.setattr(probe.Host, "describe", lambda host, now: (dict(self.stack), []))
@@ -60,7 +62,9 @@ def test_a_cpu_that_runs_ahead_waits_in_the_oldest_collective(rank):
         rank.enqueue(title=title)
     record = rank.after(4)
     assert numbers(record) == {"0": (13, 10)}
-    assert record.pending == (Pending(op="broadcast", group="0", seq=11, shape="262144 BFloat16", timeout=600),)
+    assert record.pending == (
+        Pending(op="broadcast", group="0", seq=11, shape="262144 BFloat16", timeout=600, order=10, frames=()),
+    )
 
 
 def test_a_cpu_further_ahead_than_the_ring_is_long(monkeypatch):
@@ -290,3 +294,43 @@ def test_the_shape_has_the_type_wherever_members_must_agree(rank, op):
     rank.run(1)
     rank.enqueue(title=f"nccl:{op}", dtype="Half")
     assert [each.shape for each in rank.after(4).pending] == ["262144 Half"]
+
+
+def test_only_the_earliest_collective_brings_its_frames_and_none_where_cpp_frames_are_recorded(monkeypatch):
+    for records_cpp_frames, frames in ((False, (Frame("/app/train.py", "step", 7),)), (True, None)):
+        rank = Rank(monkeypatch)
+        rank.settings.records_cpp_frames = records_cpp_frames
+        rank.new_group("7", [4, 5])
+        rank.run(3)
+        for group in ("7", "0"):
+            rank.enqueue(group)[0]["callers"] = [{"filename": "/app/train.py", "name": "step", "line": 7}]
+        assert {each.group: each.frames for each in rank.after(4).pending} == {"0": None, "7@4": frames}
+
+
+def test_with_timing_a_start_that_moves_no_counter_is_noticed_all_the_same(monkeypatch):
+    rank = Rank(monkeypatch, timed=True)
+    rank.run(50)
+    rank.status["0"]["last_started_collective"] = 50
+    entry, _ = rank.transfer("recv 5<-4")
+    assert [each.started for each in rank.after(4).pending] == [False]
+    entry["state"] = "started"
+    assert [each.started for each in rank.after(6).pending] == [True]
+    dumps = len(rank.entry_dumps)
+    rank.after(60)
+    assert len(rank.entry_dumps) == dumps
+
+
+def test_entries_are_left_alone_once_a_watchdog_has_ended(rank):
+    rank.run(10)
+    rank.enqueue()
+    rank.lost_watchdogs = 1
+    record = rank.after(4)
+    assert (record.unwatched, [each.seq for each in record.pending], rank.entry_dumps) == (True, [11], [])
+
+
+def test_before_its_first_collective_ends_a_rank_gives_its_stack_and_reads_no_entries(rank):
+    assert rank.after(1).stack is None
+    rank.enqueue()
+    record = rank.after(4)
+    assert (record.progress, [each.seq for each in record.pending], rank.entry_dumps) == (None, [1], [])
+    assert record.stack.frames

@@ -5,7 +5,7 @@ def poll(sysfs):
     events = []
     InfinibandSource(str(sysfs)).poll(events.append)
     ports, health = events
-    return ports.active, health.up, health.expected
+    return ports.ports and sum(port.is_active for port in ports.ports), health.up, health.expected
 
 
 def port(sysfs, device, number):
@@ -27,3 +27,27 @@ def test_a_node_with_no_rdma_is_no_fault(tmp_path):
 def test_an_unreadable_port_is_a_fault_and_gives_no_count(tmp_path):
     port(tmp_path, "mlx5_0", 1).mkdir()
     assert poll(tmp_path) == (None, False, True)
+
+
+def test_counters_are_read_where_the_driver_has_them(tmp_path):
+    files = {
+        "mlx5_0": {
+            "counters/port_xmit_data": "10",
+            "counters/port_rcv_data": "N/A (no PMA)",
+            "counters/link_downed": "2",
+            "hw_counters/rnr_nak_retry_err": "1",
+            "hw_counters/local_ack_timeout_err": "9",
+        },
+        "rdmap0s6": {"hw_counters/tx_bytes": "7", "hw_counters/rx_bytes": "8"},
+    }
+    for device, counters in files.items():
+        (state := port(tmp_path, device, 1)).write_text("4: ACTIVE\n")
+        for name, text in counters.items():
+            (state.parent / name).parent.mkdir(exist_ok=True)
+            (state.parent / name).write_text(text + "\n")
+    events = []
+    InfinibandSource(str(tmp_path)).poll(events.append)
+    assert [(each.transmitted_bytes, each.received_bytes, each.fatal_errors) for each in events[0].ports] == [
+        (40, None, {"link_downed": 2, "rnr_nak_retry_err": 1}),
+        (7, 8, {}),
+    ]

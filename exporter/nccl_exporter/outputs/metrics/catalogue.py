@@ -106,6 +106,12 @@ LAST_TIMEOUT = Metric("nccl_last_timeout_timestamp_seconds", "gauge", JOB, "When
 FAILURE_SUSPECT = Metric(
     "nccl_failure_suspect_info", "gauge", (*RANK, "cause"), "A rank that the logs on this node blame for the failure."
 )
+FAILED_LINK = Metric(
+    "nccl_failed_link_timestamp_seconds",
+    "gauge",
+    (*JOB_ON_NODE, "peer", "adapter"),
+    "The ends of up to four RDMA transfers that NCCL logged as failed, and when the job last logged an error.",
+)
 
 # Stalls. Apart from the threshold and the counter, these exist only while ranks make no progress.
 STALL_THRESHOLD = Metric(
@@ -122,7 +128,7 @@ HALTED_SEQNUM = Metric(
     "nccl_halted_seqnum",
     "gauge",
     (*RANK_ON_NODE, "group", "state"),
-    "The last collective that such a rank completed, in each of its groups. Needs the probe.",
+    "The last collective that a halted or computing rank completed, in each of its groups. Needs the probe.",
 )
 AWAITED_SEQNUM = Metric(
     "nccl_awaited_seqnum", "gauge", (*JOB_ON_NODE, "group"), "The highest collective that this node's ranks wait in."
@@ -138,6 +144,54 @@ AWAITED_BATCH_PEER = Metric(
     "gauge",
     RANK_ON_NODE,
     "1 for each of the several peers of an unfinished batch of sends and receives. Not all of them need be late.",
+)
+REACHED_SEQNUM = Metric(
+    "nccl_reached_seqnum", "gauge", (*JOB_ON_NODE, "group"), "The highest collective that a rank here has completed."
+)
+UNCOUNTED_SEQNUM = Metric(
+    "nccl_uncounted_seqnum",
+    "gauge",
+    (*RANK_ON_NODE, "group"),
+    "The last collective that a rank enqueued, where its watchdog has stopped counting two or more of them.",
+)
+CALL = Metric(
+    "nccl_waiting_call_group_size",
+    "gauge",
+    (*RANK_ON_NODE, "collective", "op", "shape", "frame"),
+    "A waiting rank's earliest unfinished collective, and the line that called it. The value is its group's size.",
+)
+CALL_ORDER = Metric(
+    "nccl_waiting_call_order",
+    "gauge",
+    (*JOB_ON_NODE, "one", "other"),
+    "1 if ranks here wait in one collective and come to the other after it, -1 for the reverse, 0 for both.",
+)
+SIGN_RANKS = Metric(
+    "nccl_sign_ranks",
+    "gauge",
+    (*JOB_ON_NODE, "sign"),
+    "Ranks on this node that bear a sign: waiting, waiting_unseen, started, spinning or connecting.",
+)
+SIGN = Metric(
+    "nccl_sign_info",
+    "gauge",
+    (*RANK_ON_NODE, "sign", "basis", "fault", "frame"),
+    "A rank that bears a sign which may tell against it: unstarted, unwatched, computing or late.",
+)
+UNSURE_WAIT_START = Metric(
+    "nccl_unsure_wait_start_timestamp_seconds",
+    "gauge",
+    JOB_ON_NODE,
+    "Since when ranks here are spinning or connecting.",
+)
+UNSURE_WAIT_TIMEOUT = Metric(
+    "nccl_unsure_wait_timeout_seconds", "gauge", JOB_ON_NODE, "The shortest timeout of such ranks, where it is known."
+)
+BREAKDOWN = Metric(
+    "nccl_breakdown_info",
+    "gauge",
+    (*RANK_ON_NODE, "device", "what"),
+    "A port in use or a GPU that broke down as this node's ranks stopped. The rank is that of the GPU, or empty.",
 )
 WAITING_RANKS = Metric(
     "nccl_waiting_ranks",
@@ -158,13 +212,14 @@ STALL_SUSPECT = Metric(
     "nccl_stall_suspect_info",
     "gauge",
     (*RANK_ON_NODE, "cause"),
-    "A suspect by this node's own view. The cause is its state, or mismatch.",
+    "A suspect by this node's own view. The cause is its state, or else that of the stall.",
 )
 STALL_CAUSE = Metric(
     "nccl_stall_cause_info",
     "gauge",
     (*JOB_ON_NODE, "cause"),
-    "The cause by this node's own view: a suspect's state, mismatch, cycle or unknown.",
+    "The cause by this node's own view: a suspect's state, mismatch, cycle, gpu_not_started, left_behind, hardware "
+    "or unknown.",
 )
 STALLED_GPU_SECONDS = Metric(
     "nccl_stalled_gpu_seconds_total",

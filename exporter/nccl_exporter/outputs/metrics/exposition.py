@@ -9,12 +9,12 @@ from prometheus_client.registry import Collector
 from nccl_exporter import __version__
 from nccl_exporter.live.snapshot import Snapshot
 from nccl_exporter.outputs.metrics import catalogue as m
-from nccl_exporter.outputs.metrics import gpus, jobs
+from nccl_exporter.outputs.metrics import gpus, jobs, ports, stalls
 from nccl_exporter.outputs.metrics.base import Buckets, Metric, Sample
 
 
 def declared_metrics() -> list[Metric]:
-    return [value for module in (m, gpus) for value in vars(module).values() if isinstance(value, Metric)]
+    return [value for module in (m, gpus, ports) for value in vars(module).values() if isinstance(value, Metric)]
 
 
 def samples(snapshot: Snapshot, *, groups: bool = True) -> Iterator[Sample]:
@@ -34,7 +34,9 @@ def samples(snapshot: Snapshot, *, groups: bool = True) -> Iterator[Sample]:
         yield m.STALLED_GPU_SECONDS, labels, seconds
     for job in snapshot.jobs:
         yield from jobs.samples(job, snapshot.node, groups=groups)
+        yield from stalls.samples(job, snapshot.node)
     yield from gpus.samples(snapshot.gpus)
+    yield from ports.samples(snapshot.ports)
 
 
 def families(snapshot: Snapshot, *, groups: bool = True) -> list[Family]:

@@ -1,4 +1,4 @@
-"""Metrics about this node's GPUs, its kernel log and its RDMA ports."""
+"""Metrics about this node's GPUs and its kernel log."""
 
 from collections.abc import Iterator
 
@@ -95,9 +95,6 @@ OOM_KILLS = Metric(
 LAST_OOM_KILL = Metric(
     "nccl_node_last_oom_kill_timestamp_seconds", "gauge", (), "When a process was last killed for want of host memory."
 )
-ACTIVE_RDMA_PORTS = Metric(
-    "nccl_node_infiniband_active_ports", "gauge", (), "InfiniBand, RoCE and EFA ports that are active."
-)
 
 
 def samples(view: GpuView) -> Iterator[Sample]:
@@ -110,7 +107,6 @@ def samples(view: GpuView) -> Iterator[Sample]:
     if view.oom_kills is not None:
         yield OOM_KILLS, (), view.oom_kills.total
         yield LAST_OOM_KILL, (), view.oom_kills.last_time
-    yield ACTIVE_RDMA_PORTS, (), view.active_rdma_ports
 
 
 def _gpu_samples(gpu: GpuReading, nvlinks_down: int | None) -> Iterator[Sample]:

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import accumulate
 
-from nccl_exporter.blame import Awaited
 from nccl_exporter.events.positions import Position
 from nccl_exporter.events.ranks import Basis, RankState
 from nccl_exporter.live.snapshot import JobView, RankView
@@ -23,7 +22,6 @@ def samples(job: JobView, node: str, *, groups: bool = True) -> Iterator[Sample]
         yield from _rank(job, rank, node)
     yield from _logged(job, node)
     yield from _training(job)
-    yield from _stall(job, node)
     if groups:
         yield from _seqnums(job)
 
@@ -59,10 +57,6 @@ def _rank(job: JobView, rank: RankView, node: str) -> Iterator[Sample]:
     yield m.RANK_LAST_PROGRESS, labels, rank.last_progress
     yield m.RANK_EXIT, (*labels, node), rank.ended
     yield m.RANK_COMM_WAIT, labels, rank.communication_seconds
-    if rank.rank in job.halted:
-        yield m.HALTED, (*labels, node, rank.state.value, rank.basis, rank.fault, rank.frame), 1
-        for group in rank.groups:
-            yield m.HALTED_SEQNUM, (*labels, node, printable(group.name), rank.state.value), group.completed or 0
 
 
 def _logged(job: JobView, node: str) -> Iterator[Sample]:
@@ -78,6 +72,8 @@ def _logged(job: JobView, node: str) -> Iterator[Sample]:
     for rank, code in sorted(codes.items()):
         yield m.RANK_EXIT_CODE, (*job.key, str(rank)), code
     yield m.LAST_TIMEOUT, job.key, log.last_timeout_at
+    for link in log.failed_links:
+        yield m.FAILED_LINK, (*job.key, node, link.peer, link.adapter), log.failed_at
     if log.cause:
         yield m.LAST_FAILURE, (*job.key, log.cause), log.failed_at
         for rank in log.suspects:
@@ -104,27 +100,3 @@ def _seqnums(job: JobView) -> Iterator[Sample]:
         labels = (*job.key, str(rank), printable(group))
         yield m.LAST_ENQUEUED, labels, positions[rank, group].enqueued
         yield m.LAST_COMPLETED, labels, positions[rank, group].completed
-
-
-def _stall(job: JobView, node: str) -> Iterator[Sample]:
-    stall, here = job.stall, (*job.key, node)
-    if stall is None:
-        return
-    yield m.STALL_START, here, stall.since
-    yield m.STALL_TIMEOUT, here, stall.timeout
-    yield m.STALL_CAUSE, (*here, stall.cause), 1
-    waiting: Counter[tuple[str, str]] = Counter()
-    for rank in job.ranks:
-        if rank.rank in stall.suspects:
-            cause = rank.state.value if rank.rank in job.halted else stall.cause
-            yield m.STALL_SUSPECT, (*job.key, str(rank.rank), node, cause), 1
-        if rank.state is RankState.WAITING:
-            waiting[next((wait.op for wait in rank.waits if wait.op), "unknown"), rank.basis] += 1
-    awaited = Awaited(wait for rank in job.ranks for wait in rank.waits)
-    for group, seq in sorted(awaited.seqs.items()):
-        yield m.AWAITED_SEQNUM, (*here, printable(group)), seq
-    for metric, peers in ((m.AWAITED_PEER, awaited.peers), (m.AWAITED_BATCH_PEER, awaited.batch_peers)):
-        for peer in sorted(peers):
-            yield metric, (*job.key, str(peer), node), 1
-    for op_and_basis, count in sorted(waiting.items()):
-        yield m.WAITING_RANKS, (*here, *op_and_basis), count

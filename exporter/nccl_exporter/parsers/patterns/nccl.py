@@ -5,7 +5,9 @@ Only listed warnings count: NCCL warns of much that it then works around.
 
 from functools import partial
 
-from nccl_exporter.events.logs import Cause, CollectiveTimed, Role, Severity, Stage, Transport
+from msgspec.structs import replace
+
+from nccl_exporter.events.logs import Cause, CollectiveTimed, Fault, Link, Role, Severity, Stage, Transport
 from nccl_exporter.parsers.inspector import parse_inspector_line
 from nccl_exporter.parsers.patterns.cuda import KERNEL_FAULTS
 from nccl_exporter.parsers.patterns.rules import Context, Match, Repeats, Rule, fault, milestone
@@ -36,16 +38,31 @@ _unreachable = partial(_network, summary="NCCL could not connect to a peer")
 _no_memory = partial(_nccl, cause=Cause.CUDA_OOM, role=Role.ORIGIN, summary="NCCL ran out of GPU memory")
 _HINT = Severity.HINT
 
+
+def _failed_transfer() -> Rule:
+    then = (
+        r" (?P<peer>[\w.:%-]{1,80})\S{0,20} with (?:error |status=(?:\w{1,40}\()?)(?P<status>\d{1,3})"
+        r"(?:[^\n]{0,300}? hca (?P<adapter>\w{1,64}))?"
+    )
+    plain = _network("Got completion from peer", then=then, summary="failed with status {status}")
+
+    def build(found: Match, context: Context) -> Fault | None:
+        event = plain.build(found, context)
+        if not isinstance(event, Fault):
+            return None
+        link = Link(found["peer"].decode(), (found["adapter"] or b"").decode())
+        ends = f"with {link.peer}" + (f" on {link.adapter}" if link.adapter else "")
+        return replace(event, link=link, summary=f"an InfiniBand transfer {ends} {event.summary}")
+
+    return Rule("Got completion from peer", then, build)
+
+
 RULES = (
     Rule(_INSPECTOR, "", _inspector, repeats=Repeats.COUNT),
     Rule("NCCL INFO Using network ", r"(?P<name>\w{1,32})", _transport),
     milestone("NCCL version ", Stage.SET_UP, then=r"[\d.]{3,12}\+"),
     milestone(" nranks ", Stage.CONNECTED, then=r"(?P<world_size>\d{1,7}) cudaDev .{0,200}Init COMPLETE"),
-    _network(
-        "Got completion from peer",
-        then=r" \S{1,80} with (?:error |status=(?:\w{1,40}\()?)(?P<status>\d{1,3})",
-        summary="an InfiniBand transfer failed with status {status}",
-    ),
+    _failed_transfer(),
     _network("Got completion ", then="from peer|with error", summary="an InfiniBand transfer failed"),
     _network("Got CQE with error", summary="an InfiniBand transfer failed"),
     _network("async fatal event", summary="an InfiniBand adapter or queue failed"),

@@ -15,7 +15,7 @@ _WORK = (
 # A space may have been lost where a paste was wrapped.
 _RAN_FOR = r" ran for (?P<elapsed>\d{1,15}) m".replace(" ", " ?")
 _COUNTERS = (
-    r" (?P<enqueued>-?\d{1,20}),(?: last started (?:NCCL )?work: -?\d{1,20}(?: \(\w{0,40}\))?,)?"
+    r" (?P<enqueued>-?\d{1,20}),(?: last started (?:NCCL )?work: (?P<started>-?\d{1,20})(?: \(\w{0,40}\))?,)?"
     r" last completed (?:NCCL )?work: (?P<completed>-?\d{1,20})"
 ).replace(" ", " ?")
 _ENQUEUED = " last enqueued (?:NCCL )?work:".replace(" ", " ?") + _COUNTERS
@@ -69,6 +69,7 @@ def _new_backend_timeout(found: Match, context: Context) -> Timeout | None:
 def _counters(found: Match, context: Context) -> SeqNums:
     group = prefixes.group(context.head)
     enqueued, completed = int(found["enqueued"]), int(found["completed"])
+    started = int(found["started"] or -1)
     # -1 means none yet. Version 2.3 prints that unsigned, or prints memory that it never set.
     known = 0 <= enqueued < 2**32
     return SeqNums(
@@ -77,6 +78,7 @@ def _counters(found: Match, context: Context) -> SeqNums:
         in_subgroup=group.is_subgroup,
         failed_seq=number(found, "seq"),
         last_enqueued=enqueued if known else None,
+        last_started=started if known and 0 <= started < 2**32 else None,
         last_completed=completed if known and 0 <= completed < 2**32 else None,
         **context.where,
     )

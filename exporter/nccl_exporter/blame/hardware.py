@@ -1,0 +1,41 @@
+"""When every rank waits alike: did one node's hardware break down as the stall began?"""
+
+from collections import defaultdict
+
+from nccl_exporter.blame.evidence import JobEvidence, Sign
+from nccl_exporter.blame.verdict import Reason, Verdict
+from nccl_exporter.events.hardware import Breakdown
+
+# A job outlives a breakdown by up to a step, and a poll notices one up to 10 s late.
+_BEFORE, _AFTER = 30.0, 20.0
+
+
+def timely_breakdowns(job: JobEvidence) -> dict[str, list[tuple[Breakdown, int | None]]]:
+    """By node, those near the time at which its own ranks stopped, each with the rank whose GPU it is."""
+    ranks_of = defaultdict(list)
+    for rank in job.ranks if job.breakdowns else ():
+        ranks_of[rank.node].append(rank)
+    timely = defaultdict(list)
+    for node, breakdowns in job.breakdowns.items():
+        stops = [rank.quiet_since for rank in ranks_of[node] if rank.quiet_since is not None]
+        for breakdown in breakdowns:
+            if stops and min(stops) - _BEFORE <= breakdown.at <= max(stops) + _AFTER:
+                users = [rank.rank for rank in ranks_of[node] if rank.gpu_uuid == breakdown.gpu_uuid != ""]
+                timely[node].append((breakdown, users[0] if len(users) == 1 else None))
+    return timely
+
+
+def broken_node(job: JobEvidence) -> Verdict | None:
+    """Breakdowns on several nodes are a switch's or the fabric's, and name none of them."""
+    timely = timely_breakdowns(job)
+    if len(timely) != 1 or job.unseen:
+        return None
+    [(node, found)] = timely.items()
+    users = {rank for _, rank in found if rank is not None}
+    # A failed GPU can hold its host up before the collective is enqueued.
+    odd = job.all_but_one(Sign.WAITING)
+    if job.waiting < len(job.ranks) and not (odd and odd.rank in users and odd.shows(Sign.COMPUTING)):
+        return None
+    return Verdict(
+        reason=Reason.HARDWARE, suspects=tuple(users), node=node, breakdowns=tuple(each for each, _ in found)
+    )

@@ -1,0 +1,60 @@
+"""This node's RDMA ports: their latest readings, and when one that was in use broke down."""
+
+from collections import deque
+from collections.abc import Iterator
+
+from nccl_exporter.events.base import Instant
+from nccl_exporter.events.hardware import Breakdown, PortReading, PortsRead
+from nccl_exporter.limits import MIB
+
+# A subnet manager's queries move kilobytes in this time, and a training job gigabytes.
+_IN_USE_BYTES, _IN_USE_SECONDS = 16 * MIB, 300.0
+# After a longer gap between two readings, it is not known when a change came.
+_LONGEST_GAP = 30.0
+_BREAKDOWNS_KEPT = 4
+
+
+class _Port:
+    def __init__(self, reading: PortReading, now: Instant) -> None:
+        self.reading, self._read_at = reading, now.mono
+        self._traffic: deque[tuple[float, int]] = deque()
+        self.breakdowns: deque[Breakdown] = deque(maxlen=_BREAKDOWNS_KEPT)
+
+    def update(self, reading: PortReading, now: Instant) -> None:
+        before, is_dated = self.reading, now.mono - self._read_at <= _LONGEST_GAP
+        self.reading, self._read_at = reading, now.mono
+        self._traffic.append((now.mono, max(_traffic(reading) - _traffic(before), 0)))
+        while self._traffic[0][0] < now.mono - _IN_USE_SECONDS:
+            self._traffic.popleft()
+        risen = [name for name, count in reading.fatal_errors.items() if count > before.fatal_errors.get(name, count)]
+        went_down = (before.is_active and not reading.is_active) or "link_downed" in risen
+        if (went_down or risen) and is_dated and sum(moved for _, moved in self._traffic) >= _IN_USE_BYTES:
+            what = "went down" if went_down else f"counted {risen[0]}"
+            self.breakdowns.append(Breakdown(device=reading.name, what=what, at=now.wall))
+
+
+def _traffic(reading: PortReading) -> int:
+    return (reading.transmitted_bytes or 0) + (reading.received_bytes or 0)
+
+
+class PortState:
+    def __init__(self) -> None:
+        self.readings: tuple[PortReading, ...] | None = None
+        self._ports: dict[str, _Port] = {}
+
+    def apply(self, event: PortsRead, now: Instant) -> None:
+        self.readings = event.ports
+        if event.ports is None:
+            return
+        listed = {reading.name: reading for reading in event.ports}
+        for name, port in list(self._ports.items()):
+            # An adapter that fails altogether leaves sysfs.
+            gone = PortReading(device=port.reading.device, port=port.reading.port, is_active=False)
+            port.update(listed.get(name, gone), now)
+            if name not in listed and not port.breakdowns:
+                del self._ports[name]
+        self._ports |= {name: _Port(reading, now) for name, reading in listed.items() if name not in self._ports}
+
+    def breakdowns(self) -> Iterator[Breakdown]:
+        for port in self._ports.values():
+            yield from port.breakdowns

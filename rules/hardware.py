@@ -1,0 +1,40 @@
+"""A port or GPU that broke down on exactly one node as the stall began. It mirrors blame/hardware.py."""
+
+from rules.alone import ranks_without
+from rules.labels import JOB, SUSPECT, current
+from rules.model import Comment, Entry, Heading, Record
+
+RULES: list[Entry] = [
+    Heading("Hardware"),
+    Record(
+        "nccl_node:breakdown:info",
+        f"""
+        group by ({JOB}, rank, node, device, what) (
+          {current("nccl_breakdown_info")}
+        )
+        """,
+    ),
+    Comment("Every rank waits, but for one whose failed GPU holds its host up. What the ranks show comes first."),
+    Record(
+        "nccl_node:candidate:info",
+        f"""
+        nccl_node:breakdown:info
+        and on ({JOB}) count by ({JOB}) (group by ({JOB}, node) (nccl_node:breakdown:info)) == 1
+        and on ({JOB}) (
+          {ranks_without("waiting")} == 0
+          or nccl_rank:computing:info and on ({JOB}, rank) nccl_node:breakdown:info
+        )
+        unless on ({JOB}) (
+          nccl_job:dispute:info{{cause="mismatch"}} or nccl_rank:left_behind:info or nccl_rank:gpu_not_started:info
+        )
+        """,
+    ),
+    Record(
+        "nccl_rank:gpu_fault:info",
+        f"""
+        group by ({SUSPECT}) (label_replace(label_replace(label_replace(
+          nccl_node:candidate:info{{rank!=""}},
+          "state", "gpu_fault", "", ""), "basis", "probe", "", ""), "fault", "infrastructure", "", ""))
+        """,
+    ),
+]
