@@ -10,14 +10,20 @@ import json
 import math
 import os
 import random
+import shutil
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
+from contextlib import closing
 from pathlib import Path
 
 from benchmarks.common import arguments, progress, resident_mib, show
 from lab.daemon import EXPORTER
+from lab.jobs import LoneRank
+from lab.platforms import StandIn
+from lab.probe_bundle import BUNDLE
 from lab.servers import free_port
 
 WARM_UP_SECONDS = 10
@@ -44,11 +50,11 @@ def be_rank() -> None:
 def dump_seconds() -> list[float]:
     """Entry dumps of a full ring, and their reading: the longest that the probe can hold the GIL."""
     seconds = []
-    for runner in [thing for thing in gc.get_objects() if type(thing).__name__ == "Runner"]:
-        with runner._lock:
+    for loop in [thing for thing in gc.get_objects() if type(thing).__module__ == "nccl_probe.loop"]:
+        with loop.lock:
             for _ in range(10):
                 started = time.thread_time()
-                runner._probe._read_entries(time.monotonic())
+                loop.probe.sample(time.monotonic(), 0)
                 seconds.append(time.thread_time() - started)
     return seconds
 
@@ -56,9 +62,7 @@ def dump_seconds() -> list[float]:
 class Run(subprocess.Popen[str]):
     def __init__(self, probed: bool, seed: int) -> None:
         command = [*([EXPORTER, "run", "--"] if probed else []), sys.executable, "-m", "benchmarks.probe", "--rank"]
-        # The same ring either way, or the probe's shorter one would pay for its memory.
-        env = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", "TORCH_FR_BUFFER_SIZE": "512"}
-        env |= {"PYTHONHASHSEED": str(seed)}
+        env = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", "PYTHONHASHSEED": str(seed)}
         super().__init__(command, env=os.environ | env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
     def turn(self) -> float:
@@ -97,6 +101,27 @@ def measure_pair(seconds: int, chance: random.Random) -> dict[str, float]:
         }
 
 
+def start_up_cost(pairs: int) -> tuple[float, float]:
+    """The seconds and MiB that a Python without torch pays, with no bytecode cache, as on a read-only mount."""
+    code = "import time; print(time.process_time(), open('/proc/self/statm').read().split()[1])"
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.copy(BUNDLE, folder)
+
+        def start(path: str) -> list[float]:
+            output = subprocess.check_output([sys.executable, "-B", "-c", code], env={"PYTHONPATH": path})
+            return [float(word) for word in output.split()]
+
+        costs = [[a - b for a, b in zip(start(folder), start(""), strict=True)] for _ in range(pairs)]
+    seconds, pages = map(statistics.median, zip(*costs, strict=True))
+    return seconds, pages * os.sysconf("SC_PAGE_SIZE") / 2**20
+
+
+def freeze_seconds() -> float:
+    """The longest that a Python thread stands still while the stand-in's driver blocks for 12 s."""
+    with tempfile.TemporaryDirectory() as folder, closing(LoneRank(StandIn(folder), "blocked_driver")) as rank:
+        return rank.finding()["freeze"]
+
+
 def with_interval(changes: list[float]) -> str:
     """The mean, with its 95% confidence interval."""
     student = 1.96 + 2.4 / (len(changes) - 1) + 3 / (len(changes) - 1) ** 2  # within 1% from four pairs on
@@ -107,7 +132,7 @@ def with_interval(changes: list[float]) -> str:
 def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--pairs", type=int, default=12, help="of runs")
-    parser.add_argument("--seconds", type=int, default=40, help="for each pair; the probe dumps every 20")
+    parser.add_argument("--seconds", type=int, default=40, help="for each pair; the probe dumps every 40")
     parser.add_argument("--rank", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.rank:
@@ -116,11 +141,14 @@ def main() -> None:
     chance = random.Random(options.seed)
     pairs = [measure_pair(options.seconds, chance) for _ in progress(range(options.pairs), "pairs of runs")]
     figures = {name: [pair[name] for pair in pairs] for name in pairs[0]}
+    seconds, mib = start_up_cost(200)
     rows = [
         ("CPU of its thread", f"{statistics.fmean(figures['cpu']):.3%} of a core"),
         ("memory", f"{statistics.median(figures['mib']):.1f} MiB"),
         ("step time", with_interval(figures["slowdown"])),
         ("longest pause", f"{max(figures['pause']) * 1000:.1f} ms"),
+        ("a Python without torch", f"{seconds * 1000:.1f} ms, {mib:.2f} MiB"),
+        ("freeze on a blocked driver", StandIn.why_unavailable() or f"{freeze_seconds():.2f} s"),
     ]
     show(f"The probe, on a step of {statistics.median(figures['step']) * 1000:.1f} ms", ("cost", "measured"), rows)
 

@@ -165,7 +165,7 @@ def _verdict() -> list[str | Line]:
 
 
 def _calls() -> panels.Panel:
-    calls = f"group by (collective, op, shape, frame, rank) (nccl_waiting_call_group_size{{{JOB}}})"
+    calls = f'group by (collective, op, shape, frame, rank) (nccl_waiting_call_group_size{{{JOB}, place="first"}})'
     counts = f"count without (rank) ({calls})"
     disputed = f"{counts} and on (collective) nccl_call:ranks:count{{{JOB}}}"
     return panels.table(

@@ -53,6 +53,7 @@ WITH_UNSURE_WAITERS: list[Entry] = [
         f"""
         {_as_suspect("late", "starting")}
         and on ({JOB}) {ranks_without("waiting|connecting")} == 1
+        and on ({JOB}) nccl_job:signs:sum{{sign="connecting"}}
         """,
     ),
 ]

@@ -35,14 +35,14 @@ RULES: list[Entry] = [
         "nccl_rank:disputed_call:group_size",
         f"""
         max by ({_CALL}, rank, node, frame) (
-          ({_CALLS})
-          and on ({_COLLECTIVE}) (
-            nccl_collective:split:info
-            or on ({JOB}) (
+          (
+            nccl_waiting_call_group_size and on ({_COLLECTIVE}) nccl_collective:split:info
+            or on ({JOB}) nccl_waiting_call_group_size{{place="first"}} and on ({_COLLECTIVE}) (
               label_replace(nccl_job:cycle:info, "collective", "$1", "one", "(.*)")
               or label_replace(nccl_job:cycle:info, "collective", "$1", "other", "(.*)")
             )
           )
+          unless on ({JOB}, node) nccl_node:superseded:info
         )
         and on ({_CALL}) nccl_call:made:info
         """,
@@ -70,6 +70,7 @@ RULES: list[Entry] = [
           )
           or on ({JOB}, rank) (
             {current('nccl_stall_suspect_info{cause="mismatch"}')}
+            unless on ({JOB}, node) nccl_sign_ranks
           ),
           "state", "mismatch", "", ""), "basis", "probe", "", ""), "fault", "job", "", ""))
         """,

@@ -20,8 +20,6 @@ jobs:
       image: python:3.11-bookworm
       options: --init --cap-add SYS_PTRACE --cap-add DAC_READ_SEARCH
     timeout-minutes: 30
-    env:
-      PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
     steps:
       - uses: actions/checkout@v4
         with:

@@ -130,6 +130,7 @@ groups:
         expr: |-
           group by (cluster, training_namespace, training_job, rank, node, state, basis, fault, frame) (label_replace(nccl_rank:sign:info{sign="late"}, "state", "starting", "", ""))
           and on (cluster, training_namespace, training_job) nccl_job:world_size:max - sum without (sign) (nccl_job:signs:sum{sign=~"waiting|connecting"}) == 1
+          and on (cluster, training_namespace, training_job) nccl_job:signs:sum{sign="connecting"}
 
       # --- Who waits
 
@@ -212,14 +213,14 @@ groups:
       - record: nccl_rank:disputed_call:group_size
         expr: |-
           max by (cluster, training_namespace, training_job, collective, op, shape, rank, node, frame) (
-            (nccl_waiting_call_group_size unless on (cluster, training_namespace, training_job, node) nccl_node:superseded:info)
-            and on (cluster, training_namespace, training_job, collective) (
-              nccl_collective:split:info
-              or on (cluster, training_namespace, training_job) (
+            (
+              nccl_waiting_call_group_size and on (cluster, training_namespace, training_job, collective) nccl_collective:split:info
+              or on (cluster, training_namespace, training_job) nccl_waiting_call_group_size{place="first"} and on (cluster, training_namespace, training_job, collective) (
                 label_replace(nccl_job:cycle:info, "collective", "$1", "one", "(.*)")
                 or label_replace(nccl_job:cycle:info, "collective", "$1", "other", "(.*)")
               )
             )
+            unless on (cluster, training_namespace, training_job, node) nccl_node:superseded:info
           )
           and on (cluster, training_namespace, training_job, collective, op, shape) nccl_call:made:info
 
@@ -245,6 +246,7 @@ groups:
             )
             or on (cluster, training_namespace, training_job, rank) (
               nccl_stall_suspect_info{cause="mismatch"} unless on (cluster, training_namespace, training_job, node) nccl_node:superseded:info
+              unless on (cluster, training_namespace, training_job, node) nccl_sign_ranks
             ),
             "state", "mismatch", "", ""), "basis", "probe", "", ""), "fault", "job", "", ""))
 
@@ -287,11 +289,19 @@ groups:
 
       # --- Hardware
 
+      # An exporter that restarts cannot know what came before. What it had said of this stall is kept.
       - record: nccl_node:breakdown:info
         expr: |-
           group by (cluster, training_namespace, training_job, rank, node, device, what) (
             nccl_breakdown_info unless on (cluster, training_namespace, training_job, node) nccl_node:superseded:info
           )
+          or nccl_node:breakdown:info and on (cluster, training_namespace, training_job) nccl_job:waiting_ranks:sum
+          unless on (cluster, training_namespace, training_job, node) (nccl_sign_ranks unless on (cluster, training_namespace, training_job, node) nccl_sign_ranks{sign="hardware_unseen"})
+
+      - record: nccl_node:hardware_seen:info
+        expr: |-
+          group by (cluster, training_namespace, training_job, node) (nccl_sign_ranks unless on (cluster, training_namespace, training_job, node) nccl_sign_ranks{sign="hardware_unseen"})
+          or nccl_node:hardware_seen:info and on (cluster, training_namespace, training_job) nccl_job:waiting_ranks:sum
 
       # Every rank waits, but for one whose failed GPU holds its host up. What the ranks show comes first.
       - record: nccl_node:candidate:info
@@ -304,6 +314,8 @@ groups:
           )
           unless on (cluster, training_namespace, training_job) (
             nccl_job:dispute:info{cause="mismatch"} or nccl_rank:left_behind:info or nccl_rank:gpu_not_started:info
+            or nccl_sign_ranks{sign="hardware_unseen"}
+            unless on (cluster, training_namespace, training_job, node) (nccl_node:hardware_seen:info or nccl_node:breakdown:info)
           )
 
       - record: nccl_rank:gpu_fault:info

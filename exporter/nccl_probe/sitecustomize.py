@@ -737,7 +737,9 @@ from .wire import MAX_PEERS, Json, clean
 
 # The watchdog notices an end up to 0.1 s late: on average, this late.
 _WATCHDOG_LAG = 0.05
-_REREAD_EVERY = 5.0
+_FIRST_REREAD = 5.0  # Each later one waits twice as long.
+# Frames are named for the whole ring, about 3 ms for each thousand entries.
+_MOST_WITH_FRAMES = 32_768
 
 
 def nccl_backend(group: Any) -> Any:
@@ -824,7 +826,7 @@ class Nccl:
         self._enqueued_at = 0.0
         self._is_bound = False
         self._read: list[Json] | None = None  # what entries have shown during this pause
-        self._read_at = 0.0
+        self._reread_at, self._reread_after = 0.0, _FIRST_REREAD
         self.is_unwatched = False  # a watchdog is blocked or gone, so `done` may be behind the GPU
 
     def look(self, now: float) -> bool:
@@ -849,7 +851,7 @@ class Nccl:
         return any(group.is_still_in_flight(self.recorder.status[group.pg_id]) for group in busy)
 
     def forget_pause(self) -> None:
-        self._read, self.is_unwatched = None, False
+        self._read, self._reread_after, self.is_unwatched = None, _FIRST_REREAD, False
 
     def pending(self, stack: Json, now: float, may_read: bool) -> list[Json]:
         """What the rank waits in. It may mark the stack as `launching`."""
@@ -858,8 +860,9 @@ class Nccl:
         stack["launching"] = bool(launching)
         if not may_read:
             pending = self._by_counters()
-        elif self._read is None or (self._may_have_started_since() and now - self._read_at >= _REREAD_EVERY):
-            self._read, self._read_at = None, now
+        elif self._read is None or (self._may_have_started_since() and now >= self._reread_at):
+            self._reread_after *= 1 if self._read is None else 2
+            self._read, self._reread_at = None, now + self._reread_after
             pending = self._unfinished(stack)
         else:
             pending = self._read
@@ -893,7 +896,8 @@ class Nccl:
         return self._read
 
     def _read_entries(self, host_is_blocked: bool) -> list[Json]:
-        entries = short = self.recorder.unfinished_entries(with_frames=not self._settings.records_cpp_frames)
+        with_frames = not self._settings.records_cpp_frames and self._settings.ring <= _MOST_WITH_FRAMES
+        entries = short = self.recorder.unfinished_entries(with_frames)
         # The short form lacks the entries that close finished batches, and cannot show that a group is idle after all.
         if any(
             group.mixed or (entries[group.pg_id][-1].p2p_seq if group.pg_id in entries else group.in_flight)
@@ -1374,7 +1378,7 @@ class Recorder:
         return by_group(entries)
 
     def unfinished_entries(self, with_frames: bool) -> dict[int, list[Entry]]:
-        """Takes a tenth as long as all of them."""
+        """Takes a tenth as long as all of them, or a fifth with frames."""
         with _no_lazy_imports():
             raw = self._dump(True, with_frames, True)
         return by_group(pickle.loads(raw).get("entries") or [])

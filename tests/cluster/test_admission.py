@@ -63,6 +63,22 @@ def output_of(cluster, manifest):
         cluster.kubectl("delete", "pod", *where)
 
 
+def test_timing_is_asked_for_unless_the_container_has_chosen(cluster, namespaces):
+    settings = ["--set=probe.admissionPolicy.enabled=true,probe.admissionPolicy.timing=true", "--kube-version=1.34.0"]
+    policy = cluster.helm("template", "timed", CHART, *settings, "--show-only=templates/admission-policy.yaml")
+    cluster.kubectl("apply", "--filename=-", input=policy)
+    manifest = pod("opted", GPU, GPU | {"env": [{"name": "NCCL_EXPORTER_TIMING", "value": "0"}]})
+
+    def timings():
+        containers = cluster.admit(manifest)["spec"]["containers"]
+        return [[e["value"] for e in each.get("env", ()) if e["name"] == "NCCL_EXPORTER_TIMING"] for each in containers]
+
+    try:
+        wait_until(lambda: timings() == [["1"], ["0"]], timings)
+    finally:
+        cluster.kubectl("delete", "--filename=-", input=policy)
+
+
 def test_the_policy_adds_what_the_snippet_does(cluster, profile):
     name = "probe-snippet-minimal.yaml" if profile == "minimal" else "probe-snippet.yaml"
     snippet = yaml.safe_load((ROOT / "deploy/kubernetes" / name).read_text())["spec"]

@@ -416,3 +416,26 @@ tests:
                 Whose fault it is cannot be told.
               runbook_url: docs/runbooks.md#nccljobstalled
               dashboard_url: *dashboard
+
+  - name: seven against five names nobody, though one node sees seven against one and others wait elsewhere first
+    interval: 10s
+    input_series:
+      - *waiting
+      - *since
+      - {series: 'nccl_sign_ranks{training_namespace="ml",training_job="llama",instance="a",node="a",sign="waiting"}', values: 8x99}
+      - {series: 'nccl_stall_suspect_info{training_namespace="ml",training_job="llama",instance="a",node="a",rank="7",cause="mismatch"}', values: 1x99}
+      - {series: 'nccl_waiting_call_group_size{training_namespace="ml",training_job="llama",instance="a",node="a",rank="0",collective="9 of group 0",place="first",op="all_reduce"}', values: 12x99}
+      - {series: 'nccl_waiting_call_group_size{training_namespace="ml",training_job="llama",instance="a",node="a",rank="1",collective="9 of group 0",place="first",op="all_reduce"}', values: 12x99}
+      - {series: 'nccl_waiting_call_group_size{training_namespace="ml",training_job="llama",instance="a",node="a",rank="2",collective="9 of group 0",place="first",op="all_reduce"}', values: 12x99}
+      - {series: 'nccl_waiting_call_group_size{training_namespace="ml",training_job="llama",instance="a",node="a",rank="3",collective="9 of group 0",place="first",op="all_reduce"}', values: 12x99}
+      - {series: 'nccl_waiting_call_group_size{training_namespace="ml",training_job="llama",instance="a",node="a",rank="4",collective="9 of group 0",place="first",op="all_reduce"}', values: 12x99}
+      - {series: 'nccl_waiting_call_group_size{training_namespace="ml",training_job="llama",instance="a",node="a",rank="5",collective="9 of group 0",place="first",op="all_reduce"}', values: 12x99}
+      - {series: 'nccl_waiting_call_group_size{training_namespace="ml",training_job="llama",instance="a",node="a",rank="6",collective="9 of group 0",place="first",op="all_reduce"}', values: 12x99}
+      - {series: 'nccl_waiting_call_group_size{training_namespace="ml",training_job="llama",instance="a",node="a",rank="7",collective="9 of group 0",place="first",op="broadcast"}', values: 12x99}
+      - {series: 'nccl_waiting_call_group_size{training_namespace="ml",training_job="llama",instance="b",node="b",rank="8",collective="9 of group 0",place="later",op="broadcast"}', values: 12x99}
+      - {series: 'nccl_waiting_call_group_size{training_namespace="ml",training_job="llama",instance="b",node="b",rank="9",collective="9 of group 0",place="later",op="broadcast"}', values: 12x99}
+      - {series: 'nccl_waiting_call_group_size{training_namespace="ml",training_job="llama",instance="b",node="b",rank="10",collective="9 of group 0",place="later",op="broadcast"}', values: 12x99}
+      - {series: 'nccl_waiting_call_group_size{training_namespace="ml",training_job="llama",instance="b",node="b",rank="11",collective="9 of group 0",place="later",op="broadcast"}', values: 12x99}
+    promql_expr_test:
+      - {expr: 'nccl_rank:suspect:info', eval_time: 60s, exp_samples: []}
+      - {expr: 'count by (fault) (ALERTS{alertname="NcclJobStalled"})', eval_time: 20s, exp_samples: [{labels: '{fault="job"}', value: 1}]}

@@ -68,7 +68,7 @@ To add a kind of hang: give the evidence the fact, add a rule to `judge`, mirror
 from nccl_exporter.blame.calls import call_orders, earliest_calls
 from nccl_exporter.blame.evidence import Accusation, Charge, Exit, JobEvidence, RankEvidence, Sign, start_signs
 from nccl_exporter.blame.halted import Awaited, first_exits
-from nccl_exporter.blame.hardware import timely_breakdowns
+from nccl_exporter.blame.hardware import timely_breakdowns, unwatched_nodes
 from nccl_exporter.blame.judge import judge
 from nccl_exporter.blame.left_behind import completed_by_any, uncounted
 from nccl_exporter.blame.verdict import Reason, Side, Verdict
@@ -92,4 +92,5 @@ __all__ = [
     "start_signs",
     "timely_breakdowns",
     "uncounted",
+    "unwatched_nodes",
 ]

@@ -32,5 +32,7 @@ def alone_halted(job: JobEvidence) -> Verdict | None:
 
 
 def late_start(job: JobEvidence) -> Verdict | None:
+    """Once all the others have begun, a rank that has not may be a spare that nobody needs."""
     odd = job.all_but_one(Sign.WAITING, Sign.CONNECTING)
-    return Verdict(reason=Reason.LATE_START, suspects=(odd.rank,)) if odd and Sign.LATE in odd.signs else None
+    is_late = odd and Sign.LATE in odd.signs and any(Sign.CONNECTING in rank.signs for rank in job.ranks)
+    return Verdict(reason=Reason.LATE_START, suspects=(odd.rank,)) if odd and is_late else None

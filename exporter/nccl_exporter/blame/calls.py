@@ -12,6 +12,8 @@ from nccl_exporter.blame.verdict import Reason, Side, Verdict
 from nccl_exporter.events.positions import Collective, Wait
 
 _Call = tuple[str, int | None, str | None]  # operation, elements and type
+# A rank with more unfinished calls in no known order tells little, and would add a pair for every two.
+_MOST_UNORDERED = 4
 
 
 def odd_call(job: JobEvidence) -> Verdict | None:
@@ -90,7 +92,7 @@ def call_orders(rank: RankEvidence) -> Iterator[tuple[Collective, Collective]]:
     firsts = earliest_calls(rank)
     later = {group: at.enqueued + 1 for group, at in (rank.positions or {}).items() if at.enqueued is not None}
     later |= {wait.group: wait.seq for wait in rank.waits if wait.group is not None and wait.seq is not None}
-    for first in firsts:
+    for first in firsts if len(firsts) <= _MOST_UNORDERED else ():
         yield from ((first, then) for then in later.items() if then not in firsts)
 
 

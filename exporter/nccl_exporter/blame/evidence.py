@@ -83,6 +83,7 @@ class JobEvidence(Struct, frozen=True, kw_only=True):
     stray_waits: tuple[Wait, ...] = ()  # of ranks whose numbers are not known
     accusations: tuple[Accusation, ...] = ()
     breakdowns: Mapping[str, tuple[Breakdown, ...]] = {}  # by node, of any age
+    watched_since: Mapping[str, float] = {}  # by node: an earlier breakdown may have been missed
     failure: Cause = Cause.NONE  # the first thing to go wrong, where the job has failed
 
     @property
@@ -115,6 +116,7 @@ class JobEvidence(Struct, frozen=True, kw_only=True):
             stray_waits=tuple(chain.from_iterable(part.stray_waits for part in parts)),
             accusations=tuple(chain.from_iterable(part.accusations for part in parts)),
             breakdowns={node: found for part in parts for node, found in part.breakdowns.items()},
+            watched_since={node: since for part in parts for node, since in part.watched_since.items()},
             failure=next((part.failure for part in parts if part.failure is not Cause.NONE), Cause.NONE),
         )
 

@@ -8,6 +8,7 @@ from nccl_exporter.events.hardware import Breakdown
 
 # A job outlives a breakdown by up to a step, and a poll notices one up to 10 s late.
 _BEFORE, _AFTER = 30.0, 20.0
+_TWO_READINGS = 10.0  # which it takes to know that a port is in use
 
 
 def timely_breakdowns(job: JobEvidence) -> dict[str, list[tuple[Breakdown, int | None]]]:
@@ -25,12 +26,23 @@ def timely_breakdowns(job: JobEvidence) -> dict[str, list[tuple[Breakdown, int |
     return timely
 
 
+def unwatched_nodes(job: JobEvidence) -> set[str]:
+    """Those that began to watch their hardware too late to know of a breakdown."""
+    return {
+        rank.node
+        for rank in job.ranks
+        if rank.quiet_since is not None and job.watched_since.get(rank.node, 0) > rank.quiet_since - _TWO_READINGS
+    }
+
+
 def broken_node(job: JobEvidence) -> Verdict | None:
     """Breakdowns on several nodes are a switch's or the fabric's, and name none of them."""
     timely = timely_breakdowns(job)
     if len(timely) != 1 or job.unseen:
         return None
     [(node, found)] = timely.items()
+    if unwatched_nodes(job) - {node}:
+        return None
     users = {rank for _, rank in found if rank is not None}
     # A failed GPU can hold its host up before the collective is enqueued.
     odd = job.all_but_one(Sign.WAITING)

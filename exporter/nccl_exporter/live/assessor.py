@@ -102,10 +102,7 @@ class _JobWatch:
             for rank, watch in zip(ranks, self.ranks.values(), strict=True)
         )
         world_size = max(ranks, key=lambda rank: rank.started).world_size if ranks else self._log.world_size
-        evidence = None
-        if any(view.signs for view in views):
-            breakdowns = [*state.ports.breakdowns(), *state.gpus.breakdowns()]
-            evidence = evidence_of(views, state.node, world_size or 0, breakdowns)
+        evidence = evidence_of(views, state, world_size or 0) if any(view.signs for view in views) else None
         return JobView(
             key=job.key,
             ranks=views,

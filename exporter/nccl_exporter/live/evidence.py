@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from nccl_exporter.blame import Exit, JobEvidence, RankEvidence
+from nccl_exporter.blame import Exit, JobEvidence, RankEvidence, Sign
 from nccl_exporter.events.collectives import op_label
-from nccl_exporter.events.hardware import Breakdown
 from nccl_exporter.events.positions import Position, Wait
 from nccl_exporter.events.probe import Pending
 from nccl_exporter.events.ranks import Basis
 from nccl_exporter.live.snapshot import RankView
 from nccl_exporter.parsers.frames import calling_line
+from nccl_exporter.state.node import NodeState
 from nccl_exporter.text import printable
 
 
@@ -31,19 +31,25 @@ def wait_of(pending: Pending) -> Wait:
     )
 
 
-def evidence_of(ranks: Sequence[RankView], node: str, world_size: int, breakdowns: Sequence[Breakdown]) -> JobEvidence:
+def evidence_of(ranks: Sequence[RankView], state: NodeState, world_size: int) -> JobEvidence:
+    node, breakdowns = state.node, (*state.ports.breakdowns(), *state.gpus.breakdowns())
     return JobEvidence(
         ranks=tuple(_rank(rank, node) for rank in ranks),
         world_size=world_size,
         group_sizes={group.name: group.size for rank in ranks for group in rank.groups},
-        breakdowns={node: tuple(breakdowns)} if breakdowns else {},
+        breakdowns={node: breakdowns} if breakdowns else {},
+        watched_since={node: state.ports.watched_since},
     )
 
 
 def _rank(rank: RankView, node: str) -> RankEvidence:
-    # Only a rank that is waiting has an enqueued number exact enough to close a cycle.
+    # Its next calls come after its waits only if those hold up its GPU's queue or its main thread, and not some other.
+    is_held_up = any(wait.order is not None for wait in rank.waits) or bool(rank.waits and rank.main_thread_waits)
     positions = {
-        each.name: Position((each.enqueued or 0) if rank.waits else None, each.completed or 0) for each in rank.groups
+        each.name: Position(
+            (each.enqueued or 0) if is_held_up or Sign.UNWATCHED in rank.signs else None, each.completed or 0
+        )
+        for each in rank.groups
     }
     return RankEvidence(
         rank=rank.rank,

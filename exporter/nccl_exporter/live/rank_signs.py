@@ -6,7 +6,7 @@ from nccl_exporter.blame import Sign, start_signs
 from nccl_exporter.events.positions import Wait
 from nccl_exporter.events.ranks import RankState
 from nccl_exporter.live.rank_state import HALTED, Situation, current_stack, gpu_works_unrecorded
-from nccl_exporter.live.stack_reading import SPINNING_GPU
+from nccl_exporter.live.stack_reading import SPINNING_GPU, is_plainly_elsewhere
 from nccl_exporter.live.start_up import start_up_sign
 from nccl_exporter.state.rank import Rank
 
@@ -31,7 +31,9 @@ class SignReader:
         if state is RankState.WAITING:
             return {Sign.WAITING, *({Sign.UNWATCHED} if rank.record and rank.record.unwatched else start_signs(waits))}
         if state is RankState.BUSY and gpu_works_unrecorded(rank, at) and self._host_moved_at < at.now:
-            is_parked = self._host_moved_at < (at.progress or 0) + _RUNS_ON
+            # A main thread that sleeps or joins says nothing of the thread that feeds the GPU.
+            is_in_a_call = stack is not None and not is_plainly_elsewhere(stack)
+            is_parked = is_in_a_call and self._host_moved_at < (at.progress or 0) + _RUNS_ON
             return {Sign.COMPUTING, *[Sign.SPINNING] * (is_parked and at.own_utilization >= SPINNING_GPU)}
         return {Sign.HALTED} if state in HALTED else set()
 

@@ -9,6 +9,7 @@ from nccl_exporter.live.evidence import wait_of
 from nccl_exporter.live.rank_signs import SignReader, is_starting
 from nccl_exporter.live.rank_state import Situation, current_stack, decide
 from nccl_exporter.live.snapshot import RankView
+from nccl_exporter.live.stack_reading import main_thread_communicates
 from nccl_exporter.live.start_up import StartUpLooks
 from nccl_exporter.parsers.frames import user_frame
 from nccl_exporter.state.node import NodeState
@@ -69,6 +70,7 @@ class RankWatch:
             communication_seconds=record.communication_seconds if record else None,
             groups=record.groups if record and rank.has_seqnums else (),
             waits=waits if signs & {Sign.WAITING, Sign.CONNECTING} else (),
+            main_thread_waits=stack is not None and main_thread_communicates(stack),
             fault=self._fault(signs, at, now),
             frame=self._frame,
             frames=stack.frames if stack else (),

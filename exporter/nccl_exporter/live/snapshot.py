@@ -38,6 +38,7 @@ class RankView(Struct, frozen=True, kw_only=True):
     communication_seconds: float | None = None
     groups: tuple[Group, ...] = ()
     waits: tuple[Wait, ...] = ()  # while it is waiting
+    main_thread_waits: bool = False
     fault: FaultOf = FaultOf.JOB
     frame: str = ""
     frames: tuple[Frame, ...] = ()

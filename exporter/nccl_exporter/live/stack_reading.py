@@ -4,13 +4,26 @@ from typing import Literal
 
 from nccl_exporter.events.probe import Stack
 from nccl_exporter.parsers.frames import is_standard
-from nccl_probe.probe_parts.frames import DISPATCHER_FILES
+from nccl_probe.probe_parts.frames import COMMUNICATION_FILES, DISPATCHER_FILES
 
 Blocked = Literal["communication", "elsewhere", "unsure"]
 
 # A rank that waits on NCCL keeps its GPU fully busy.
 SPINNING_GPU = 0.9
 _IDLE_GPU = 0.02
+
+
+def is_plainly_elsewhere(stack: Stack) -> bool:
+    """The main thread runs Python, sleeps, takes a lock or is in the standard library."""
+    is_telling = not {"sleep", "acquire", "with"}.isdisjoint(stack.words)
+    return stack.interpreting or is_telling or any(map(is_standard, stack.frames[:1]))
+
+
+def main_thread_communicates(stack: Stack) -> bool:
+    """`stack.blocked` is true of any thread, such as one that saves a checkpoint."""
+    file = next((frame.file for frame in stack.frames if not frame.file.endswith(DISPATCHER_FILES)), "")
+    is_in_a_wait = any(word.startswith("wait") for word in stack.words) and not is_plainly_elsewhere(stack)
+    return file.endswith(COMMUNICATION_FILES) or "torch/autograd/" in file or is_in_a_wait
 
 
 def blocked_on(
@@ -22,12 +35,7 @@ def blocked_on(
     if not stack.frames:
         return "unsure"
     top = stack.frames[0]
-    plainly_elsewhere = (
-        stack.interpreting
-        or main_call == "sleep"
-        or is_standard(top)
-        or not {"sleep", "acquire", "with"}.isdisjoint(stack.words)
-    )
+    plainly_elsewhere = main_call == "sleep" or is_plainly_elsewhere(stack)
     if backend == "gloo":
         # A gloo wait is always on a futex, and a store's is on a socket.
         if plainly_elsewhere or main_call in ("running", "other"):

@@ -61,7 +61,7 @@ class NodeState:
         self.node = node
         self.jobs: dict[JobKey, Job] = {}
         self.gpus = GpuState()
-        self.ports = PortState()
+        self.ports = PortState(now)
         self.health = Health(collectors, now.mono)
         self.pods: dict[str, Pod] = {}
         self.slurm_jobs: dict[str, SlurmJob] = {}

@@ -50,7 +50,7 @@ class Recorder:
         return by_group(entries)
 
     def unfinished_entries(self, with_frames: bool) -> dict[int, list[Entry]]:
-        """Takes a tenth as long as all of them."""
+        """Takes a tenth as long as all of them, or a fifth with frames."""
         with _no_lazy_imports():
             raw = self._dump(True, with_frames, True)
         return by_group(pickle.loads(raw).get("entries") or [])

@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from nccl_exporter.blame import Exit, JobEvidence, RankEvidence, Reason, Sign, judge
+from nccl_exporter.blame import Exit, JobEvidence, RankEvidence, Reason, Sign, call_orders, judge
 from nccl_exporter.events.hardware import Breakdown
 from nccl_exporter.events.logs import Cause
 from nccl_exporter.events.positions import Position, Wait
@@ -175,6 +175,7 @@ def test_at_start_up_the_one_rank_that_has_not_come_is_named():
     connecting = [at(rank, Sign.CONNECTING) for rank in range(3)]
     assert named(*connecting, at(3, Sign.LATE)) == (3,)
     assert named(*connecting, at(3, Sign.LATE), at(4, Sign.LATE)) == named(*connecting, at(3, Sign.LATE), world=5) == ()
+    assert named(*(waiting(rank, "b", b=9) for rank in range(3)), at(3, Sign.LATE)) == ()
     assert named(*connecting) == named(*connecting, at(3)) == ()
 
 
@@ -188,7 +189,7 @@ def test_an_unwatched_rank_is_left_behind_only_if_its_peers_completed_all_that_i
     assert named(*others, unwatched(7, 9)) == named(*others, unwatched(7, 9, Sign.UNWATCHED), world=5) == ()
 
 
-def on_two_nodes(*, odd=None, world=4, **breakdowns):
+def on_two_nodes(*, odd=None, world=4, watched_since=None, **breakdowns):
     """All wait since the time 1000, on the nodes a and b."""
     ranks = [
         replace(
@@ -199,7 +200,12 @@ def on_two_nodes(*, odd=None, world=4, **breakdowns):
         )
         for rank in range(4)
     ]
-    found = verdict(*ranks, world=world, breakdowns={node: (each,) for node, each in breakdowns.items()})
+    found = verdict(
+        *ranks,
+        world=world,
+        watched_since=watched_since or {},
+        breakdowns={node: (each,) for node, each in breakdowns.items()},
+    )
     return found.node, found.suspects
 
 
@@ -214,9 +220,16 @@ def test_hardware_names_the_one_node_that_broke_down_as_the_stall_began():
         on_two_nodes(b=replace(port, at=1100)),
         on_two_nodes(a=port, b=port),
         on_two_nodes(b=port, world=6),
+        on_two_nodes(b=port, watched_since={"a": 1020}),
         on_two_nodes(b=port, odd=at(0, a=9)),
     ):
         assert nothing == ("", ())
     assert (
         on_two_nodes(b=port, odd=halted(0, a=9)) == on_two_nodes(b=port, odd=at(0, Sign.COMPUTING, a=9)) == ("", (0,))
     )
+
+
+def test_many_calls_in_no_known_order_give_no_pairs():
+    waits = tuple(Wait(op="all_reduce", group=str(group), seq=2) for group in range(100))
+    rank = replace(at(0, Sign.WAITING, **{f"idle{group}": 1 for group in range(100)}), waits=waits)
+    assert (list(call_orders(rank)), len(list(call_orders(replace(rank, waits=waits[:1]))))) == ([], 100)

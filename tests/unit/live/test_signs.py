@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from lab.simulation.job import Job
 from lab.simulation.schedule import Layout
+from nccl_exporter.blame import Sign
 from nccl_exporter.events.files import LogRead
 from nccl_exporter.events.gpus import GpuReading, GpusRead
 from nccl_exporter.events.logs import Cause, Fault, Link, Role, Severity
@@ -14,7 +15,9 @@ from nccl_exporter.events.probe import Frame, Stack
 from nccl_exporter.events.ranks import StackTaken
 from nccl_exporter.outputs.incidents import incident_line
 from nccl_exporter.outputs.summary import summarise
-from tests.support.ranks import ASLEEP, C10D, IN_SOME_CALL, USER, Node
+from tests.support.ranks import ASLEEP, C10D, IN_COLLECTIVE, IN_SOME_CALL, USER, Node
+
+JOINING = Frame("/usr/lib/python3.11/threading.py", "_wait_for_tstate_lock", 1132)
 
 
 def pause_on_gpus(stack, *, visitors=(), readings=15):
@@ -105,3 +108,25 @@ def test_the_ends_of_failed_transfers_are_exported_up_to_a_limit():
     node.apply(LogRead("/logs/job.out", (1, 1), tuple(faults)))
     node.tick()
     assert list(node.scrape().by("peer", "nccl_failed_link_timestamp_seconds")) == [f"192.0.2.{n}" for n in range(4)]
+
+
+@pytest.mark.parametrize(
+    ("stack", "spins"), [(IN_SOME_CALL, True), (ASLEEP, False), (Stack(frames=(JOINING, USER)), False)]
+)
+def test_a_gpu_that_another_thread_may_be_feeding_is_not_spinning(stack, spins):
+    assert (Sign.SPINNING in pause_on_gpus(stack).job.ranks[3].signs) == spins
+
+
+@pytest.mark.parametrize(
+    ("stack", "cause"), [(IN_COLLECTIVE, "cycle"), (replace(IN_SOME_CALL, blocked=True), "unknown")]
+)
+def test_a_wait_in_a_background_thread_closes_no_cycle(stack, cause):
+    node = Node()
+    ranks = node.launch(2)
+    for rank in ranks:
+        rank.groups["checkpoint"] = (0, 0)
+    node.tick(5)
+    ranks[0].wait("checkpoint", stack=stack)
+    ranks[1].wait("0")
+    node.tick(20)
+    assert node.job.stall.cause == cause

@@ -19,7 +19,7 @@ def port(moved, is_active=True, **errors):
 
 def after(*readings):
     """One reading each 10 s; None is a poll that did not list the port."""
-    state = PortState()
+    state = PortState(Instant(0, 0))
     for index, reading in enumerate(readings):
         state.apply(PortsRead((reading,) if reading else ()), Instant(10.0 * index, 10.0 * index))
     return [(each.what, each.at) for each in state.breakdowns()]
@@ -45,7 +45,7 @@ def test_an_idle_port_an_old_count_and_a_cleared_counter_are_no_breakdown():
 
 
 def test_a_change_after_a_gap_in_the_readings_has_no_date():
-    state = PortState()
+    state = PortState(Instant(0, 0))
     for at, reading in ((0, port(0)), (10, port(GIB)), (100, port(2 * GIB, link_downed=4))):
         state.apply(PortsRead((reading,)), Instant(at, at))
     assert list(state.breakdowns()) == []
@@ -69,3 +69,14 @@ def test_a_call_for_a_reset_counts_when_it_is_seen_to_begin():
         )
         state.apply(GpusRead(gpus), Instant(at, at))
     assert [(each.device, each.at) for each in state.breakdowns()] == [("GPU 0", 1)]
+
+
+def test_repeats_neither_renew_a_breakdown_nor_push_it_out():
+    assert after(port(0), *(port(n * GIB, rnr_nak_retry_err=3 + n) for n in range(1, 200))) == [
+        ("counted rnr_nak_retry_err", 10)
+    ]
+    assert after(port(0), *(port(n * GIB, link_downed=3 + n) for n in range(1, 200))) == [("went down", 10)]
+    assert after(port(0), *[port(GIB, link_downed=4)] * 4, port(GIB, link_downed=5)) == [
+        ("went down", 10),
+        ("went down", 50),
+    ]

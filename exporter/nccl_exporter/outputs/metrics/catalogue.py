@@ -157,8 +157,9 @@ UNCOUNTED_SEQNUM = Metric(
 CALL = Metric(
     "nccl_waiting_call_group_size",
     "gauge",
-    (*RANK_ON_NODE, "collective", "op", "shape", "frame"),
-    "A waiting rank's earliest unfinished collective, and the line that called it. The value is its group's size.",
+    (*RANK_ON_NODE, "collective", "place", "op", "shape", "frame"),
+    "A waiting rank's oldest unfinished collective in a group. The place is first for the one that it called earliest, "
+    "which has its line of code, and otherwise later. The value is the group's size.",
 )
 CALL_ORDER = Metric(
     "nccl_waiting_call_order",
@@ -170,7 +171,7 @@ SIGN_RANKS = Metric(
     "nccl_sign_ranks",
     "gauge",
     (*JOB_ON_NODE, "sign"),
-    "Ranks on this node that bear a sign: waiting, waiting_unseen, started, spinning or connecting.",
+    "Ranks on this node that bear a sign: waiting, waiting_unseen, started, spinning, connecting or hardware_unseen.",
 )
 SIGN = Metric(
     "nccl_sign_info",

@@ -15,6 +15,7 @@ from nccl_exporter.text import printable
 
 _COUNTED = {Sign.WAITING, Sign.STARTED, *UNSURE_WAITS}
 _LISTED = {Sign.UNSTARTED, Sign.UNWATCHED, Sign.COMPUTING, Sign.LATE}
+_CALLS_PER_RANK, _ORDERS_PER_JOB = 8, 256
 
 
 def samples(job: JobView, node: str) -> Iterator[Sample]:
@@ -47,6 +48,7 @@ def _signs(job: JobView, evidence: JobEvidence, node: str) -> Iterator[Sample]:
     here = (*job.key, node)
     counts = Counter[str](sign for rank in job.ranks for sign in rank.signs & _COUNTED)
     counts["waiting_unseen"] = sum(rank.waits_unseen for rank in evidence.ranks)
+    counts["hardware_unseen"] = len(job.ranks) * bool(blame.unwatched_nodes(evidence))
     for sign, count in sorted((+counts).items()):
         yield m.SIGN_RANKS, (*here, sign), count
     for view, rank in zip(job.ranks, evidence.ranks, strict=True):
@@ -92,12 +94,14 @@ def _awaited(job: JobView, evidence: JobEvidence, node: str) -> Iterator[Sample]
 def _calls(job: JobView, evidence: JobEvidence, node: str) -> Iterator[Sample]:
     orders: dict[tuple[str, ...], set[int]] = defaultdict(set)
     for rank in evidence.ranks:
-        for collective, wait in blame.earliest_calls(rank).items():
-            labels = (*job.key, str(rank.rank), node, _name(collective), wait.op, wait.shape, wait.line)
-            yield m.CALL, labels, evidence.group_sizes.get(collective[0]) if wait.op else None
+        earliest = blame.earliest_calls(rank)
+        calls = {(each.group, each.seq): each for each in rank.waits if each.op and each.group and each.seq is not None}
+        for collective, wait in sorted(calls.items(), key=lambda call: call[1].order or 0)[:_CALLS_PER_RANK]:
+            call = (_name(collective), "first" if collective in earliest else "later", wait.op, wait.shape, wait.line)
+            yield m.CALL, (*job.key, str(rank.rank), node, *call), evidence.group_sizes.get(collective[0])
         for first, then in blame.call_orders(rank):
             orders[tuple(map(_name, sorted((first, then))))].add(1 if first < then else -1)
-    for pair, directions in sorted(orders.items()):
+    for pair, directions in sorted(orders.items())[:_ORDERS_PER_JOB]:
         yield m.CALL_ORDER, (*job.key, node, *pair), sum(directions)
 
 
