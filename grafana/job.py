@@ -49,7 +49,7 @@ def build() -> Dashboard:
             ),
             page.annotation(
                 "Paged",
-                f'group(ALERTS{{{JOB}, alertname="NcclJobStalled", alertstate="firing"}})',
+                f'group(ALERTS{{{JOB}, alertname="NcclJobStalled"}})',
                 colors.BAD,
                 value_is_time=False,
             ),

@@ -135,10 +135,10 @@ def table(
 
 
 def _column_properties(column: Column) -> list[model.DynamicConfigValue]:
-    # Without a noValue of its own, each empty cell would repeat the table's.
-    properties: dict[str, Any] = {"displayName": column.title, "noValue": "-"}
-    if column.unit:
-        properties["unit"] = column.unit
+    # Without a noValue of its own, each empty cell would repeat the table's. A link carries a label's cell as it is
+    # shown, so there an empty one must stay empty, and the unit "string" keeps 007 from becoming 7.
+    properties: dict[str, Any] = {"displayName": column.title, "noValue": "-" if column.unit else ""}
+    properties["unit"] = column.unit or "string"
     if column.width:
         properties["custom.width"] = column.width
     if column.link:

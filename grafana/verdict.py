@@ -40,6 +40,7 @@ def _cases(job: str) -> list[_Case]:
     failure = f"{root_failure(job)} unless {same_job} ({ranks('running')} or {recovered})"
     terminated = f'nccl_job:root_cause:timestamp_seconds{{{job}, cause="terminated"}}'
     blamed = f"nccl_rank:root_suspect:info{{{job}}}"
+    paged = f'ALERTS{{{job}, alertname="NcclJobStalled"}}'  # In shadow mode it stays pending.
     suspect = f"nccl_rank:suspect:info{{{job}"
     return [
         _Case("terminating", ranks("terminating"), "Being stopped by its scheduler"),
@@ -54,7 +55,7 @@ def _cases(job: str) -> list[_Case]:
         _Case("unreachable", f"nccl_node:unreachable_ranks:max{{{job}}}", "Node {node} is unreachable"),
         _Case(
             "stalled",
-            f"{firing('NcclJobStalled')} and {same_job} nccl_job:waiting_ranks:sum{{{job}}}",
+            f"{paged} and {same_job} nccl_job:waiting_ranks:sum{{{job}}}",
             "Stalled: no rank can be named",
         ),
         _Case("waiting", f"nccl_job:waiting_ranks:sum{{{job}}}", "Ranks are waiting: no suspect yet"),

@@ -12,8 +12,13 @@ VARIABLE = re.compile(r"\$(?:\{(?P<braced>[a-z_][^}:]*)(?::\w+)?\}|(?P<bare>[a-z
 
 
 def load_dashboards():
+    """Those that query Prometheus."""
     boards = [json.loads(path.read_text()) for path in sorted(FOLDER.glob("*.json"))]
-    return {board["uid"]: board for board in boards}
+    return {board["uid"]: board for board in boards if board["uid"] != "nccl-runbooks"}
+
+
+def load_runbooks():
+    return json.loads((FOLDER / "nccl-runbooks.json").read_text())
 
 
 def panels_of(board):

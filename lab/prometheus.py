@@ -187,7 +187,7 @@ def tuned_rules(folder, *, speed=1, **settings):
 
 
 def faster(duration, speed):
-    return f"{round(int(duration[:-1]) * {'s': 1000, 'm': 60_000, 'h': 3_600_000}[duration[-1]] / speed)}ms"
+    return f"{round(int(duration[:-1]) * {'s': 1000, 'm': 60_000, 'h': 3_600_000, 'd': 86_400_000}[duration[-1]] / speed)}ms"
 
 
 def example_config(webhook, speed=1):
@@ -197,11 +197,16 @@ def example_config(webhook, speed=1):
     """
     config = yaml.safe_load((DEPLOY / "alertmanager/alertmanager.yml").read_text())
     config = json.loads(json.dumps(config))  # so that no part is shared through a YAML anchor
-    config["global"] = {"slack_api_url": f"{webhook.url}/slack", "pagerduty_url": f"{webhook.url}/pagerduty"}
+    config["global"] = {"pagerduty_url": f"{webhook.url}/pagerduty"}
     config["templates"] = [str(DEPLOY / "alertmanager" / name) for name in config["templates"]]
     for receiver in config["receivers"]:
         for integration in receiver.get("webhook_configs", ()):
             integration["url"] = f"{webhook.url}/webhook"
+        for integration in receiver.get("slack_configs", ()):
+            integration["channel"], integration["api_url"] = (
+                Path(integration.pop("api_url_file")).name,
+                f"{webhook.url}/slack",
+            )
         for integration in receiver.get("pagerduty_configs", ()):
             integration["routing_key"] = Path(integration.pop("routing_key_file")).name
     for route in (config["route"], *config["route"]["routes"]):

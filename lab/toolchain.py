@@ -24,19 +24,21 @@ class Program(NamedTuple):
     commands: tuple[str, ...]  # the names that it goes by on PATH; the last is the one in its package
     origin: str  # a Debian suite, or conda-forge
     package: str
-    version: str = ""  # what its version must start with
+    version: str = ""  # a pattern for the start of its version
 
 
+_RECENT = r"0.(3[3-9]|[4-9]\d)."  # The tests use the webhook's `payload`.
 PROGRAMS = {
     "prometheus": Program(("prometheus",), NEW, "prometheus", "3."),
     "promtool": Program(("promtool",), NEW, "promtool", "3."),
     "prometheus-2.42": Program(("prometheus",), OLD, "prometheus", "2.42."),
     "promtool-2.42": Program(("promtool",), OLD, "prometheus", "2.42."),
-    "alertmanager": Program(("alertmanager", "prometheus-alertmanager"), NEW, "prometheus-alertmanager"),
-    "amtool": Program(("amtool",), NEW, "prometheus-alertmanager"),
+    "alertmanager": Program(("alertmanager", "prometheus-alertmanager"), NEW, "prometheus-alertmanager", _RECENT),
+    "amtool": Program(("amtool",), NEW, "prometheus-alertmanager", _RECENT),
     "amtool-0.25": Program(("amtool",), OLD, "prometheus-alertmanager", "0.25."),
     "mtail": Program(("mtail",), NEW, "mtail"),
     "helm": Program(("helm",), CONDA, "kubernetes-helm"),
+    "actionlint": Program(("actionlint",), CONDA, "actionlint"),
     "systemd-analyze": Program(("systemd-analyze",), OLD, "systemd"),
 }
 
@@ -70,7 +72,7 @@ def _run(*command, cwd=None):
 
 def _has_version(path, prefix):
     try:
-        return not prefix or f"version {prefix}" in _run(path, "--version")
+        return not prefix or re.search(f"version {prefix}", _run(path, "--version")) is not None
     except (OSError, subprocess.SubprocessError):
         return False
 
@@ -146,7 +148,7 @@ def _publish(name, binary, setup=""):
     draft = TOOLS / "bin" / f".{name}"
     draft.write_text(f'#!/bin/sh\n{setup}\nexec {_from_script(binary)} "$@"\n')
     draft.chmod(0o755)
-    _run(draft, "--help")
+    _run(draft, "--version" if name == "actionlint" else "--help")
     if not _has_version(draft, PROGRAMS[name].version):
         raise OSError(f"the packaged {name} is not version {PROGRAMS[name].version}x")
     draft.rename(draft.with_name(name))

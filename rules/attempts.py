@@ -1,7 +1,10 @@
-"""Which nodes hold a job's current attempt, and which of its ranks are out of sight."""
+"""Which nodes hold a job's current attempt, which of its ranks are out of sight, and whether it may alert."""
 
-from rules.labels import JOB
+from rules.labels import JOB, current
 from rules.model import Comment, Entry, Heading, Record
+
+_LIVE = current("nccl_job_live_ranks > 0")
+_TEARDOWN_SECONDS = 60  # by which a file can be younger than its last error line
 
 RULES: list[Entry] = [
     Heading("The job's current attempt"),
@@ -51,11 +54,51 @@ RULES: list[Entry] = [
         unless on ({JOB}) nccl_job:unseen_ranks:sum <= 0
         """,
     ),
+    Comment("Two launches under one name: a rank number on two nodes, or two world sizes."),
+    Record(
+        "nccl_job:mixed_worlds:info",
+        f"""
+        group by ({JOB}) (
+          count by ({JOB}, rank) (
+            group by ({JOB}, rank, node) (nccl_rank_info and on ({JOB}, node) ({_LIVE}))
+          ) > 1
+          or min by ({JOB}) (nccl_world_size and on ({JOB}, instance) ({_LIVE}))
+          < max by ({JOB}) (nccl_world_size and on ({JOB}, instance) ({_LIVE}))
+          or nccl_job_mixed_worlds_info
+        )
+        """,
+    ),
+    Comment("""
+        The latest failure that each node has reported as it happened. An exporter that restarts reads it again, and
+        no longer knows the job's name, or that it was muted.
+    """),
+    Record(
+        "nccl_node:last_reported:timestamp_seconds",
+        f"""
+        max by (cluster, node) (
+          nccl_job_paging_enabled * 0 + on ({JOB}, instance) group_left ()
+          max by ({JOB}, instance) (nccl_last_failure_timestamp_seconds)
+          unless on ({JOB}, node) nccl_replayed_failure_timestamp_seconds
+          or nccl_node:last_reported:timestamp_seconds > time() - 86400
+        )
+        """,
+    ),
+    Comment(
+        "A job that asked for no alerts; and one that all its nodes know only by quotation, or have reported before."
+    ),
     Record(
         "nccl_job:muted:info",
         f"""
         group by ({JOB}) (
           nccl_job_paging_enabled == 0 unless on ({JOB}, node) nccl_node:superseded:info
+          or nccl_job_paging_enabled unless on ({JOB}) (
+            nccl_job_paging_enabled unless on ({JOB}, node) (
+              nccl_quoted_timeouts_info
+              or nccl_replayed_failure_timestamp_seconds
+              <= on (cluster, node) group_left () nccl_node:last_reported:timestamp_seconds + {_TEARDOWN_SECONDS}
+              unless on ({JOB}) ALERTS{{alertname=~"NcclWatchdogTimeout|NcclJobFailed"}}
+            )
+          )
         )
         """,
     ),

@@ -15,6 +15,7 @@ RULES: list[Entry] = [
         f"""
         group by ({_CALL}) ({_CALLS})
         unless group by ({_COLLECTIVE}, op) (nccl_waiting_call_group_size{{shape!=""}})
+        unless on ({JOB}) nccl_job:mixed_worlds:info
         """,
     ),
     Record(
@@ -85,6 +86,7 @@ RULES: list[Entry] = [
             {current('nccl_stall_cause_info{cause=~"mismatch|cycle"}')}
           )
         )
+        unless on ({JOB}) nccl_job:mixed_worlds:info
         """,
     ),
 ]

@@ -1,7 +1,7 @@
 """The node behind each scrape target, and warnings about the monitoring itself."""
 
 from rules.model import Alert, Comment, Entry, Record
-from rules.settings import DEFAULT_RUNBOOKS, UNREAD_LOG_BYTES
+from rules.settings import UNREAD_LOG_BYTES
 from rules.templates import NODE_DASHBOARD
 
 # Gives the series before it the label `node`.
@@ -43,7 +43,12 @@ RULES: list[Entry] = [
         for_="5m",
         severity="warning",
         summary="The {{ $labels.collector }} collector on {{ $labels.node }} does not work",
-        description="What it would have seen raises no alert. `nccl-exporter doctor` on the node says why.",
+        description="""
+        What it would have seen raises no alert. `nccl-exporter doctor` on the node says why.
+        {{- if eq $labels.collector "nvml" }}
+        A pod that started before the NVIDIA driver never gets its library: delete the exporter's pod on that node.
+        {{- end }}
+        """,
         dashboard=NODE_DASHBOARD,
     ),
     Alert(
@@ -68,6 +73,6 @@ RULES: list[Entry] = [
         summary="The nccl-exporter rules have no settings",
         description="Nothing can page until settings.rules.yml is loaded beside the other rule files.",
         dashboard=None,
-        runbooks=DEFAULT_RUNBOOKS,
+        has_settings=False,
     ),
 ]

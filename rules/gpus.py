@@ -33,6 +33,20 @@ RULES: list[Entry] = [
         description="The device at {{ $labels.pci_bus_id }} last reported it at {{ humanizeTimestamp $value }}.",
         dashboard=NODE_DASHBOARD,
     ),
+    Alert(
+        "NcclGpuNeedsReset",
+        f"""
+        max by (cluster, node, gpu, uuid, action) (
+          nccl_gpu_recovery_action_info{{action!="none"}}
+          {WITH_NODE}
+        )
+        """,
+        keep_firing_for="5m",
+        severity="warning",
+        summary="The driver asks for {{ $labels.action }} of GPU {{ $labels.gpu }} on {{ $labels.node }}",
+        description="The GPU will not work as it should until that is done.",
+        dashboard=NODE_DASHBOARD,
+    ),
     Comment("The driver's count returns to 0 when the GPU is reset, which is also the cure."),
     Alert(
         "NcclGpuUncorrectableEcc",

@@ -38,7 +38,8 @@ RULES: list[Entry] = [
           or nccl_rank:computing:info and on ({JOB}, rank) nccl_node:breakdown:info
         )
         unless on ({JOB}) (
-          nccl_job:dispute:info{{cause="mismatch"}} or nccl_rank:left_behind:info or nccl_rank:gpu_not_started:info
+          nccl_job:mixed_worlds:info
+          or nccl_job:dispute:info{{cause="mismatch"}} or nccl_rank:left_behind:info or nccl_rank:gpu_not_started:info
           or {_UNSEEN}
           unless on ({JOB}, node) (nccl_node:hardware_seen:info or nccl_node:breakdown:info)
         )

@@ -54,6 +54,15 @@ RULES: list[Entry] = [
         description="It has made no progress for {{ humanizeDuration $value }}, and no rank waits for another.",
         dashboard=JOB_DASHBOARD,
     ),
+    Alert(
+        "NcclJobNameShared",
+        "nccl_job:mixed_worlds:info unless nccl_job:muted:info",
+        for_="2m",
+        severity="warning",
+        summary="Several jobs share the name <job>",
+        description="A rank number is in use twice, or the world sizes differ. In a stall no rank can be named.",
+        dashboard=JOB_DASHBOARD,
+    ),
     Comment("Subtracted by hand, because increase() extrapolates two restarts into three."),
     Alert(
         "NcclJobRestartLoop",

@@ -3,8 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 
-from rules.templates import RUNBOOKS
-
 
 @dataclass(frozen=True)
 class Heading:
@@ -39,7 +37,7 @@ class Alert:
     for_: str | None = None
     keep_firing_for: str | None = None
     annotations: Mapping[str, str] = field(default_factory=dict)
-    runbooks: str = RUNBOOKS
+    has_settings: bool = True  # otherwise its links cannot be read from them
 
 
 Entry = Heading | Comment | Record | Alert

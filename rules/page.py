@@ -4,7 +4,8 @@ from rules import page_text
 from rules.labels import JOB
 from rules.model import Alert, Comment, Entry, Heading, Record
 from rules.settings import CONFIRM_SECONDS, NO_SUSPECT_SECONDS, TIMEOUT_RATIO
-from rules.templates import JOB_DASHBOARD, PAGE_SEVERITY
+from rules.shadow import SHADOW_MODE_IS_ON, with_shadow
+from rules.templates import JOB_DASHBOARD, JOB_DASHBOARD_AS_PAGED
 
 
 def _clock(condition: str) -> Record:
@@ -114,10 +115,12 @@ RULES: list[Entry] = [
         A change of label would be a second page, so an open page keeps its own labels for as long as the stall lasts or
         the whole job is out of sight. None opens for a stall whose timeout has paged already.
     """),
-    Alert(
-        "NcclJobStalled",
-        f"""
-        group by ({JOB}, fault) (ALERTS{{alertname="NcclJobStalled", alertstate="firing"}})
+    *with_shadow(
+        "nccl_job:page:info",
+        Alert(
+            "NcclJobStalled",
+            f"""
+        group by ({JOB}, fault) (ALERTS{{alertname="NcclJobStalled"}})
         and on ({JOB}) (
           nccl_rank:suspect:info
           or nccl_job:unexplained_wait:since_seconds <= time() - {CONFIRM_SECONDS}
@@ -127,29 +130,31 @@ RULES: list[Entry] = [
           nccl_job:stall_fault:info
           and on ({JOB}) nccl_job:page_due:info
           unless on ({JOB}) (
-            ALERTS{{alertname="NcclJobStalled", alertstate="firing"}}
-            or ALERTS{{alertname="NcclWatchdogTimeout", alertstate="firing", follows=""}}
+            ALERTS{{alertname="NcclJobStalled"}}
+            or ALERTS{{alertname="NcclWatchdogTimeout", follows=""}}
             and on ({JOB})
             max by ({JOB}) (nccl_last_timeout_timestamp_seconds)
             > nccl_job:stall_start_timestamp_seconds:min
           )
         )
         """,
-        keep_firing_for="1m",
-        severity=PAGE_SEVERITY,
-        summary=page_text.STALL_SUMMARY,
-        description=page_text.STALL_DESCRIPTION,
-        annotations={"suspect_ranks": page_text.SUSPECT_RANKS, "suspect_nodes": page_text.SUSPECT_NODES},
-        dashboard=JOB_DASHBOARD,
+            keep_firing_for="1m",
+            severity="critical",
+            summary=page_text.STALL_SUMMARY,
+            description=page_text.STALL_DESCRIPTION,
+            annotations={"suspect_ranks": page_text.SUSPECT_RANKS, "suspect_nodes": page_text.SUSPECT_NODES},
+            dashboard=JOB_DASHBOARD_AS_PAGED,
+        ),
     ),
     Alert(
         "NcclRankStalled",
         f"""
         group by ({JOB}, rank, node) (nccl_rank:suspect:info)
         and on ({JOB}) (
-          nccl_job:page_due:info or ALERTS{{alertname="NcclJobStalled", alertstate="firing"}}
+          nccl_job:page_due:info or ALERTS{{alertname="NcclJobStalled"}}
         )
         and on ({JOB}) count by ({JOB}) (nccl_rank:suspect:info) <= 256
+        unless on () {SHADOW_MODE_IS_ON}
         """,
         severity="info",
         summary="Rank {{ $labels.rank }} on {{ $labels.node }} holds up job <job>",

@@ -71,6 +71,7 @@ _SUSPECTS = """
 
 _NO_SUSPECT = """
     {{- if not $suspects }}No rank can be named.
+      {{- if printf "nccl_job:mixed_worlds:info{%s}" $job | query }} Several jobs share this name.{{ end }}
       {{- range printf "nccl_job:dispute:info{%s}" $job | query | sortByLabel "cause" }}
         {{- if eq .Labels.cause "cycle" }} Ranks wait for each other in a cycle.
         {{- else }} Ranks called different collectives.{{ end }}
@@ -204,7 +205,7 @@ RANK_DESCRIPTION = """
 
 _TIMEOUT = """
     {{- range printf `count(group by (rank) (nccl_watchdog_timeouts_total{%s,rank!=""} > 0))` $job | query -}}
-      Ranks that logged a timeout: {{ .Value }}.
+      Ranks that logged a timeout: {{ if ge .Value 768.0 }}at least {{ end }}{{ .Value }}.
     {{ end }}
     {{- range printf "nccl_job:root_cause:timestamp_seconds{%s}" $job | query -}}
       Cause in the logs: {{ .Labels.cause }}.

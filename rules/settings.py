@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from rules.model import Comment, Entry, Record
 
-DEFAULT_RUNBOOKS = "docs/runbooks.md"
+DEFAULT_GRAFANA = "http://localhost:3000"
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Setting:
 
 
 SHADOW_MODE = Setting(
-    "shadow_mode", 0, '1 gives every page the severity "shadow", which notifies nobody and can be counted.'
+    "shadow_mode", 0, '1 keeps every page pending, with the severity "shadow". It is never sent, and can be counted.'
 )
 CONFIRM_SECONDS = Setting(
     "confirm_seconds", 18, "How long evidence must hold before it is believed. Keep it above the scrape interval."
@@ -55,10 +55,10 @@ UNREAD_LOG_BYTES = Setting(
 
 RULES: list[Entry] = [
     *SHADOW_MODE.entries(),
-    Comment("Where the runbooks are published."),
-    Record("nccl_setting:runbook_url", "vector(1)", labels={"url": DEFAULT_RUNBOOKS}),
+    Comment("Where you publish docs/runbooks.md. Left empty, alerts link to the Runbooks dashboard in Grafana."),
+    Record("nccl_setting:runbook_url", "vector(1)", labels={"url": ""}),
     Comment("Where Grafana is, with no trailing slash."),
-    Record("nccl_setting:grafana_url", "vector(1)", labels={"url": "http://localhost:3000"}),
+    Record("nccl_setting:grafana_url", "vector(1)", labels={"url": DEFAULT_GRAFANA}),
     *CONFIRM_SECONDS.entries(),
     *NO_SUSPECT_SECONDS.entries(),
     *TIMEOUT_RATIO.entries(),

@@ -25,13 +25,14 @@ RULES: list[Entry] = [
         )
         """,
     ),
-    Comment("Most of a job is never named."),
+    Comment("Most of a job is never named, and nor is anybody where two jobs share the name."),
     Record(
         "nccl_rank:candidate:info",
         f"""
         nccl_rank:accused:info
         unless on ({JOB}) (
           count by ({JOB}) (nccl_rank:accused:info) > clamp_min(nccl_job:world_size:max / 2, 1)
+          or nccl_job:mixed_worlds:info
         )
         """,
     ),

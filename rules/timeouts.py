@@ -4,7 +4,8 @@ from rules import page_text
 from rules.labels import JOB
 from rules.model import Alert, Comment, Entry, Heading, Record
 from rules.settings import LOG_EVENT_SECONDS
-from rules.templates import JOB_DASHBOARD, PAGE_SEVERITY
+from rules.shadow import with_shadow
+from rules.templates import JOB_DASHBOARD, JOB_DASHBOARD_AS_PAGED
 
 RULES: list[Entry] = [
     Heading("The timeout"),
@@ -12,7 +13,7 @@ RULES: list[Entry] = [
     Record(
         "nccl_job:last_page:timestamp_seconds",
         f"""
-        group by ({JOB}) (ALERTS{{alertname="NcclJobStalled", alertstate="firing"}}) * time()
+        group by ({JOB}) (ALERTS{{alertname="NcclJobStalled"}}) * time()
         or nccl_job:last_page:timestamp_seconds > time() - 86400
         """,
     ),
@@ -25,9 +26,11 @@ RULES: list[Entry] = [
         """,
     ),
     Comment("It always fires, but does not page after a stall that paged, or after the job was told to stop."),
-    Alert(
-        "NcclWatchdogTimeout",
-        f"""
+    *with_shadow(
+        "nccl_job:timeout_page:timestamp_seconds",
+        Alert(
+            "NcclWatchdogTimeout",
+            f"""
         label_replace(
           nccl_job:recent_timeout:timestamp_seconds <= nccl_job:last_page:timestamp_seconds + 60,
           "follows", "stall", "", ""
@@ -43,10 +46,11 @@ RULES: list[Entry] = [
         )
         or on ({JOB}) nccl_job:recent_timeout:timestamp_seconds
         """,
-        severity="{{ if $labels.follows }}info{{ else }}" + PAGE_SEVERITY + "{{ end }}",
-        summary="A collective timed out in job <job>",
-        description=page_text.TIMEOUT_DESCRIPTION,
-        dashboard=JOB_DASHBOARD,
+            severity="{{ if $labels.follows }}info{{ else }}critical{{ end }}",
+            summary="A collective timed out in job <job>",
+            description=page_text.TIMEOUT_DESCRIPTION,
+            dashboard=JOB_DASHBOARD_AS_PAGED,
+        ),
     ),
     Alert(
         "NcclRanksUnreachable",

@@ -8,7 +8,7 @@ from textwrap import fill, indent
 import yaml
 
 from rules.model import Alert, Comment, Entry, Group, Heading, Record, RuleFile
-from rules.templates import expand
+from rules.templates import NAMESPACE, expand, runbook_link
 
 _COMMENT_WIDTH = 114
 _Fields = Mapping[str, "str | _Fields | None"]
@@ -39,13 +39,14 @@ def _entry(entry: Entry) -> str:
 
 def _alert(alert: Alert) -> _Fields:
     texts = {"summary": alert.summary, **alert.annotations, "description": alert.description}
-    links = {"runbook_url": f"{alert.runbooks}#{alert.name.lower()}", "dashboard_url": alert.dashboard}
+    is_of_a_job = alert.dashboard is not None and "training_job" in alert.dashboard
+    links = {"runbook_url": runbook_link(alert.name, alert.has_settings), "dashboard_url": alert.dashboard}
     return {
         "alert": alert.name,
         "expr": cleandoc(alert.expr),
         "for": alert.for_,
         "keep_firing_for": alert.keep_firing_for,
-        "labels": {"severity": expand(alert.severity)},
+        "labels": {"severity": expand(alert.severity), "namespace": NAMESPACE if is_of_a_job else None},
         "annotations": {**{name: expand(text) for name, text in texts.items()}, **links},
     }
 
@@ -60,7 +61,7 @@ def _item(fields: _Fields) -> str:
 
 def _mapping(fields: _Fields) -> Iterator[str]:
     for key, value in fields.items():
-        if not value:
+        if not value and value != "":
             continue
         if not isinstance(value, str):
             yield f"{key}:\n" + indent("".join(_mapping(value)), "  ")

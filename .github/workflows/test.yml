@@ -15,19 +15,27 @@ concurrency:
 jobs:
   test:
     runs-on: ubuntu-24.04
-    # The tests unpack their Prometheus from Debian's packages, and read other processes as root.
+    # The tests unpack their Prometheus from Debian's packages, read other processes as root, and make PID and
+    # mount namespaces.
     container:
       image: python:3.11-bookworm
-      options: --init --cap-add SYS_PTRACE --cap-add DAC_READ_SEARCH
-    timeout-minutes: 30
+      options: --init --privileged
+    env:
+      PIP_NO_CACHE_DIR: "1"  # A second copy of torch's CUDA build would fill the disk.
+    timeout-minutes: 45
     steps:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
-      - uses: azure/setup-helm@v4
+      # For helm and actionlint.
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          micromamba-binary-path: /usr/local/bin/micromamba
+          init-shell: none
+          generate-run-shell: false
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
-      - run: apt-get update && apt-get install -y --no-install-recommends iproute2 systemd
-      - run: make test
+      - run: apt-get update && apt-get install -y --no-install-recommends iproute2 nodejs npm systemd
+      - run: .ci/run
 
   image:
     runs-on: ubuntu-24.04

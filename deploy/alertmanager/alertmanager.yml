@@ -1,8 +1,6 @@
-# An example for Alertmanager 0.25 and later. Put the secrets in the files named here, change the channels,
-# the webhook's address and the "research" namespace, and delete the integrations that you do not use.
-global:
-  slack_api_url_file: /etc/alertmanager/secrets/slack-url
-
+# An example for Alertmanager 0.25 and later. Put the secrets in the files named here, change the webhook's address
+# and the "research" namespace, and delete the integrations that you do not use.
+# A Slack app's webhook posts to one channel, so each team has a URL of its own.
 templates:
   - nccl.tmpl
 
@@ -72,7 +70,7 @@ receivers:
             text: Dashboard
     slack_configs:
       - &slack
-        channel: '#training'
+        api_url_file: /etc/alertmanager/secrets/slack-training
         send_resolved: true
         title: '{{ template "nccl.slack.title" . }}'
         fallback: '{{ template "nccl.slack.title" . }}'
@@ -91,7 +89,7 @@ receivers:
         routing_key_file: /etc/alertmanager/secrets/pagerduty-infrastructure
     slack_configs: &infrastructure_slack
       - <<: *slack
-        channel: '#infrastructure'
+        api_url_file: /etc/alertmanager/secrets/slack-infrastructure
     webhook_configs: *webhook
 
   - name: research-on-call
@@ -100,7 +98,7 @@ receivers:
         routing_key_file: /etc/alertmanager/secrets/pagerduty-research
     slack_configs: &research_slack
       - <<: *slack
-        channel: '#research'
+        api_url_file: /etc/alertmanager/secrets/slack-research
     webhook_configs: *webhook
 
   - name: training-chat

@@ -17,13 +17,17 @@ groups:
           unless on (cluster, training_namespace, training_job) nccl_job:muted:info
         labels:
           severity: warning
+          namespace: '{{ $labels.training_namespace }}'
         annotations:
           summary: 'Job {{ with $labels.training_namespace }}{{ . }}/{{ end }}{{ $labels.training_job }} failed: {{ $labels.cause }}'
           description: Its logs showed the failure at {{ humanizeTimestamp $value }}. `nccl-exporter analyze` gives the evidence.
-          runbook_url: '{{ range query "topk(1, nccl_setting:runbook_url)" }}{{ .Labels.url }}{{ end }}#nccljobfailed'
+          runbook_url: |-
+            {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#nccljobfailed
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=664774{{ end }}
           dashboard_url: |-
             {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-job
             {{- "" }}?var-training_namespace={{ urlquery $labels.training_namespace }}&var-training_job={{ urlquery $labels.training_job }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: NcclJobNeverStarted
         expr: |-
@@ -32,13 +36,17 @@ groups:
           unless on (cluster, training_namespace, training_job) (nccl_job:ranks:sum{state="running"} or nccl_job:muted:info)
         labels:
           severity: warning
+          namespace: '{{ $labels.training_namespace }}'
         annotations:
           summary: Job {{ with $labels.training_namespace }}{{ . }}/{{ end }}{{ $labels.training_job }} has not started training
           description: Its ranks started {{ humanizeDuration $value }} ago, and some have made no progress yet.
-          runbook_url: '{{ range query "topk(1, nccl_setting:runbook_url)" }}{{ .Labels.url }}{{ end }}#nccljobneverstarted'
+          runbook_url: |-
+            {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#nccljobneverstarted
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=201458{{ end }}
           dashboard_url: |-
             {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-job
             {{- "" }}?var-training_namespace={{ urlquery $labels.training_namespace }}&var-training_job={{ urlquery $labels.training_job }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: NcclJobIdle
         expr: |-
@@ -50,13 +58,34 @@ groups:
         for: 1m
         labels:
           severity: warning
+          namespace: '{{ $labels.training_namespace }}'
         annotations:
           summary: Job {{ with $labels.training_namespace }}{{ . }}/{{ end }}{{ $labels.training_job }} is idle
           description: It has made no progress for {{ humanizeDuration $value }}, and no rank waits for another.
-          runbook_url: '{{ range query "topk(1, nccl_setting:runbook_url)" }}{{ .Labels.url }}{{ end }}#nccljobidle'
+          runbook_url: |-
+            {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#nccljobidle
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=125761{{ end }}
           dashboard_url: |-
             {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-job
             {{- "" }}?var-training_namespace={{ urlquery $labels.training_namespace }}&var-training_job={{ urlquery $labels.training_job }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
+
+      - alert: NcclJobNameShared
+        expr: nccl_job:mixed_worlds:info unless nccl_job:muted:info
+        for: 2m
+        labels:
+          severity: warning
+          namespace: '{{ $labels.training_namespace }}'
+        annotations:
+          summary: Several jobs share the name {{ with $labels.training_namespace }}{{ . }}/{{ end }}{{ $labels.training_job }}
+          description: A rank number is in use twice, or the world sizes differ. In a stall no rank can be named.
+          runbook_url: |-
+            {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#nccljobnameshared
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=210507{{ end }}
+          dashboard_url: |-
+            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-job
+            {{- "" }}?var-training_namespace={{ urlquery $labels.training_namespace }}&var-training_job={{ urlquery $labels.training_job }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       # Subtracted by hand, because increase() extrapolates two restarts into three.
       - alert: NcclJobRestartLoop
@@ -67,13 +96,17 @@ groups:
         keep_firing_for: 10m
         labels:
           severity: warning
+          namespace: '{{ $labels.training_namespace }}'
         annotations:
           summary: Job {{ with $labels.training_namespace }}{{ . }}/{{ end }}{{ $labels.training_job }} keeps restarting
           description: It restarted {{ $value }} times in the last hour.
-          runbook_url: '{{ range query "topk(1, nccl_setting:runbook_url)" }}{{ .Labels.url }}{{ end }}#nccljobrestartloop'
+          runbook_url: |-
+            {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#nccljobrestartloop
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=770361{{ end }}
           dashboard_url: |-
             {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-job
             {{- "" }}?var-training_namespace={{ urlquery $labels.training_namespace }}&var-training_job={{ urlquery $labels.training_job }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: NcclLossNotFinite
         expr: |-
@@ -82,13 +115,17 @@ groups:
           unless nccl_job:muted:info
         labels:
           severity: warning
+          namespace: '{{ $labels.training_namespace }}'
         annotations:
           summary: Job {{ with $labels.training_namespace }}{{ . }}/{{ end }}{{ $labels.training_job }} logged a NaN or infinite loss
           description: The last one was at {{ humanizeTimestamp $value }}.
-          runbook_url: '{{ range query "topk(1, nccl_setting:runbook_url)" }}{{ .Labels.url }}{{ end }}#nccllossnotfinite'
+          runbook_url: |-
+            {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#nccllossnotfinite
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=699833{{ end }}
           dashboard_url: |-
             {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-job
             {{- "" }}?var-training_namespace={{ urlquery $labels.training_namespace }}&var-training_job={{ urlquery $labels.training_job }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       # A job that fits on one node sends nothing over the network, whichever NCCL chose.
       - alert: NcclSocketFallback
@@ -104,6 +141,7 @@ groups:
         for: 5m
         labels:
           severity: warning
+          namespace: '{{ $labels.training_namespace }}'
         annotations:
           summary: Job {{ with $labels.training_namespace }}{{ . }}/{{ end }}{{ $labels.training_job }} uses sockets, not InfiniBand
           description: |-
@@ -113,10 +151,13 @@ groups:
               | query | sortByLabel "node" }}
               {{- if lt $i 8 }}{{ if $i }},{{ end }} {{ .Labels.node }}{{ end }}
             {{- end }}.
-          runbook_url: '{{ range query "topk(1, nccl_setting:runbook_url)" }}{{ .Labels.url }}{{ end }}#ncclsocketfallback'
+          runbook_url: |-
+            {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#ncclsocketfallback
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=824869{{ end }}
           dashboard_url: |-
             {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-job
             {{- "" }}?var-training_namespace={{ urlquery $labels.training_namespace }}&var-training_job={{ urlquery $labels.training_job }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
   - name: nccl-performance
     interval: 1m
@@ -166,13 +207,17 @@ groups:
         for: 5m
         labels:
           severity: warning
+          namespace: '{{ $labels.training_namespace }}'
         annotations:
           summary: Rank {{ $labels.rank }} on {{ $labels.node }} slows job {{ with $labels.training_namespace }}{{ . }}/{{ end }}{{ $labels.training_job }}
           description: The median rank spends {{ humanizePercentage $value }} more of its time with a collective unfinished than this one.
-          runbook_url: '{{ range query "topk(1, nccl_setting:runbook_url)" }}{{ .Labels.url }}{{ end }}#ncclrankstraggling'
+          runbook_url: |-
+            {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#ncclrankstraggling
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=641226{{ end }}
           dashboard_url: |-
             {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-job
             {{- "" }}?var-training_namespace={{ urlquery $labels.training_namespace }}&var-training_job={{ urlquery $labels.training_job }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - record: nccl_job:collective_duration_seconds:mean5m
         expr: |-
@@ -193,10 +238,14 @@ groups:
         for: 10m
         labels:
           severity: warning
+          namespace: '{{ $labels.training_namespace }}'
         annotations:
           summary: '{{ $labels.op }} is slow in job {{ with $labels.training_namespace }}{{ . }}/{{ end }}{{ $labels.training_job }}'
           description: At size {{ $labels.size_class }} it takes {{ printf "%.1f" $value }} times the job's usual time.
-          runbook_url: '{{ range query "topk(1, nccl_setting:runbook_url)" }}{{ .Labels.url }}{{ end }}#ncclcollectivelatencyhigh'
+          runbook_url: |-
+            {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#ncclcollectivelatencyhigh
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=895115{{ end }}
           dashboard_url: |-
             {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-job
             {{- "" }}?var-training_namespace={{ urlquery $labels.training_namespace }}&var-training_job={{ urlquery $labels.training_job }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}

@@ -24,8 +24,12 @@ groups:
         annotations:
           summary: GPU {{ $labels.gpu }} on {{ $labels.node }} is lost
           description: The driver can no longer reach it.
-          runbook_url: '{{ range query "topk(1, nccl_setting:runbook_url)" }}{{ .Labels.url }}{{ end }}#ncclgpulost'
-          dashboard_url: '{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-node?var-node={{ urlquery $labels.node }}'
+          runbook_url: |-
+            {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#ncclgpulost
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=886242{{ end }}
+          dashboard_url: |-
+            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-node?var-node={{ urlquery $labels.node }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: NcclGpuCriticalXid
         expr: |-
@@ -38,8 +42,31 @@ groups:
         annotations:
           summary: Xid {{ $labels.xid }} on {{ $labels.node }}{{ with $labels.gpu }}, GPU {{ . }}{{ end }}
           description: The device at {{ $labels.pci_bus_id }} last reported it at {{ humanizeTimestamp $value }}.
-          runbook_url: '{{ range query "topk(1, nccl_setting:runbook_url)" }}{{ .Labels.url }}{{ end }}#ncclgpucriticalxid'
-          dashboard_url: '{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-node?var-node={{ urlquery $labels.node }}'
+          runbook_url: |-
+            {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#ncclgpucriticalxid
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=124080{{ end }}
+          dashboard_url: |-
+            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-node?var-node={{ urlquery $labels.node }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
+
+      - alert: NcclGpuNeedsReset
+        expr: |-
+          max by (cluster, node, gpu, uuid, action) (
+            nccl_gpu_recovery_action_info{action!="none"}
+            * on (cluster, instance) group_left (node) nccl_exporter:node:info
+          )
+        keep_firing_for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The driver asks for {{ $labels.action }} of GPU {{ $labels.gpu }} on {{ $labels.node }}
+          description: The GPU will not work as it should until that is done.
+          runbook_url: |-
+            {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#ncclgpuneedsreset
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=818344{{ end }}
+          dashboard_url: |-
+            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-node?var-node={{ urlquery $labels.node }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       # The driver's count returns to 0 when the GPU is reset, which is also the cure.
       - alert: NcclGpuUncorrectableEcc
@@ -54,8 +81,12 @@ groups:
         annotations:
           summary: GPU {{ $labels.gpu }} on {{ $labels.node }} has uncorrectable memory errors
           description: 'Errors since its last reset: {{ $value }}.'
-          runbook_url: '{{ range query "topk(1, nccl_setting:runbook_url)" }}{{ .Labels.url }}{{ end }}#ncclgpuuncorrectableecc'
-          dashboard_url: '{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-node?var-node={{ urlquery $labels.node }}'
+          runbook_url: |-
+            {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#ncclgpuuncorrectableecc
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=904975{{ end }}
+          dashboard_url: |-
+            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-node?var-node={{ urlquery $labels.node }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: NcclGpuRowRemapFailed
         expr: |-
@@ -69,8 +100,12 @@ groups:
         annotations:
           summary: GPU {{ $labels.gpu }} on {{ $labels.node }} could not replace a bad memory row
           description: A reset does not mend this.
-          runbook_url: '{{ range query "topk(1, nccl_setting:runbook_url)" }}{{ .Labels.url }}{{ end }}#ncclgpurowremapfailed'
-          dashboard_url: '{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-node?var-node={{ urlquery $labels.node }}'
+          runbook_url: |-
+            {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#ncclgpurowremapfailed
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=112765{{ end }}
+          dashboard_url: |-
+            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-node?var-node={{ urlquery $labels.node }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: NcclGpuThrottled
         expr: |-
@@ -85,8 +120,12 @@ groups:
         annotations:
           summary: 'GPU {{ $labels.gpu }} on {{ $labels.node }} is throttled: {{ $labels.reason }}'
           description: Its clocks are held down, and every job that uses it runs at its pace.
-          runbook_url: '{{ range query "topk(1, nccl_setting:runbook_url)" }}{{ .Labels.url }}{{ end }}#ncclgputhrottled'
-          dashboard_url: '{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-node?var-node={{ urlquery $labels.node }}'
+          runbook_url: |-
+            {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#ncclgputhrottled
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=460867{{ end }}
+          dashboard_url: |-
+            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-node?var-node={{ urlquery $labels.node }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: NcclGpuNvlinkDown
         expr: |-
@@ -101,8 +140,12 @@ groups:
         annotations:
           summary: GPU {{ $labels.gpu }} on {{ $labels.node }} has lost NVLinks
           description: 'Links down: {{ $value }}.'
-          runbook_url: '{{ range query "topk(1, nccl_setting:runbook_url)" }}{{ .Labels.url }}{{ end }}#ncclgpunvlinkdown'
-          dashboard_url: '{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-node?var-node={{ urlquery $labels.node }}'
+          runbook_url: |-
+            {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#ncclgpunvlinkdown
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=671779{{ end }}
+          dashboard_url: |-
+            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-node?var-node={{ urlquery $labels.node }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       # Any target that has been an exporter, and any that is named like one and has never answered.
       - alert: NcclExporterDown
@@ -115,8 +158,12 @@ groups:
         annotations:
           summary: The exporter on {{ or $labels.node $labels.instance }} is down
           description: Prometheus cannot scrape {{ $labels.instance }}, so no rank there can be named in a stall.
-          runbook_url: '{{ range query "topk(1, nccl_setting:runbook_url)" }}{{ .Labels.url }}{{ end }}#ncclexporterdown'
-          dashboard_url: '{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-node?var-node={{ urlquery $labels.node }}'
+          runbook_url: |-
+            {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#ncclexporterdown
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=637240{{ end }}
+          dashboard_url: |-
+            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-node?var-node={{ urlquery $labels.node }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: NcclExporterBlind
         expr: |-
@@ -129,9 +176,17 @@ groups:
           severity: warning
         annotations:
           summary: The {{ $labels.collector }} collector on {{ $labels.node }} does not work
-          description: What it would have seen raises no alert. `nccl-exporter doctor` on the node says why.
-          runbook_url: '{{ range query "topk(1, nccl_setting:runbook_url)" }}{{ .Labels.url }}{{ end }}#ncclexporterblind'
-          dashboard_url: '{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-node?var-node={{ urlquery $labels.node }}'
+          description: |-
+            What it would have seen raises no alert. `nccl-exporter doctor` on the node says why.
+            {{- if eq $labels.collector "nvml" }}
+            A pod that started before the NVIDIA driver never gets its library: delete the exporter's pod on that node.
+            {{- end }}
+          runbook_url: |-
+            {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#ncclexporterblind
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=32300{{ end }}
+          dashboard_url: |-
+            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-node?var-node={{ urlquery $labels.node }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: NcclExporterBehind
         expr: |-
@@ -145,8 +200,12 @@ groups:
         annotations:
           summary: The exporter on {{ $labels.node }} cannot keep up with the logs
           description: '{{ humanize1024 $value }}B are unread, so timeouts and failures are seen late.'
-          runbook_url: '{{ range query "topk(1, nccl_setting:runbook_url)" }}{{ .Labels.url }}{{ end }}#ncclexporterbehind'
-          dashboard_url: '{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-node?var-node={{ urlquery $labels.node }}'
+          runbook_url: |-
+            {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#ncclexporterbehind
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=288755{{ end }}
+          dashboard_url: |-
+            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-node?var-node={{ urlquery $labels.node }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: NcclSettingsMissing
         expr: absent(nccl_setting:confirm_seconds)
@@ -156,4 +215,4 @@ groups:
         annotations:
           summary: The nccl-exporter rules have no settings
           description: Nothing can page until settings.rules.yml is loaded beside the other rule files.
-          runbook_url: docs/runbooks.md#ncclsettingsmissing
+          runbook_url: http://localhost:3000/d/nccl-runbooks?viewPanel=858859

@@ -6,15 +6,15 @@ groups:
   - name: nccl-settings
     interval: 10s
     rules:
-      # 1 gives every page the severity "shadow", which notifies nobody and can be counted.
+      # 1 keeps every page pending, with the severity "shadow". It is never sent, and can be counted.
       - record: nccl_setting:shadow_mode
         expr: vector(0)
 
-      # Where the runbooks are published.
+      # Where you publish docs/runbooks.md. Left empty, alerts link to the Runbooks dashboard in Grafana.
       - record: nccl_setting:runbook_url
         expr: vector(1)
         labels:
-          url: docs/runbooks.md
+          url: ''
 
       # Where Grafana is, with no trailing slash.
       - record: nccl_setting:grafana_url

@@ -52,10 +52,42 @@ groups:
           unless on (cluster, node) nccl_exporter_build_info
           unless on (cluster, training_namespace, training_job) nccl_job:unseen_ranks:sum <= 0
 
+      # Two launches under one name: a rank number on two nodes, or two world sizes.
+      - record: nccl_job:mixed_worlds:info
+        expr: |-
+          group by (cluster, training_namespace, training_job) (
+            count by (cluster, training_namespace, training_job, rank) (
+              group by (cluster, training_namespace, training_job, rank, node) (nccl_rank_info and on (cluster, training_namespace, training_job, node) (nccl_job_live_ranks > 0 unless on (cluster, training_namespace, training_job, node) nccl_node:superseded:info))
+            ) > 1
+            or min by (cluster, training_namespace, training_job) (nccl_world_size and on (cluster, training_namespace, training_job, instance) (nccl_job_live_ranks > 0 unless on (cluster, training_namespace, training_job, node) nccl_node:superseded:info))
+            < max by (cluster, training_namespace, training_job) (nccl_world_size and on (cluster, training_namespace, training_job, instance) (nccl_job_live_ranks > 0 unless on (cluster, training_namespace, training_job, node) nccl_node:superseded:info))
+            or nccl_job_mixed_worlds_info
+          )
+
+      # The latest failure that each node has reported as it happened. An exporter that restarts reads it again, and no
+      # longer knows the job's name, or that it was muted.
+      - record: nccl_node:last_reported:timestamp_seconds
+        expr: |-
+          max by (cluster, node) (
+            nccl_job_paging_enabled * 0 + on (cluster, training_namespace, training_job, instance) group_left ()
+            max by (cluster, training_namespace, training_job, instance) (nccl_last_failure_timestamp_seconds)
+            unless on (cluster, training_namespace, training_job, node) nccl_replayed_failure_timestamp_seconds
+            or nccl_node:last_reported:timestamp_seconds > time() - 86400
+          )
+
+      # A job that asked for no alerts; and one that all its nodes know only by quotation, or have reported before.
       - record: nccl_job:muted:info
         expr: |-
           group by (cluster, training_namespace, training_job) (
             nccl_job_paging_enabled == 0 unless on (cluster, training_namespace, training_job, node) nccl_node:superseded:info
+            or nccl_job_paging_enabled unless on (cluster, training_namespace, training_job) (
+              nccl_job_paging_enabled unless on (cluster, training_namespace, training_job, node) (
+                nccl_quoted_timeouts_info
+                or nccl_replayed_failure_timestamp_seconds
+                <= on (cluster, node) group_left () nccl_node:last_reported:timestamp_seconds + 60
+                unless on (cluster, training_namespace, training_job) ALERTS{alertname=~"NcclWatchdogTimeout|NcclJobFailed"}
+              )
+            )
           )
 
       # --- Who is halted
@@ -197,6 +229,7 @@ groups:
         expr: |-
           group by (cluster, training_namespace, training_job, collective, op, shape) (nccl_waiting_call_group_size unless on (cluster, training_namespace, training_job, node) nccl_node:superseded:info)
           unless group by (cluster, training_namespace, training_job, collective, op) (nccl_waiting_call_group_size{shape!=""})
+          unless on (cluster, training_namespace, training_job) nccl_job:mixed_worlds:info
 
       - record: nccl_collective:split:info
         expr: group by (cluster, training_namespace, training_job, collective) (count by (cluster, training_namespace, training_job, collective) (nccl_call:made:info) > 1)
@@ -259,6 +292,7 @@ groups:
               nccl_stall_cause_info{cause=~"mismatch|cycle"} unless on (cluster, training_namespace, training_job, node) nccl_node:superseded:info
             )
           )
+          unless on (cluster, training_namespace, training_job) nccl_job:mixed_worlds:info
 
       # --- One GPU against all the others
 
@@ -313,7 +347,8 @@ groups:
             or nccl_rank:computing:info and on (cluster, training_namespace, training_job, rank) nccl_node:breakdown:info
           )
           unless on (cluster, training_namespace, training_job) (
-            nccl_job:dispute:info{cause="mismatch"} or nccl_rank:left_behind:info or nccl_rank:gpu_not_started:info
+            nccl_job:mixed_worlds:info
+            or nccl_job:dispute:info{cause="mismatch"} or nccl_rank:left_behind:info or nccl_rank:gpu_not_started:info
             or nccl_sign_ranks{sign="hardware_unseen"}
             unless on (cluster, training_namespace, training_job, node) (nccl_node:hardware_seen:info or nccl_node:breakdown:info)
           )
@@ -343,12 +378,13 @@ groups:
             unless on (cluster, training_namespace, training_job) nccl_job:dispute:info{cause="mismatch"}
           )
 
-      # Most of a job is never named.
+      # Most of a job is never named, and nor is anybody where two jobs share the name.
       - record: nccl_rank:candidate:info
         expr: |-
           nccl_rank:accused:info
           unless on (cluster, training_namespace, training_job) (
             count by (cluster, training_namespace, training_job) (nccl_rank:accused:info) > clamp_min(nccl_job:world_size:max / 2, 1)
+            or nccl_job:mixed_worlds:info
           )
 
       # A clock keeps its own earlier value while the condition holds, like a "for" that is a setting.
@@ -492,9 +528,9 @@ groups:
 
       # A change of label would be a second page, so an open page keeps its own labels for as long as the stall lasts or
       # the whole job is out of sight. None opens for a stall whose timeout has paged already.
-      - alert: NcclJobStalled
+      - record: nccl_job:page:info
         expr: |-
-          group by (cluster, training_namespace, training_job, fault) (ALERTS{alertname="NcclJobStalled", alertstate="firing"})
+          group by (cluster, training_namespace, training_job, fault) (ALERTS{alertname="NcclJobStalled"})
           and on (cluster, training_namespace, training_job) (
             nccl_rank:suspect:info
             or nccl_job:unexplained_wait:since_seconds <= time() - scalar(max(nccl_setting:confirm_seconds))
@@ -504,16 +540,20 @@ groups:
             nccl_job:stall_fault:info
             and on (cluster, training_namespace, training_job) nccl_job:page_due:info
             unless on (cluster, training_namespace, training_job) (
-              ALERTS{alertname="NcclJobStalled", alertstate="firing"}
-              or ALERTS{alertname="NcclWatchdogTimeout", alertstate="firing", follows=""}
+              ALERTS{alertname="NcclJobStalled"}
+              or ALERTS{alertname="NcclWatchdogTimeout", follows=""}
               and on (cluster, training_namespace, training_job)
               max by (cluster, training_namespace, training_job) (nccl_last_timeout_timestamp_seconds)
               > nccl_job:stall_start_timestamp_seconds:min
             )
           )
+
+      - alert: NcclJobStalled
+        expr: nccl_job:page:info unless on () nccl_setting:shadow_mode == 1
         keep_firing_for: 1m
         labels:
-          severity: '{{ if query "nccl_setting:shadow_mode == 1" }}shadow{{ else }}critical{{ end }}'
+          severity: critical
+          namespace: '{{ $labels.training_namespace }}'
         annotations:
           summary: |-
             {{- $job := printf "cluster=%q,training_namespace=%q,training_job=%q" $labels.cluster $labels.training_namespace $labels.training_job -}}
@@ -570,6 +610,7 @@ groups:
             {{- if gt (len $suspects) 4 }}There are {{ len $suspects }} suspects in all.
             {{ end }}
             {{- if not $suspects }}No rank can be named.
+              {{- if printf "nccl_job:mixed_worlds:info{%s}" $job | query }} Several jobs share this name.{{ end }}
               {{- range printf "nccl_job:dispute:info{%s}" $job | query | sortByLabel "cause" }}
                 {{- if eq .Labels.cause "cycle" }} Ranks wait for each other in a cycle.
                 {{- else }} Ranks called different collectives.{{ end }}
@@ -643,20 +684,77 @@ groups:
             {{ end }}
             {{- if eq $labels.fault "unknown" }}Whose fault it is cannot be told.
             {{- else }}The fault looks like the {{ $labels.fault }}'s.{{ end }}
-          runbook_url: '{{ range query "topk(1, nccl_setting:runbook_url)" }}{{ .Labels.url }}{{ end }}#nccljobstalled'
+          runbook_url: |-
+            {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#nccljobstalled
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=179111{{ end }}
           dashboard_url: |-
             {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-job
             {{- "" }}?var-training_namespace={{ urlquery $labels.training_namespace }}&var-training_job={{ urlquery $labels.training_job }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
+            {{- range query "(time() - 3600) * 1000" }}&from={{ printf "%.0f" .Value }}{{ end }}
+            {{- range query "time() * 1000" }}&to={{ printf "%.0f" .Value }}{{ end }}
+
+      # Its twin for shadow mode.
+      - alert: NcclJobStalled
+        expr: max_over_time(nccl_job:page:info[1m]) and on () nccl_setting:shadow_mode == 1
+        for: 3650d
+        labels:
+          severity: shadow
+          namespace: '{{ $labels.training_namespace }}'
+        annotations:
+          summary: |-
+            {{- $job := printf "cluster=%q,training_namespace=%q,training_job=%q" $labels.cluster $labels.training_namespace $labels.training_job -}}
+            {{- $suspects := printf "nccl_rank:suspect:info{%s}" $job | query -}}
+            Job {{ with $labels.training_namespace }}{{ . }}/{{ end }}{{ $labels.training_job }} is stalled:
+            {{- if eq (len $suspects) 1 }}{{ with first $suspects }} rank {{ .Labels.rank }} on {{ .Labels.node }}
+              {{- if eq .Labels.state "exited" }} exited
+              {{- else if eq .Labels.state "mismatch" }} made a different call
+              {{- else if eq .Labels.state "gpu_not_started" }} has a GPU that never reached the collective
+              {{- else if eq .Labels.state "left_behind" }} is left behind by its peers
+              {{- else if eq .Labels.state "gpu_fault" }} has a GPU that broke down
+              {{- else if eq .Labels.state "starting" }} has not joined the others
+              {{- else }} is {{ .Labels.state }}{{ end }}{{ end }}
+            {{- else if $suspects }} {{ len $suspects }} ranks hold it up
+            {{- else }}{{ with printf "nccl_node:suspect:info{%s}" $job | query | sortByLabel "device" }}
+              {{- with first . }} {{ .Labels.device }} on {{ .Labels.node }} {{ .Labels.what }}{{ end }}
+              {{- else }} no rank can be named{{ end }}{{ end }}
+          suspect_ranks: |-
+            {{- $job := printf "cluster=%q,training_namespace=%q,training_job=%q" $labels.cluster $labels.training_namespace $labels.training_job -}}
+            {{- /* Zero padding makes the text sort a numeric one. */ -}}
+            {{- $padded := printf
+              `label_replace(group by (rank) (nccl_rank:suspect:info{%s}), "order", "0000000$1", "rank", "(.*)")` $job -}}
+            {{- range $i, $_ := printf `label_replace(%s, "order", "$1", "order", ".*(.{8})")` $padded
+              | query | sortByLabel "order" }}
+              {{- if lt $i 256 }}{{ if $i }},{{ end }}{{ .Labels.rank }}{{ end }}
+            {{- end }}
+          suspect_nodes: |-
+            {{- $job := printf "cluster=%q,training_namespace=%q,training_job=%q" $labels.cluster $labels.training_namespace $labels.training_job -}}
+            {{- range $i, $_ := printf "group by (node) (nccl_rank:suspect:info{%[1]s} or nccl_node:suspect:info{%[1]s})" $job
+              | query | sortByLabel "node" }}
+              {{- if lt $i 32 }}{{ if $i }},{{ end }}{{ .Labels.node }}{{ end }}
+            {{- end }}
+          description: It would have fired, were it not for shadow mode.
+          runbook_url: |-
+            {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#nccljobstalled
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=179111{{ end }}
+          dashboard_url: |-
+            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-job
+            {{- "" }}?var-training_namespace={{ urlquery $labels.training_namespace }}&var-training_job={{ urlquery $labels.training_job }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
+            {{- range query "(time() - 3600) * 1000" }}&from={{ printf "%.0f" .Value }}{{ end }}
+            {{- range query "time() * 1000" }}&to={{ printf "%.0f" .Value }}{{ end }}
 
       - alert: NcclRankStalled
         expr: |-
           group by (cluster, training_namespace, training_job, rank, node) (nccl_rank:suspect:info)
           and on (cluster, training_namespace, training_job) (
-            nccl_job:page_due:info or ALERTS{alertname="NcclJobStalled", alertstate="firing"}
+            nccl_job:page_due:info or ALERTS{alertname="NcclJobStalled"}
           )
           and on (cluster, training_namespace, training_job) count by (cluster, training_namespace, training_job) (nccl_rank:suspect:info) <= 256
+          unless on () nccl_setting:shadow_mode == 1
         labels:
           severity: info
+          namespace: '{{ $labels.training_namespace }}'
         annotations:
           summary: Rank {{ $labels.rank }} on {{ $labels.node }} holds up job {{ with $labels.training_namespace }}{{ . }}/{{ end }}{{ $labels.training_job }}
           description: |-
@@ -664,10 +762,13 @@ groups:
             {{- range printf "topk(1, nccl_rank:suspect:info{%s,rank=%q,node=%q})" $job $labels.rank $labels.node | query -}}
               State: {{ .Labels.state }}{{ with .Labels.frame }}, at {{ . }}{{ end }}. Evidence: {{ .Labels.basis }}.
             {{- end }}
-          runbook_url: '{{ range query "topk(1, nccl_setting:runbook_url)" }}{{ .Labels.url }}{{ end }}#ncclrankstalled'
+          runbook_url: |-
+            {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#ncclrankstalled
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=777128{{ end }}
           dashboard_url: |-
             {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-job
             {{- "" }}?var-training_namespace={{ urlquery $labels.training_namespace }}&var-training_job={{ urlquery $labels.training_job }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       # --- Which logged failures are evidence
 
@@ -811,7 +912,7 @@ groups:
       # The last moment that the page was open, kept for a day.
       - record: nccl_job:last_page:timestamp_seconds
         expr: |-
-          group by (cluster, training_namespace, training_job) (ALERTS{alertname="NcclJobStalled", alertstate="firing"}) * time()
+          group by (cluster, training_namespace, training_job) (ALERTS{alertname="NcclJobStalled"}) * time()
           or nccl_job:last_page:timestamp_seconds > time() - 86400
 
       - record: nccl_job:recent_timeout:timestamp_seconds
@@ -821,7 +922,7 @@ groups:
           unless nccl_job:muted:info
 
       # It always fires, but does not page after a stall that paged, or after the job was told to stop.
-      - alert: NcclWatchdogTimeout
+      - record: nccl_job:timeout_page:timestamp_seconds
         expr: |-
           label_replace(
             nccl_job:recent_timeout:timestamp_seconds <= nccl_job:last_page:timestamp_seconds + 60,
@@ -837,14 +938,18 @@ groups:
             "follows", "termination", "", ""
           )
           or on (cluster, training_namespace, training_job) nccl_job:recent_timeout:timestamp_seconds
+
+      - alert: NcclWatchdogTimeout
+        expr: nccl_job:timeout_page:timestamp_seconds unless on () nccl_setting:shadow_mode == 1
         labels:
-          severity: '{{ if $labels.follows }}info{{ else }}{{ if query "nccl_setting:shadow_mode == 1" }}shadow{{ else }}critical{{ end }}{{ end }}'
+          severity: '{{ if $labels.follows }}info{{ else }}critical{{ end }}'
+          namespace: '{{ $labels.training_namespace }}'
         annotations:
           summary: A collective timed out in job {{ with $labels.training_namespace }}{{ . }}/{{ end }}{{ $labels.training_job }}
           description: |-
             {{- $job := printf "cluster=%q,training_namespace=%q,training_job=%q" $labels.cluster $labels.training_namespace $labels.training_job -}}
             {{- range printf `count(group by (rank) (nccl_watchdog_timeouts_total{%s,rank!=""} > 0))` $job | query -}}
-              Ranks that logged a timeout: {{ .Value }}.
+              Ranks that logged a timeout: {{ if ge .Value 768.0 }}at least {{ end }}{{ .Value }}.
             {{ end }}
             {{- range printf "nccl_job:root_cause:timestamp_seconds{%s}" $job | query -}}
               Cause in the logs: {{ .Labels.cause }}.
@@ -864,10 +969,35 @@ groups:
               {{- with .Labels.adapter }} on {{ . }}{{ end }}.
             {{ end }}
             {{- "" }}A rank that logs a timeout was waiting, and is rarely the cause.
-          runbook_url: '{{ range query "topk(1, nccl_setting:runbook_url)" }}{{ .Labels.url }}{{ end }}#ncclwatchdogtimeout'
+          runbook_url: |-
+            {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#ncclwatchdogtimeout
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=892459{{ end }}
           dashboard_url: |-
             {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-job
             {{- "" }}?var-training_namespace={{ urlquery $labels.training_namespace }}&var-training_job={{ urlquery $labels.training_job }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
+            {{- range query "(time() - 3600) * 1000" }}&from={{ printf "%.0f" .Value }}{{ end }}
+            {{- range query "time() * 1000" }}&to={{ printf "%.0f" .Value }}{{ end }}
+
+      # Its twin for shadow mode.
+      - alert: NcclWatchdogTimeout
+        expr: nccl_job:timeout_page:timestamp_seconds and on () nccl_setting:shadow_mode == 1
+        for: 3650d
+        labels:
+          severity: '{{ if $labels.follows }}info{{ else }}shadow{{ end }}'
+          namespace: '{{ $labels.training_namespace }}'
+        annotations:
+          summary: A collective timed out in job {{ with $labels.training_namespace }}{{ . }}/{{ end }}{{ $labels.training_job }}
+          description: It would have fired, were it not for shadow mode.
+          runbook_url: |-
+            {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#ncclwatchdogtimeout
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=892459{{ end }}
+          dashboard_url: |-
+            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-job
+            {{- "" }}?var-training_namespace={{ urlquery $labels.training_namespace }}&var-training_job={{ urlquery $labels.training_job }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
+            {{- range query "(time() - 3600) * 1000" }}&from={{ printf "%.0f" .Value }}{{ end }}
+            {{- range query "time() * 1000" }}&to={{ printf "%.0f" .Value }}{{ end }}
 
       - alert: NcclRanksUnreachable
         expr: |-
@@ -876,10 +1006,14 @@ groups:
         for: 1m
         labels:
           severity: warning
+          namespace: '{{ $labels.training_namespace }}'
         annotations:
           summary: Node {{ $labels.node }} of job {{ with $labels.training_namespace }}{{ . }}/{{ end }}{{ $labels.training_job }} is unreachable
           description: 'Ranks that were alive on it: {{ $value }}. The node is down, or only its exporter is.'
-          runbook_url: '{{ range query "topk(1, nccl_setting:runbook_url)" }}{{ .Labels.url }}{{ end }}#ncclranksunreachable'
+          runbook_url: |-
+            {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#ncclranksunreachable
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=771980{{ end }}
           dashboard_url: |-
             {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-job
             {{- "" }}?var-training_namespace={{ urlquery $labels.training_namespace }}&var-training_job={{ urlquery $labels.training_job }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}

@@ -25,3 +25,4 @@ POD_LIST_BYTES = 64 * MIB
 DELETED_PODS = 1024
 XID_SERIES = 256
 XID_BURST = 16_384
+LISTED_RANKS = 768  # of those that a job's logs name; the others' timeouts are counted together

@@ -7,12 +7,10 @@ import time
 from pathlib import Path
 
 import pytest
-import yaml
 
-from lab.prometheus import Prometheus
 from lab.servers import wait_until
-from tests.cluster.cluster import NAMESPACE, RELEASE
 from tests.cluster.images import BASE
+from tests.cluster.monitoring import operator_prometheus, restart_exporter
 
 pytestmark = pytest.mark.cluster
 
@@ -92,31 +90,6 @@ class TrainingJob:
 
     def rotated_logs(self):
         return set(self.cluster.node.path("/var/log/pods").glob(f"{self.namespace}_*/trainer/0.log.*[0-9]"))
-
-
-def operator_prometheus(cluster, folder):
-    """What the Prometheus Operator would make of the PodMonitor and the PrometheusRule in the cluster."""
-    (folder / "rules.yml").write_text(yaml.safe_dump(cluster.get("prometheusrule", "-n", NAMESPACE, RELEASE)["spec"]))
-    monitor = cluster.get("podmonitor", "-n", NAMESPACE, RELEASE)["spec"]
-    (endpoint,) = monitor["podMetricsEndpoints"]
-    wanted = {f"label_{re.sub('[./]', '_', name)}": value for name, value in monitor["selector"]["matchLabels"].items()}
-    wanted |= {"container_port_name": endpoint["port"], "phase": "Pending|Running"}
-    relabelings = [
-        {"action": "keep", "source_labels": [f"__meta_kubernetes_pod_{name}"], "regex": value}
-        for name, value in wanted.items()
-    ]
-    relabelings.append({"source_labels": ["__meta_kubernetes_pod_name"], "target_label": "pod"})
-    for rule in endpoint["relabelings"]:
-        relabelings.append({re.sub("([A-Z])", r"_\1", key).lower(): value for key, value in rule.items()})
-    discovery = [{"role": "pod", "kubeconfig_file": cluster.kubeconfig}]
-    scrape = {"job_name": "podMonitor", "kubernetes_sd_configs": discovery, "relabel_configs": relabelings}
-    return Prometheus(rules=[folder / "rules.yml"], scrape=endpoint["interval"], config={"scrape_configs": [scrape]})
-
-
-def restart_exporter(cluster, revision):
-    (before,) = cluster.exporter_pods()
-    cluster.upgrade(f"podAnnotations.revision={revision}")
-    assert [pod["metadata"]["uid"] for pod in cluster.exporter_pods()] != [before["metadata"]["uid"]]
 
 
 @pytest.mark.parametrize("profile", ["standard", "minimal"])

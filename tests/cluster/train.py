@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from datetime import timedelta
 
 import torch
 import torch.distributed as dist
@@ -14,7 +15,7 @@ def load_batch():
     return torch.ones(1024)
 
 
-dist.init_process_group("gloo")
+dist.init_process_group("gloo", timeout=timedelta(seconds=int(os.environ.get("TIMEOUT_SECONDS", "1800"))))
 for step in range(1, 100_000):
     dist.all_reduce(load_batch())
     if dist.get_rank() == 0:

@@ -10,7 +10,7 @@ import pytest
 
 from grafana import colors
 from grafana.__main__ import main
-from lab.dashboards import FOLDER, load_dashboards, panels_of, variables_in
+from lab.dashboards import FOLDER, load_dashboards, load_runbooks, panels_of, variables_in
 from lab.prometheus import rule_files
 
 # The SDK deprecates the dashboard format that every Grafana reads in favour of one that only the newest do.
@@ -109,5 +109,24 @@ def test_the_links_in_alerts_resolve():
     rules = "".join(path.read_text() for path in rule_files())
     links = re.findall(r"(/d/[\w-]+)\s*(?:\{\{- \"\" \}\})?(.*)", rules)
     assert {path for path, _ in links} >= {"/d/nccl-job", "/d/nccl-node"}
-    for path, rest in links:
+    for path, rest in (link for link in links if link[0] != "/d/nccl-runbooks"):
         assert_resolves(path, re.findall(r"var-(\w+)=", rest))
+
+
+@every_board
+def test_a_label_that_a_link_carries_is_shown_as_it_is(board):
+    for panel in panels_of(board):
+        overrides = panel["fieldConfig"]["overrides"]
+        carried = set(re.findall(r"__data\.fields\.(\w+)", json.dumps(overrides)))
+        for override in (each for each in overrides if each["matcher"]["options"] in carried):
+            shown = {each["id"]: each["value"] for each in override["properties"]}
+            assert (shown["unit"], shown["noValue"]) == ("string", ""), panel["title"]
+
+
+def test_the_runbooks_have_no_link_that_grafana_cannot_open():
+    panels = load_runbooks()["panels"]
+    targets = {f"/d/nccl-runbooks?viewPanel={panel['id']}" for panel in panels}
+    links = {link for panel in panels for link in re.findall(r"\]\((.*?)\)", panel["options"]["content"])}
+    assert len(targets) == len(panels)
+    assert links
+    assert links <= targets

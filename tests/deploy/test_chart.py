@@ -90,9 +90,11 @@ def test_a_profile_grants_no_more_than_the_docs_say(profile, expected):
     assert "nvidia.com/gpu" not in str(container["resources"])
 
 
-def test_rbac_only_lists_and_watches_pods():
+def test_rbac_only_reads_pods_and_their_owners():
     assert the("ClusterRole", render())["rules"] == [
-        {"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "watch"]}
+        {"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "watch"]},
+        {"apiGroups": ["batch"], "resources": ["jobs"], "verbs": ["get"]},
+        {"apiGroups": ["apps"], "resources": ["statefulsets"], "verbs": ["get"]},
     ]
 
 
@@ -132,7 +134,10 @@ def test_a_packaged_chart_holds_the_repositorys_rules_and_dashboards(tmp_path):
     package = tmp_path / f"nccl-exporter-{nccl_exporter.__version__}.tgz"
     objects = render("prometheusRule.enabled=true", "dashboards.enabled=true", chart=package)
     groups = [group for path in rule_files() for group in yaml.safe_load(path.read_text())["groups"]]
-    assert the("PrometheusRule", objects)["spec"]["groups"] == groups
+    installed = the("PrometheusRule", objects)
+    for alert in (rule for group in groups for rule in group["rules"] if "alert" in rule):
+        alert["labels"].setdefault("namespace", installed["metadata"]["namespace"])
+    assert installed["spec"]["groups"] == groups
     maps = [document for document in objects if "grafana_dashboard" in document["metadata"]["labels"]]
     shipped = [json.loads(text) for config_map in maps for text in config_map["data"].values()]
     sources = [json.loads(path.read_text()) for path in (ROOT / "grafana/dashboards").glob("*.json")]
@@ -182,3 +187,18 @@ def test_the_manifest_is_what_the_chart_renders(tmp_path):
     assert script.with_name("nccl-exporter.yaml").read_text() == fresh.read_text(), f"run {script}"
     for document in yaml.safe_load_all(fresh.read_text()):
         validate(document, "1.30", strict=True)
+
+
+def test_every_alert_has_a_namespace_and_each_namespace_can_have_its_route():
+    hook = "alertmanagerConfig.receivers.research.webhookConfigs[0].url=http://pager.test"
+    objects = render("prometheusRule.enabled=true", hook, flags=("--namespace=monitoring",))
+    rules = [rule for group in the("PrometheusRule", objects)["spec"]["groups"] for rule in group["rules"]]
+    namespaces = {rule["alert"]: rule["labels"]["namespace"] for rule in rules if "alert" in rule}
+    assert (namespaces["NcclJobStalled"], namespaces["NcclGpuLost"]) == (
+        "{{ $labels.training_namespace }}",
+        "monitoring",
+    )
+    config = the("AlertmanagerConfig", objects)
+    assert config["metadata"]["namespace"] == "research"
+    assert config["spec"]["receivers"] == [{"name": "team", "webhookConfigs": [{"url": "http://pager.test"}]}]
+    assert (config["spec"]["route"]["receiver"], config["spec"]["route"]["groupBy"][-1]) == ("team", "training_job")

@@ -1,5 +1,6 @@
 """The daemon as a process: its whole output, its start and its end."""
 
+import fcntl
 import os
 import re
 import signal
@@ -11,7 +12,7 @@ import pytest
 
 from lab.daemon import EXPORTER, Daemon
 from lab.fake_nvml import FakeNvml
-from lab.servers import fetch
+from lab.servers import fetch, free_port, wait_until
 from lab.toolchain import require
 from nccl_exporter import __version__
 from nccl_exporter.collectors import COLLECTORS
@@ -74,6 +75,20 @@ def test_with_no_driver_it_says_so_once_serves_and_stops_cleanly(number):
         assert daemon.process.wait(20) == 0
         assert daemon.log.count("collector nvml") == 1
         assert daemon.log.endswith(f"stopped by {number.name}\n")
+
+
+def test_it_stops_although_nobody_reads_its_standard_error():
+    reading, writing = os.pipe()
+    os.write(writing, bytes(fcntl.fcntl(writing, fcntl.F_GETPIPE_SZ)))
+    address = f"127.0.0.1:{free_port()}"
+    command = [EXPORTER, f"--web.listen-address={address}", *(f"--no-collector.{name}" for name in COLLECTORS)]
+    with open(reading), open(writing, "w"), subprocess.Popen(command, stderr=writing) as daemon:
+        try:
+            wait_until(lambda: fetch(f"http://{address}/metrics"), "a scrape")
+            daemon.terminate()
+            assert daemon.wait(20) == 0
+        finally:
+            daemon.kill()
 
 
 def test_a_source_that_is_stuck_in_a_read_is_marked_down_alone(tmp_path):

@@ -13,6 +13,8 @@ from nccl_exporter.events.schedulers import Pod, PodsSeen
 from nccl_exporter.sources.kubernetes import KubernetesSource
 from tests.support.kubernetes_api import CUT, END, ApiServer, api_pod, uid
 
+OWNER = "/apis/batch/v1/namespaces/team/jobs/train"
+
 
 class Seen(list):
     def of(self, kind):
@@ -55,6 +57,7 @@ def watching(api, environ=None):
 
 
 def test_one_list_and_one_watch_follow_the_node(api):
+    api.owners[OWNER] = {"parallelism": 1}
     with watching(api) as seen:
         seen.wait_for_health(True)
         assert seen[0] == PodsSeen((Pod(uid(1), "team", "train-1", "job/train"),))
@@ -64,6 +67,20 @@ def test_one_list_and_one_watch_follow_the_node(api):
     assert [request["fieldSelector"] for request in api.requests] == ["spec.nodeName=gpu-7"] * 2
     (dropped,) = seen.of(Dropped)
     assert "team/train-2: nccl-exporter/stall-after must be a duration" in dropped.detail
+
+
+@pytest.mark.parametrize(
+    ("spec", "has_siblings"),
+    [({"parallelism": 1}, False), ({"parallelism": 4}, True), ({"completions": 8}, True), (None, True)],
+)
+def test_the_owner_is_asked_once_whether_it_has_other_pods(api, spec, has_siblings):
+    api.owners |= {OWNER: spec} if spec else {}
+    with watching(api) as seen:
+        api.events.put(("ADDED", api_pod(2)))
+        seen.wait_for_pods(lambda pods: len(pods) == 2)
+        seen.wait_for_health(True)
+    assert [pod.has_siblings for pod in seen.of(PodsSeen)[-1].pods] == [has_siblings] * 2
+    assert api.owner_requests == [OWNER]
 
 
 @pytest.mark.parametrize("ending", [END, CUT])

@@ -13,11 +13,11 @@ tests:
       - eval_time: 1m
         alertname: NcclJobFailed
         exp_alerts:
-          - exp_labels: {training_namespace: ml, training_job: llama, severity: warning, cause: cuda_oom}
+          - exp_labels: {namespace: ml, training_namespace: ml, training_job: llama, severity: warning, cause: cuda_oom}
             exp_annotations:
               summary: 'Job ml/llama failed: cuda_oom'
               description: Its logs showed the failure at 1970-01-01 00:00:30 +0000 UTC. `nccl-exporter analyze` gives the evidence.
-              runbook_url: docs/runbooks.md#nccljobfailed
+              runbook_url: http://localhost:3000/d/nccl-runbooks?viewPanel=664774
               dashboard_url: &dashboard http://localhost:3000/d/nccl-job?var-training_namespace=ml&var-training_job=llama
       - {eval_time: 11m, alertname: NcclJobFailed, exp_alerts: []}
 
@@ -31,11 +31,11 @@ tests:
       - eval_time: 31m
         alertname: NcclJobNeverStarted
         exp_alerts:
-          - exp_labels: {training_namespace: ml, training_job: llama, severity: warning}
+          - exp_labels: {namespace: ml, training_namespace: ml, training_job: llama, severity: warning}
             exp_annotations:
               summary: Job ml/llama has not started training
               description: Its ranks started 31m 0s ago, and some have made no progress yet.
-              runbook_url: docs/runbooks.md#nccljobneverstarted
+              runbook_url: http://localhost:3000/d/nccl-runbooks?viewPanel=201458
               dashboard_url: *dashboard
       - {eval_time: 32m, alertname: NcclJobNeverStarted, exp_alerts: []}
 
@@ -50,11 +50,11 @@ tests:
       - eval_time: 32m
         alertname: NcclJobIdle
         exp_alerts:
-          - exp_labels: {training_namespace: ml, training_job: llama, severity: warning}
+          - exp_labels: {namespace: ml, training_namespace: ml, training_job: llama, severity: warning}
             exp_annotations:
               summary: Job ml/llama is idle
               description: It has made no progress for 32m 0s, and no rank waits for another.
-              runbook_url: docs/runbooks.md#nccljobidle
+              runbook_url: http://localhost:3000/d/nccl-runbooks?viewPanel=125761
               dashboard_url: *dashboard
       - {eval_time: 33m, alertname: NcclJobIdle, exp_alerts: []}
 
@@ -77,11 +77,11 @@ tests:
       - eval_time: 4m
         alertname: NcclJobRestartLoop
         exp_alerts:
-          - exp_labels: {training_namespace: ml, training_job: llama, severity: warning}
+          - exp_labels: {namespace: ml, training_namespace: ml, training_job: llama, severity: warning}
             exp_annotations:
               summary: Job ml/llama keeps restarting
               description: It restarted 3 times in the last hour.
-              runbook_url: docs/runbooks.md#nccljobrestartloop
+              runbook_url: http://localhost:3000/d/nccl-runbooks?viewPanel=770361
               dashboard_url: *dashboard
 
   - name: a NaN loss
@@ -92,11 +92,11 @@ tests:
       - eval_time: 1m
         alertname: NcclLossNotFinite
         exp_alerts:
-          - exp_labels: {training_namespace: ml, training_job: llama, severity: warning}
+          - exp_labels: {namespace: ml, training_namespace: ml, training_job: llama, severity: warning}
             exp_annotations:
               summary: Job ml/llama logged a NaN or infinite loss
               description: The last one was at 1970-01-01 00:00:30 +0000 UTC.
-              runbook_url: docs/runbooks.md#nccllossnotfinite
+              runbook_url: http://localhost:3000/d/nccl-runbooks?viewPanel=699833
               dashboard_url: *dashboard
       - {eval_time: 11m, alertname: NcclLossNotFinite, exp_alerts: []}
 
@@ -112,11 +112,11 @@ tests:
       - eval_time: 5m
         alertname: NcclSocketFallback
         exp_alerts:
-          - exp_labels: {training_namespace: ml, training_job: llama, severity: warning}
+          - exp_labels: {namespace: ml, training_namespace: ml, training_job: llama, severity: warning}
             exp_annotations:
               summary: Job ml/llama uses sockets, not InfiniBand
               description: 'Its nodes have active RDMA ports, but NCCL chose TCP on: a.'
-              runbook_url: docs/runbooks.md#ncclsocketfallback
+              runbook_url: http://localhost:3000/d/nccl-runbooks?viewPanel=824869
               dashboard_url: *dashboard
 
   - name: sockets on a node without InfiniBand
@@ -143,11 +143,11 @@ tests:
       - eval_time: 7m
         alertname: NcclRankStraggling
         exp_alerts:
-          - exp_labels: {training_namespace: ml, training_job: llama, rank: '2', node: b, severity: warning}
+          - exp_labels: {namespace: ml, training_namespace: ml, training_job: llama, rank: '2', node: b, severity: warning}
             exp_annotations:
               summary: Rank 2 on b slows job ml/llama
               description: The median rank spends 40% more of its time with a collective unfinished than this one.
-              runbook_url: docs/runbooks.md#ncclrankstraggling
+              runbook_url: http://localhost:3000/d/nccl-runbooks?viewPanel=641226
               dashboard_url: *dashboard
 
   - name: without timing every share is near 1, and the late host's is the one that is not
@@ -190,11 +190,11 @@ tests:
       - eval_time: 66m
         alertname: NcclCollectiveLatencyHigh
         exp_alerts:
-          - exp_labels: {training_namespace: ml, training_job: llama, op: all_reduce, size_class: 1MiB, severity: warning}
+          - exp_labels: {namespace: ml, training_namespace: ml, training_job: llama, op: all_reduce, size_class: 1MiB, severity: warning}
             exp_annotations:
               summary: all_reduce is slow in job ml/llama
               description: At size 1MiB it takes 4.0 times the job's usual time.
-              runbook_url: docs/runbooks.md#ncclcollectivelatencyhigh
+              runbook_url: http://localhost:3000/d/nccl-runbooks?viewPanel=895115
               dashboard_url: *dashboard
 
   - name: time in the queue is not latency
@@ -224,3 +224,22 @@ tests:
       - *world
     promql_expr_test:
       - {expr: ALERTS, eval_time: 8m, exp_samples: []}
+
+  - name: two world sizes under one name
+    interval: 10s
+    input_series:
+      - {series: 'nccl_job_live_ranks{training_namespace="ml",training_job="llama",instance="a",node="a"}', values: 4x99}
+      - {series: 'nccl_world_size{training_namespace="ml",training_job="llama",instance="a"}', values: 16x99}
+      - {series: 'nccl_job_live_ranks{training_namespace="ml",training_job="llama",instance="b",node="b"}', values: 4x99}
+      - {series: 'nccl_world_size{training_namespace="ml",training_job="llama",instance="b"}', values: 16x5 4x93}
+    alert_rule_test:
+      - {eval_time: 2m, alertname: NcclJobNameShared, exp_alerts: []}
+      - eval_time: 4m
+        alertname: NcclJobNameShared
+        exp_alerts:
+          - exp_labels: {namespace: ml, training_namespace: ml, training_job: llama, severity: warning}
+            exp_annotations:
+              summary: Several jobs share the name ml/llama
+              description: A rank number is in use twice, or the world sizes differ. In a stall no rank can be named.
+              runbook_url: http://localhost:3000/d/nccl-runbooks?viewPanel=210507
+              dashboard_url: *dashboard

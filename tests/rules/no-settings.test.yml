@@ -11,4 +11,4 @@ tests:
             exp_annotations:
               summary: The nccl-exporter rules have no settings
               description: Nothing can page until settings.rules.yml is loaded beside the other rule files.
-              runbook_url: docs/runbooks.md#ncclsettingsmissing
+              runbook_url: http://localhost:3000/d/nccl-runbooks?viewPanel=858859

@@ -17,7 +17,7 @@ tests:
             exp_annotations:
               summary: GPU 3 on a is lost
               description: The driver can no longer reach it.
-              runbook_url: docs/runbooks.md#ncclgpulost
+              runbook_url: http://localhost:3000/d/nccl-runbooks?viewPanel=886242
               dashboard_url: &dashboard http://localhost:3000/d/nccl-node?var-node=a
 
   - name: a critical Xid warns for an hour, and an application's Xid not at all
@@ -35,7 +35,7 @@ tests:
             exp_annotations:
               summary: Xid 79 on a, GPU 3
               description: The device at 0000:9b:00 last reported it at 1970-01-01 00:00:30 +0000 UTC.
-              runbook_url: docs/runbooks.md#ncclgpucriticalxid
+              runbook_url: http://localhost:3000/d/nccl-runbooks?viewPanel=124080
               dashboard_url: *dashboard
       - {eval_time: 61m, alertname: NcclGpuCriticalXid, exp_alerts: []}
 
@@ -54,7 +54,7 @@ tests:
             exp_annotations:
               summary: GPU 3 on a has uncorrectable memory errors
               description: 'Errors since its last reset: 2.'
-              runbook_url: docs/runbooks.md#ncclgpuuncorrectableecc
+              runbook_url: http://localhost:3000/d/nccl-runbooks?viewPanel=904975
               dashboard_url: *dashboard
 
   - name: a failed remap
@@ -69,7 +69,7 @@ tests:
             exp_annotations:
               summary: GPU 3 on a could not replace a bad memory row
               description: A reset does not mend this.
-              runbook_url: docs/runbooks.md#ncclgpurowremapfailed
+              runbook_url: http://localhost:3000/d/nccl-runbooks?viewPanel=112765
               dashboard_url: *dashboard
 
   - name: the power brake, but not the power cap
@@ -87,7 +87,7 @@ tests:
             exp_annotations:
               summary: 'GPU 3 on a is throttled: power_brake'
               description: Its clocks are held down, and every job that uses it runs at its pace.
-              runbook_url: docs/runbooks.md#ncclgputhrottled
+              runbook_url: http://localhost:3000/d/nccl-runbooks?viewPanel=460867
               dashboard_url: *dashboard
 
   - name: NVLinks down
@@ -102,7 +102,7 @@ tests:
             exp_annotations:
               summary: GPU 3 on a has lost NVLinks
               description: 'Links down: 2.'
-              runbook_url: docs/runbooks.md#ncclgpunvlinkdown
+              runbook_url: http://localhost:3000/d/nccl-runbooks?viewPanel=671779
               dashboard_url: *dashboard
 
   - name: an exporter that goes down keeps its node's name, whatever its scrape job is called
@@ -120,7 +120,7 @@ tests:
             exp_annotations:
               summary: The exporter on a is down
               description: Prometheus cannot scrape a:10128, so no rank there can be named in a stall.
-              runbook_url: docs/runbooks.md#ncclexporterdown
+              runbook_url: http://localhost:3000/d/nccl-runbooks?viewPanel=637240
               dashboard_url: *dashboard
 
   - name: an exporter that has never answered
@@ -147,7 +147,7 @@ tests:
             exp_annotations:
               summary: The logs collector on a does not work
               description: What it would have seen raises no alert. `nccl-exporter doctor` on the node says why.
-              runbook_url: docs/runbooks.md#ncclexporterblind
+              runbook_url: http://localhost:3000/d/nccl-runbooks?viewPanel=32300
               dashboard_url: *dashboard
 
   - name: unread logs
@@ -162,10 +162,28 @@ tests:
             exp_annotations:
               summary: The exporter on a cannot keep up with the logs
               description: 1GiB are unread, so timeouts and failures are seen late.
-              runbook_url: docs/runbooks.md#ncclexporterbehind
+              runbook_url: http://localhost:3000/d/nccl-runbooks?viewPanel=288755
               dashboard_url: *dashboard
 
   - name: the settings are loaded
     interval: 1m
     alert_rule_test:
       - {eval_time: 10m, alertname: NcclSettingsMissing, exp_alerts: []}
+
+  - name: the driver asks for a reset
+    interval: 10s
+    input_series:
+      - {series: 'nccl_exporter_build_info{instance="a",node="a"}', values: 1x99}
+      - {series: 'nccl_gpu_recovery_action_info{instance="a",gpu="3",uuid="GPU-a3",action="none"}', values: 1x5 stale}
+      - {series: 'nccl_gpu_recovery_action_info{instance="a",gpu="3",uuid="GPU-a3",action="reset"}', values: _x6 1x9}
+    alert_rule_test:
+      - {eval_time: 30s, alertname: NcclGpuNeedsReset, exp_alerts: []}
+      - eval_time: 90s
+        alertname: NcclGpuNeedsReset
+        exp_alerts:
+          - exp_labels: {node: a, gpu: '3', uuid: GPU-a3, action: reset, severity: warning}
+            exp_annotations:
+              summary: The driver asks for reset of GPU 3 on a
+              description: The GPU will not work as it should until that is done.
+              runbook_url: http://localhost:3000/d/nccl-runbooks?viewPanel=818344
+              dashboard_url: *dashboard

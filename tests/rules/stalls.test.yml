@@ -25,7 +25,7 @@ tests:
       - eval_time: 20s
         alertname: NcclJobStalled
         exp_alerts:
-          - exp_labels: {training_namespace: ml, training_job: llama, severity: critical, fault: job}
+          - exp_labels: {namespace: ml, training_namespace: ml, training_job: llama, severity: critical, fault: job}
             exp_annotations:
               summary: 'Job ml/llama is stalled: rank 10 on b is stuck'
               suspect_ranks: '10'
@@ -36,17 +36,17 @@ tests:
                 The watchdog fires in 9m 30s.
                 GPUs idle: 16.
                 The fault looks like the job's.
-              runbook_url: docs/runbooks.md#nccljobstalled
-              dashboard_url: &dashboard http://localhost:3000/d/nccl-job?var-training_namespace=ml&var-training_job=llama
+              runbook_url: http://localhost:3000/d/nccl-runbooks?viewPanel=179111
+              dashboard_url: http://localhost:3000/d/nccl-job?var-training_namespace=ml&var-training_job=llama&from=-3580000&to=20000
       - eval_time: 20s
         alertname: NcclRankStalled
         exp_alerts:
-          - exp_labels: {training_namespace: ml, training_job: llama, severity: info, rank: '10', node: b}
+          - exp_labels: {namespace: ml, training_namespace: ml, training_job: llama, severity: info, rank: '10', node: b}
             exp_annotations:
               summary: Rank 10 on b holds up job ml/llama
               description: 'State: stuck, at train.py:42 in load. Evidence: probe.'
-              runbook_url: docs/runbooks.md#ncclrankstalled
-              dashboard_url: *dashboard
+              runbook_url: http://localhost:3000/d/nccl-runbooks?viewPanel=777128
+              dashboard_url: &dashboard http://localhost:3000/d/nccl-job?var-training_namespace=ml&var-training_job=llama
 
   - name: one of a batch's peers is named when every other rank waits
     interval: 10s
@@ -83,7 +83,7 @@ tests:
       - eval_time: 20s
         alertname: NcclJobStalled
         exp_alerts:
-          - exp_labels: {training_namespace: ml, training_job: llama, severity: critical, fault: infrastructure}
+          - exp_labels: {namespace: ml, training_namespace: ml, training_job: llama, severity: critical, fault: infrastructure}
             exp_annotations:
               summary: 'Job ml/llama is stalled: 2 ranks hold it up'
               suspect_ranks: '9,10'
@@ -95,8 +95,8 @@ tests:
                 The watchdog fires in 9m 30s (timeout assumed).
                 GPUs idle: 16.
                 The fault looks like the infrastructure's.
-              runbook_url: docs/runbooks.md#nccljobstalled
-              dashboard_url: *dashboard
+              runbook_url: http://localhost:3000/d/nccl-runbooks?viewPanel=179111
+              dashboard_url: http://localhost:3000/d/nccl-job?var-training_namespace=ml&var-training_job=llama&from=-3580000&to=20000
 
   - name: a lost node is named as unreachable, and no rank is blamed
     interval: 10s
@@ -109,17 +109,17 @@ tests:
       - eval_time: 70s
         alertname: NcclRanksUnreachable
         exp_alerts:
-          - exp_labels: {training_namespace: ml, training_job: llama, severity: warning, node: b}
+          - exp_labels: {namespace: ml, training_namespace: ml, training_job: llama, severity: warning, node: b}
             exp_annotations:
               summary: Node b of job ml/llama is unreachable
               description: 'Ranks that were alive on it: 8. The node is down, or only its exporter is.'
-              runbook_url: docs/runbooks.md#ncclranksunreachable
+              runbook_url: http://localhost:3000/d/nccl-runbooks?viewPanel=771980
               dashboard_url: *dashboard
       - {eval_time: 90s, alertname: NcclJobStalled, exp_alerts: []}
       - eval_time: 100s
         alertname: NcclJobStalled
         exp_alerts:
-          - exp_labels: {training_namespace: ml, training_job: llama, severity: critical, fault: infrastructure}
+          - exp_labels: {namespace: ml, training_namespace: ml, training_job: llama, severity: critical, fault: infrastructure}
             exp_annotations:
               summary: 'Job ml/llama is stalled: no rank can be named'
               suspect_ranks: ''
@@ -131,8 +131,8 @@ tests:
                 The watchdog fires in 8m 10s.
                 GPUs idle: 16.
                 The fault looks like the infrastructure's.
-              runbook_url: docs/runbooks.md#nccljobstalled
-              dashboard_url: *dashboard
+              runbook_url: http://localhost:3000/d/nccl-runbooks?viewPanel=179111
+              dashboard_url: http://localhost:3000/d/nccl-job?var-training_namespace=ml&var-training_job=llama&from=-3500000&to=100000
 
   - name: a lost exporter under a healthy job pages nobody
     interval: 10s
@@ -317,7 +317,7 @@ tests:
       - expr: count_over_time(ALERTS{alertname="NcclJobStalled"}[1h])
         eval_time: 5m
         exp_samples:
-          - {labels: '{alertname="NcclJobStalled",alertstate="firing",training_namespace="ml",training_job="llama",fault="job",severity="critical"}', value: 29}
+          - {labels: '{alertname="NcclJobStalled",alertstate="firing",namespace="ml",training_namespace="ml",training_job="llama",fault="job",severity="critical"}', value: 29}
 
   - name: the timeout that follows a paged stall does not page, and a later one does
     interval: 10s
@@ -363,7 +363,7 @@ tests:
       - eval_time: 60s
         alertname: NcclWatchdogTimeout
         exp_alerts:
-          - exp_labels: {training_namespace: ml, training_job: llama, severity: critical}
+          - exp_labels: {namespace: ml, training_namespace: ml, training_job: llama, severity: critical}
             exp_annotations:
               summary: A collective timed out in job ml/llama
               description: |-
@@ -371,8 +371,8 @@ tests:
                 Cause in the logs: collective_timeout.
                 Suspect ranks: 0.
                 A rank that logs a timeout was waiting, and is rarely the cause.
-              runbook_url: docs/runbooks.md#ncclwatchdogtimeout
-              dashboard_url: *dashboard
+              runbook_url: http://localhost:3000/d/nccl-runbooks?viewPanel=892459
+              dashboard_url: http://localhost:3000/d/nccl-job?var-training_namespace=ml&var-training_job=llama&from=-3540000&to=60000
       - {eval_time: 2m, alertname: NcclJobFailed, exp_alerts: []}
       - {eval_time: 11m, alertname: NcclWatchdogTimeout, exp_alerts: []}
 
@@ -403,7 +403,7 @@ tests:
       - eval_time: 100s
         alertname: NcclJobStalled
         exp_alerts:
-          - exp_labels: {training_namespace: ml, training_job: llama, severity: critical, fault: unknown}
+          - exp_labels: {namespace: ml, training_namespace: ml, training_job: llama, severity: critical, fault: unknown}
             exp_annotations:
               summary: 'Job ml/llama is stalled: no rank can be named'
               suspect_ranks: ''
@@ -414,8 +414,8 @@ tests:
                 Waiting: 8 in all_reduce.
                 The watchdog fires in 8m 10s.
                 Whose fault it is cannot be told.
-              runbook_url: docs/runbooks.md#nccljobstalled
-              dashboard_url: *dashboard
+              runbook_url: http://localhost:3000/d/nccl-runbooks?viewPanel=179111
+              dashboard_url: http://localhost:3000/d/nccl-job?var-training_namespace=ml&var-training_job=llama&from=-3500000&to=100000
 
   - name: seven against five names nobody, though one node sees seven against one and others wait elsewhere first
     interval: 10s
@@ -439,3 +439,57 @@ tests:
     promql_expr_test:
       - {expr: 'nccl_rank:suspect:info', eval_time: 60s, exp_samples: []}
       - {expr: 'count by (fault) (ALERTS{alertname="NcclJobStalled"})', eval_time: 20s, exp_samples: [{labels: '{fault="job"}', value: 1}]}
+
+  - name: ranks of two worlds under one name are not compared, and the page names nobody
+    interval: 10s
+    input_series:
+      - *world
+      - *waiting
+      - *since
+      - *awaited
+      - *stuck
+      - *behind
+      - {series: 'nccl_job_live_ranks{training_namespace="ml",training_job="llama",instance="a",node="a"}', values: 8x99}
+      - {series: 'nccl_rank_info{training_namespace="ml",training_job="llama",instance="a",node="a",rank="10"}', values: 1x99}
+      - {series: 'nccl_job_live_ranks{training_namespace="ml",training_job="llama",instance="b",node="b"}', values: 8x99}
+      - {series: 'nccl_rank_info{training_namespace="ml",training_job="llama",instance="b",node="b",rank="10"}', values: 1x99}
+    promql_expr_test:
+      - {expr: 'count by (training_job) (count_over_time(nccl_rank:suspect:info[1h]))', eval_time: 5m, exp_samples: []}
+      - {expr: 'count by (training_job) (ALERTS{alertname="NcclJobStalled"})', eval_time: 110s, exp_samples: [{labels: '{training_job="llama"}', value: 1}]}
+
+  - name: a timeout that is only quoted raises no alert, unless another node holds the job's ranks
+    interval: 10s
+    input_series:
+      - {series: 'nccl_job_paging_enabled{training_namespace="ml",training_job="shipper",instance="a",node="a"}', values: 1x99}
+      - {series: 'nccl_quoted_timeouts_info{training_namespace="ml",training_job="shipper",instance="a",node="a"}', values: 1x99}
+      - {series: 'nccl_last_timeout_timestamp_seconds{training_namespace="ml",training_job="shipper",instance="a"}', values: 5x99}
+      - {series: 'nccl_job_paging_enabled{training_namespace="ml",training_job="mpi",instance="a",node="a"}', values: 1x99}
+      - {series: 'nccl_quoted_timeouts_info{training_namespace="ml",training_job="mpi",instance="a",node="a"}', values: 1x99}
+      - {series: 'nccl_last_timeout_timestamp_seconds{training_namespace="ml",training_job="mpi",instance="a"}', values: 5x99}
+      - {series: 'nccl_job_paging_enabled{training_namespace="ml",training_job="mpi",instance="b",node="b"}', values: 1x99}
+    promql_expr_test:
+      - {expr: 'count by (training_job) (group by (training_job) (count_over_time(ALERTS{alertname=~"NcclWatchdogTimeout|NcclJobFailed"}[1h])))', eval_time: 2m, exp_samples: [{labels: '{training_job="mpi"}', value: 1}]}
+
+  - name: after a restart, a timeout that was reported does not page again, and one from the gap does
+    interval: 10s
+    input_series:
+      - {series: 'nccl_job_paging_enabled{training_namespace="ml",training_job="slurm-42",instance="a",node="a"}', values: 1x9 stale}
+      - {series: 'nccl_last_timeout_timestamp_seconds{training_namespace="ml",training_job="slurm-42",instance="a"}', values: _ 10x8 stale}
+      - {series: 'nccl_last_failure_timestamp_seconds{training_namespace="ml",training_job="slurm-42",instance="a",cause="collective_timeout"}', values: _ 10x8 stale}
+      - {series: 'nccl_job_paging_enabled{training_namespace="ml",training_job="muted",instance="b",node="b"}', values: 0x9 stale}
+      - {series: 'nccl_last_timeout_timestamp_seconds{training_namespace="ml",training_job="muted",instance="b"}', values: _ 10x8 stale}
+      - {series: 'nccl_last_failure_timestamp_seconds{training_namespace="ml",training_job="muted",instance="b",cause="collective_timeout"}', values: _ 10x8 stale}
+      - {series: 'nccl_job_paging_enabled{training_namespace="ml",training_job="/logs/slurm-42.out",instance="a2",node="a"}', values: _x12 1x50}
+      - {series: 'nccl_replayed_failure_timestamp_seconds{training_namespace="ml",training_job="/logs/slurm-42.out",instance="a2",node="a"}', values: _x12 9x50}
+      - {series: 'nccl_last_timeout_timestamp_seconds{training_namespace="ml",training_job="/logs/slurm-42.out",instance="a2"}', values: _x12 9x50}
+      - {series: 'nccl_last_failure_timestamp_seconds{training_namespace="ml",training_job="/logs/slurm-42.out",instance="a2",cause="collective_timeout"}', values: _x12 9x50}
+      - {series: 'nccl_job_paging_enabled{training_namespace="ml",training_job="/logs/muted.out",instance="b2",node="b"}', values: _x12 1x50}
+      - {series: 'nccl_replayed_failure_timestamp_seconds{training_namespace="ml",training_job="/logs/muted.out",instance="b2",node="b"}', values: _x12 25x50}
+      - {series: 'nccl_last_timeout_timestamp_seconds{training_namespace="ml",training_job="/logs/muted.out",instance="b2"}', values: _x12 25x50}
+      - {series: 'nccl_last_failure_timestamp_seconds{training_namespace="ml",training_job="/logs/muted.out",instance="b2",cause="collective_timeout"}', values: _x12 25x50}
+      - {series: 'nccl_job_paging_enabled{training_namespace="ml",training_job="/logs/gap.out",instance="a2",node="a"}', values: _x12 1x50}
+      - {series: 'nccl_replayed_failure_timestamp_seconds{training_namespace="ml",training_job="/logs/gap.out",instance="a2",node="a"}', values: _x12 110x50}
+      - {series: 'nccl_last_timeout_timestamp_seconds{training_namespace="ml",training_job="/logs/gap.out",instance="a2"}', values: _x12 110x50}
+      - {series: 'nccl_last_failure_timestamp_seconds{training_namespace="ml",training_job="/logs/gap.out",instance="a2",cause="collective_timeout"}', values: _x12 110x50}
+    promql_expr_test:
+      - {expr: 'count by (training_job) (group by (training_job) (count_over_time(ALERTS{alertname=~"NcclWatchdogTimeout|NcclJobFailed"}[1h])))', eval_time: 5m, exp_samples: [{labels: '{training_job="slurm-42"}', value: 1}, {labels: '{training_job="/logs/gap.out"}', value: 1}]}

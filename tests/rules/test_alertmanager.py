@@ -5,6 +5,7 @@ import subprocess
 import urllib.request
 
 import pytest
+import yaml
 
 from lab.prometheus import DEPLOY, Alertmanager, Webhook, example_config
 from lab.servers import fetch, wait_until
@@ -136,3 +137,12 @@ def test_consequences_are_inhibited_within_their_own_job_or_node(delivery):
 
     expected = {frozenset(consequence["labels"].items()) for consequence in consequences}
     wait_until(lambda: inhibited() == expected, inhibited)
+
+
+def test_each_team_posts_to_a_slack_url_of_its_own():
+    config = yaml.safe_load(CONFIG.read_text())
+    urls = {
+        each["name"]: slack["api_url_file"] for each in config["receivers"] for slack in each.get("slack_configs", ())
+    }
+    assert len(urls) == 6
+    assert all(url.endswith(f"slack-{name.partition('-')[0]}") for name, url in urls.items())

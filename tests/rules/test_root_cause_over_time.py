@@ -7,6 +7,7 @@ import pytest
 
 from lab.prometheus import rule_files
 from lab.toolchain import require
+from rules.templates import runbook_panel
 
 JOB = 'training_job="llama"'
 
@@ -76,14 +77,19 @@ def as_promtool_test(name, series, cause, ranks):
     lines = [f"Cause in the logs: {cause}.", ranks and f"Suspect ranks: {ranks}."]
     lines.append("A rank that logs a timeout was waiting, and is rarely the cause.")
     labels = {"training_job": "llama", "severity": "critical"}
-    annotations = {
-        "summary": "A collective timed out in job llama",
-        "description": "\n".join(filter(None, lines)),
-        "runbook_url": "docs/runbooks.md#ncclwatchdogtimeout",
-        "dashboard_url": "http://localhost:3000/d/nccl-job?var-training_namespace=&var-training_job=llama",
-    }
-    page = {"alertname": "NcclWatchdogTimeout", "exp_alerts": [{"exp_labels": labels, "exp_annotations": annotations}]}
-    checks = [page | {"eval_time": at} for at in ("700s", "900s")]
+
+    def page(at):
+        annotations = {
+            "summary": "A collective timed out in job llama",
+            "description": "\n".join(filter(None, lines)),
+            "runbook_url": f"http://localhost:3000/d/nccl-runbooks?viewPanel={runbook_panel('NcclWatchdogTimeout')}",
+            "dashboard_url": "http://localhost:3000/d/nccl-job?var-training_namespace=&var-training_job=llama"
+            f"&from={(at - 3600) * 1000}&to={at * 1000}",
+        }
+        alerts = [{"exp_labels": labels, "exp_annotations": annotations}]
+        return {"alertname": "NcclWatchdogTimeout", "eval_time": f"{at}s", "exp_alerts": alerts}
+
+    checks = [page(700), page(900)]
     return {"name": name, "interval": "10s", "input_series": [*series, *TIMEOUT], "alert_rule_test": checks}
 
 

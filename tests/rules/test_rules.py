@@ -9,6 +9,7 @@ from urllib.parse import quote_plus
 import pytest
 import yaml
 
+from lab.dashboards import load_runbooks
 from lab.prometheus import DEPLOY, rule_files, tuned_rules
 from lab.toolchain import require
 from nccl_exporter.events.logs import Cause
@@ -57,13 +58,15 @@ def test_alerts_keep_the_cluster_and_ignore_labels_that_the_scrape_adds(name, tm
         for check in test.get("alert_rule_test", ()):
             for alert in check["exp_alerts"]:
                 alert["exp_labels"]["cluster"] = "east"
+                link, has_range, time_range = alert["exp_annotations"]["dashboard_url"].partition("&from=")
+                alert["exp_annotations"]["dashboard_url"] = f"{link}&var-cluster=east{has_range}{time_range}"
         for check in test.get("promql_expr_test", ()):
             for sample in check["exp_samples"]:
                 sample["labels"] = sample["labels"].replace("training_job=", 'cluster="east",training_job=')
     run(suite, tmp_path)
 
 
-def test_in_shadow_mode_nothing_pages_and_the_documented_query_counts_what_would_have(tmp_path):
+def test_in_shadow_mode_nothing_fires_and_the_documented_query_counts_what_would_have(tmp_path):
     count = re.search(r"```promql\n(.*?shadow.*?)```", (DOCS / "alerts.md").read_text(), re.DOTALL)[1]
     suite = load("stalls.test.yml")
     stall = suite["tests"][0]["input_series"]
@@ -77,7 +80,7 @@ def test_in_shadow_mode_nothing_pages_and_the_documented_query_counts_what_would
         {"labels": '{alertname="NcclWatchdogTimeout"}', "value": 1},
     ]
     checks = [
-        {"expr": 'count_over_time(ALERTS{severity="critical"}[1h])', "eval_time": "15m", "exp_samples": []},
+        {"expr": 'count_over_time(ALERTS{alertstate="firing"}[1h])', "eval_time": "15m", "exp_samples": []},
         {"expr": count, "eval_time": "15m", "exp_samples": counts},
     ]
     suite["rule_files"] = [str(path) for path in tuned_rules(tmp_path, shadow_mode=1)]
@@ -98,7 +101,7 @@ def test_links_follow_the_settings_and_a_job_name_stays_text(tmp_path):
     page["exp_alerts"][0]["exp_annotations"] |= {
         "summary": f"Job ml/{name} is stalled: rank 10 on b is stuck",
         "runbook_url": "https://wiki.example/nccl#nccljobstalled",
-        "dashboard_url": f"https://grafana.example/d/nccl-job?var-training_namespace=ml&var-training_job={quote_plus(name)}",
+        "dashboard_url": f"https://grafana.example/d/nccl-job?var-training_namespace=ml&var-training_job={quote_plus(name)}&from=-3580000&to=20000",
     }
     run(suite | {"tests": [test | {"alert_rule_test": [page]}]}, tmp_path)
 
@@ -109,7 +112,11 @@ def test_every_alert_has_a_firing_test_a_silent_test_and_a_runbook(name):
         check for path in SUITES for test in load(path.name)["tests"] for check in test.get("alert_rule_test", ())
     ]
     assert {bool(check["exp_alerts"]) for check in checks if check["alertname"] == name} == {True, False}
-    assert ALERTS[name]["annotations"]["runbook_url"].endswith(f"#{name.lower()}")
+    [panel] = [each for each in load_runbooks()["panels"] if each["title"] == name]
+    assert re.search(r"/d/nccl-runbooks\?viewPanel=(\d+)", ALERTS[name]["annotations"]["runbook_url"])[1] == str(
+        panel["id"]
+    )
+    assert "**Act.**" in panel["options"]["content"]
     entry = (DOCS / "runbooks.md").read_text().split(f"\n## {name}\n")[1].split("\n## ")[0]
     assert all(f"**{part}.**" in entry for part in ("Meaning", "Confirm", "Act"))
     assert f"`{name}`" in (DOCS / "alerts.md").read_text()

@@ -30,6 +30,7 @@ class ApiServer:
         self.account = account
         self.pods, self.version, self.refusal = [], "1", None
         self.requests = []
+        self.owners, self.owner_requests = {}, []  # specs by path
         self.events = queue.Queue()
         account.mkdir(exist_ok=True)
         self.rotate_token("first")
@@ -74,7 +75,11 @@ class _Handler(BaseHTTPRequestHandler):
         api = self.server.api
         query = dict(parse_qsl(urlsplit(self.path).query))
         status = api.refusal or (200 if self.headers["Authorization"] == f"Bearer {api.token}" else 401)
-        api.requests.append(query)
+        if self.path.startswith("/apis/"):
+            api.owner_requests.append(self.path)
+            status = status if self.path in api.owners else 403
+        else:
+            api.requests.append(query)
         self.close_connection = True
         self.send_response(status)
         self.send_header("Transfer-Encoding", "chunked")
@@ -85,6 +90,8 @@ class _Handler(BaseHTTPRequestHandler):
                     self._chunk(b'{"type":"ADDED","obj')
                     return
                 self._chunk(json.dumps({"type": event[0], "object": event[1]}).encode() + b"\n")
+        elif status == 200 and self.path in api.owners:
+            self._chunk(json.dumps({"spec": api.owners[self.path]}).encode())
         elif status == 200:
             self._chunk(json.dumps({"metadata": {"resourceVersion": api.version}, "items": api.pods}).encode())
         self._chunk(b"")

@@ -90,7 +90,7 @@ serviceAccount:
   create: true
   name: ""
 rbac:
-  # A ClusterRole to list and watch pods, which give each job its workload's name.
+  # A ClusterRole to list and watch pods, and to read their Jobs and StatefulSets, which give each job its name.
   create: true
 
 tls:
@@ -115,6 +115,13 @@ prometheusRule:
   # Overrides the constants `nccl_setting:<name>` of deploy/prometheus/settings.rules.yml, for example
   # {shadow_mode: 1, grafana_url: "https://grafana.example.com"}.
   settings: {}
+
+alertmanagerConfig:
+  # For each namespace, a receiver in the Prometheus Operator's form, without a name. Each gets an AlertmanagerConfig
+  # that routes the alerts of that namespace's jobs. The release's own namespace gets those about GPUs and exporters.
+  # For example: {research: {webhookConfigs: [{url: "http://pager.example.com/alerts"}]}}
+  receivers: {}
+  labels: {}
 
 dashboards:
   # A ConfigMap for each dashboard, for Grafana's sidecar.

@@ -47,6 +47,7 @@ is why one node can use the same function as the whole job: less evidence gives 
 - A rank that is not in the evidence is never named, and a majority is counted against the whole group.
 - One exit brings others, so only the first can be a suspect. While ranks are out of sight, or two nodes' clocks
   cannot order their exits, "first" is not known, and only an exit that no peer's death causes counts.
+- Ranks of different worlds are never compared. A repeated rank or a second world size names nobody.
 - Most of a job is never named. When most ranks look guilty, the few are the odd ones, or the fault is the job's.
 
 The order

@@ -79,6 +79,7 @@ class JobEvidence(Struct, frozen=True, kw_only=True):
     ranks: tuple[RankEvidence, ...] = ()
     world_size: int = 0
     size_is_sure: bool = True  # otherwise the job may have more ranks
+    mixes_worlds: bool = False  # several jobs share the name, so no two ranks can be compared
     group_sizes: Mapping[str, int] = {}
     stray_waits: tuple[Wait, ...] = ()  # of ranks whose numbers are not known
     accusations: tuple[Accusation, ...] = ()
@@ -112,6 +113,7 @@ class JobEvidence(Struct, frozen=True, kw_only=True):
             ranks=tuple(ranks.values()),
             world_size=max((part.world_size for part in parts), default=0),
             size_is_sure=any(part.size_is_sure for part in parts),
+            mixes_worlds=_mix_worlds(parts),
             group_sizes=group_sizes,
             stray_waits=tuple(chain.from_iterable(part.stray_waits for part in parts)),
             accusations=tuple(chain.from_iterable(part.accusations for part in parts)),
@@ -119,6 +121,19 @@ class JobEvidence(Struct, frozen=True, kw_only=True):
             watched_since={node: since for part in parts for node, since in part.watched_since.items()},
             failure=next((part.failure for part in parts if part.failure is not Cause.NONE), Cause.NONE),
         )
+
+
+def _mix_worlds(parts: Sequence[JobEvidence]) -> bool:
+    """Nodes hold different ranks of one world. Evidence that names no node may repeat a rank, or guess the size."""
+    node_of: dict[int, str] = {}
+    sizes = set()
+    for part in parts:
+        for rank in part.ranks:
+            if rank.node and not rank.exit:
+                sizes.add(part.world_size)
+                if node_of.setdefault(rank.rank, rank.node) != rank.node:
+                    return True
+    return len(sizes) > 1 or any(part.mixes_worlds for part in parts)
 
 
 def _both(first: RankEvidence, second: RankEvidence) -> RankEvidence:

@@ -47,6 +47,8 @@ _RULES_BY_FAILURE: dict[Cause, tuple[Rule, ...]] = {
 
 def judge(job: JobEvidence) -> Verdict:
     """The cost is linear in ranks and groups."""
+    if job.mixes_worlds:
+        return Verdict()
     doubted: tuple[int, ...] = ()
     for rule in _RULES_BY_FAILURE.get(job.failure, (faults.own_fault,)):
         verdict = rule(job)

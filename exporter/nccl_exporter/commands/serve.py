@@ -1,6 +1,7 @@
 """`nccl-exporter serve`: the daemon."""
 
 import gc
+import os
 import signal
 import time
 
@@ -37,6 +38,8 @@ def run(settings: Settings) -> int:
         for _ in range(50):
             if unwritten.unfinished_tasks:
                 time.sleep(0.02)
+    if unwritten.unfinished_tasks:
+        os._exit(0)  # Nobody reads standard error, and an orderly exit would wait for ever to flush it.
     return 0
 
 

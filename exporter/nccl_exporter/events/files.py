@@ -27,6 +27,7 @@ class LogRead(Event, frozen=True):
     # Set when the bytes were there before an existing file was first seen: its modification time, the latest
     # moment at which an undated event can have happened. A file that has just been created has no such bytes.
     replayed_until: float | None = None
+    is_written_since: bool = False  # those bytes go on with other things, so a failure in them may be far older
 
     def coalesce_key(self) -> Hashable | None:
         return None if self.events else ("log grew", self.path)

@@ -78,6 +78,7 @@ class Timeout(LogEvent, frozen=True, kw_only=True):
     elapsed_ms: int | None = None
     numel: int | None = None
     in_subgroup: bool = False  # the line shows that `group_rank` is not a global rank
+    is_quoted: bool = False  # it stands inside a string, such as a log shipper's JSON
 
 
 class SeqNums(LogEvent, frozen=True, kw_only=True):

@@ -16,6 +16,8 @@ class Pod(Struct, frozen=True):
     deleting: bool = False
     stall_after: float | None = None
     paging: bool = True
+    has_siblings: bool = False  # its workload has other pods like it, or may have
+    is_sandboxed: bool = False  # it runs in a kernel of its own, so /proc does not show its processes
 
 
 class PodsSeen(Event, frozen=True):
@@ -25,6 +27,16 @@ class PodsSeen(Event, frozen=True):
 
     def coalesce_key(self) -> Hashable:
         return "pods"
+
+
+class PodsScanned(Event, frozen=True):
+    """One whole look at /proc, by the UIDs of the pods whose processes it showed."""
+
+    in_sight: frozenset[str]
+    may_train: frozenset[str]  # they hold a launcher, a process group or a user of a GPU
+
+    def coalesce_key(self) -> Hashable:
+        return "pods scanned", self.may_train
 
 
 class SlurmJob(Struct, frozen=True):

@@ -13,11 +13,17 @@ _OWNER = re.compile(
 
 
 def owner(cgroup: str) -> tuple[str | None, str | None]:
-    """The pod's UID and the Slurm job's id; at most one is set."""
+    """The pod's UID and the Slurm job's id. Both are set where Slurm runs inside the pod."""
     found = _OWNER.search(cgroup)
     # Below their own systemd manager, users may name cgroups as they please.
     if found is None or "/user@" in cgroup[cgroup.rfind("\n", 0, found.start()) + 1 : found.start() + 6]:
         return None, None
-    if found["pod"]:
-        return found["pod"].replace("_", "-"), None
-    return None, found["v2"] or found["v1"] or found["relative"]
+    if not found["pod"]:
+        return None, _job_id(found)
+    # The pod's owner made those folders, so that id can give a name, but never an account.
+    inner_jobs = (_job_id(inner) for inner in _OWNER.finditer(cgroup, found.end()))
+    return found["pod"].replace("_", "-"), next(filter(None, inner_jobs), None)
+
+
+def _job_id(found: re.Match[str]) -> str | None:
+    return found["v2"] or found["v1"] or found["relative"]

@@ -16,11 +16,13 @@ KEPT = frozenset(
     {
         *(name for pair in _RANK_AND_WORLD for name in pair),
         *_LOCAL_RANK,
+        "LOCAL_WORLD_SIZE",
         "MASTER_ADDR",
         "MASTER_PORT",
         "NCCL_EXPORTER_JOB",
         "NCCL_EXPORTER_PAGING",
         "NCCL_EXPORTER_STALL_AFTER",
+        "SLURM_JOB_ID",
         "TORCHELASTIC_RUN_ID",
     }
 )

@@ -14,6 +14,9 @@ from nccl_exporter.parsers.log_paths import is_inspector_log, pod_of_log, worker
 from nccl_exporter.text import printable
 
 _LOOPBACK = re.compile(r"(localhost|127\.[\d.]+|0\.0\.0\.0|\[?::1?\]?):\d*$")
+_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+# Run ids that people copy from examples, so that unrelated jobs have them.
+_STOCK_ID = re.compile(r"\d{1,3}|1234|12345|123456|default|test|train|job|run|id", re.IGNORECASE)
 
 
 class LogOrigin(NamedTuple):
@@ -48,18 +51,38 @@ def job_of_rank(
     loopback = address is not None and _LOOPBACK.match(address) is not None
     if address is None or loopback:
         address = host + (f":{address.rpartition(':')[2]}" if address else "")
+    if slurm_id := _slurm_id(process, env, slurm):
+        return job_key(namespace, f"slurm-{slurm_id}/{address}" if process.ray else f"slurm-{slurm_id}")
     if pod and pod.workload:
         if process.ray or pod.hosts_many_jobs:
             return job_key(namespace, f"{pod.workload}/{address}")
-        # Pods that each meet on their own loopback are separate worlds: a sweep, or replicas of a server.
+        # Pods that each meet by themselves are separate worlds: a sweep, or replicas of a server.
         # Older PyTorchJob operators give the master `localhost` although workers do join it.
-        alone = loopback and not pod.workload.startswith("pytorchjob/")
+        on_loopback = loopback and not pod.workload.startswith("pytorchjob/")
+        alone = on_loopback or (pod.has_siblings and _is_standalone(env, pod))
         return job_key(namespace, f"{pod.workload}/{pod.name}" if alone else pod.workload)
-    if process.slurm_id:
-        name = f"slurm-{slurm.job_id if slurm else process.slurm_id}"
-        return job_key(namespace, f"{name}/{address}" if process.ray else name)
     run_id = env.get("TORCHELASTIC_RUN_ID", "none")
-    return job_key(namespace, address if run_id in ("none", "") else run_id)
+    if run_id in ("none", ""):
+        return job_key(namespace, address)
+    # The master's port changes at each restart.
+    return job_key(
+        namespace, f"{run_id}/{address.rpartition(':')[0] or address}" if _STOCK_ID.fullmatch(run_id) else run_id
+    )
+
+
+def _slurm_id(process: Process, env: Mapping[str, str], slurm: SlurmJob | None) -> str | None:
+    """Slurm inside a pod may make no cgroups, and no controller can be asked from outside."""
+    if slurm:
+        return slurm.job_id
+    return (env.get("SLURM_JOB_ID") if process.pod_uid else None) or process.slurm_id
+
+
+def _is_standalone(env: Mapping[str, str], pod: Pod) -> bool:
+    """The whole world is in this pod. The first probes do not tell that, but `--standalone` has marks of its own."""
+    if "LOCAL_WORLD_SIZE" in env:
+        return env["LOCAL_WORLD_SIZE"] == env.get("WORLD_SIZE")
+    is_own_master = env.get("MASTER_ADDR", "").partition(".")[0] == pod.name
+    return is_own_master and _UUID.fullmatch(env.get("TORCHELASTIC_RUN_ID", "")) is not None
 
 
 def origin_of_log(path: str, trusted_folders: Container[str]) -> LogOrigin:

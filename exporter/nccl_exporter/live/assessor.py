@@ -5,26 +5,22 @@ from typing import NamedTuple
 
 from nccl_exporter.events.base import Dropped, Instant, JobKey
 from nccl_exporter.events.gpus import GpuReading
-from nccl_exporter.events.logs import Fault
-from nccl_exporter.events.positions import Position
 from nccl_exporter.events.ranks import StackRequest
 from nccl_exporter.identity import environment
 from nccl_exporter.live.evidence import evidence_of
 from nccl_exporter.live.incidents import Incident, Incidents
+from nccl_exporter.live.log_watch import LogWatch
 from nccl_exporter.live.own_verdict import halted_here, own_verdict
 from nccl_exporter.live.rank_state import Situation
 from nccl_exporter.live.rank_watch import RankWatch
-from nccl_exporter.live.snapshot import JobView, LogView, Snapshot
+from nccl_exporter.live.snapshot import JobView, Snapshot
 from nccl_exporter.live.threshold import StallPolicy, threshold
-from nccl_exporter.postmortem.account import account_of_log
 from nccl_exporter.state.job import Job
-from nccl_exporter.state.job_log import JobLog
 from nccl_exporter.state.node import NodeState
 from nccl_exporter.state.rank import Rank
 
 # The last moments of a step can linger in NVML's average.
 _GPU_SETTLES = 3.0
-_LINKS_SHOWN = 4
 
 
 class Assessment(NamedTuple):
@@ -78,12 +74,11 @@ class _JobWatch:
     def __init__(self, state: NodeState, policy: StallPolicy) -> None:
         self._state, self._policy = state, policy
         self.ranks: dict[str, RankWatch] = {}
-        self._log, self._log_changes = LogView(), 0
+        self._log = LogWatch()
 
     def view(self, job: Job, now: Instant) -> JobView:
         state, ranks = self._state, job.ranks()
-        if self._log_changes != job.log_changes:
-            self._log, self._log_changes = _log_view(job.log), job.log_changes
+        log = self._log.view(job, now.mono)
         self.ranks = {rank.process.key: self.ranks.get(rank.process.key) or RankWatch(state, rank) for rank in ranks}
         uids = {rank.process.pod_uid for rank in ranks} | {job.log_pod and job.log_pod.uid}
         pods = [state.pods[uid] for uid in uids if uid and uid in state.pods]
@@ -96,13 +91,14 @@ class _JobWatch:
         moved = [rank.record.progress or 0 for rank in ranks if rank.record]
         all_moved = min(moved) if len(moved) > 1 else None
         views = tuple(
-            watch.view(
-                self._situation(job, rank, stepped, all_moved, limit, now), now, self._log.exit_codes.get(rank.number)
-            )
+            watch.view(self._situation(job, rank, stepped, all_moved, limit, now), now, log.exit_codes.get(rank.number))
             for rank, watch in zip(ranks, self.ranks.values(), strict=True)
         )
-        world_size = max(ranks, key=lambda rank: rank.started).world_size if ranks else self._log.world_size
-        evidence = evidence_of(views, state, world_size or 0) if any(view.signs for view in views) else None
+        world_size = max(ranks, key=lambda rank: rank.started).world_size if ranks else log.world_size
+        mixes_worlds = job.mixes_worlds()
+        evidence = (
+            evidence_of(views, state, world_size or 0, mixes_worlds) if any(view.signs for view in views) else None
+        )
         return JobView(
             key=job.key,
             ranks=views,
@@ -113,7 +109,10 @@ class _JobWatch:
             halted=halted_here(evidence) if evidence else frozenset(),
             evidence=evidence,
             stall=own_verdict(evidence, views) if evidence else None,
-            log=self._log,
+            log=log,
+            mixes_worlds=mixes_worlds,
+            only_quotes=not job.members and job.provenance.only_quotes,
+            only_replays=not job.members and job.provenance.only_replays,
             log_pod=job.log_pod.name if job.log_pod else "",
             training=job.training.view,
             transports=tuple(sorted(job.transports)),
@@ -130,7 +129,7 @@ class _JobWatch:
         progress = rank.record.progress if rank.record else stepped
         if rank.record and progress is not None and stepped is not None:
             progress = max(progress, stepped)
-        pod, slurm = state.pods.get(process.pod_uid or ""), state.slurm_jobs.get(process.slurm_id or "")
+        pod, slurm = state.owners_of(process)
         logs = state.health.collector("logs", now.mono)
         gpu = next((gpu for gpu in state.gpus.readings if gpu.uuid and gpu.uuid == rank.gpu_uuid), None)
         is_read_since = progress is not None and state.gpus.read_at >= progress + _GPU_SETTLES
@@ -157,25 +156,3 @@ def _own_utilization(rank: Rank, gpu: GpuReading, peers: Sequence[Rank]) -> floa
     visitors = {peer.process.pid for peer in peers if peer.gpu_uuid not in ("", gpu.uuid)}
     is_shared = any(peer is not rank and peer.gpu_uuid == gpu.uuid for peer in peers)
     return 0 if is_shared or set(gpu.pids) - {rank.process.pid, *visitors} else gpu.utilization or 0
-
-
-def _log_view(log: JobLog) -> LogView:
-    account = account_of_log(log, whole_job=False)
-    faults = (seen.event for episode in log.latest_episodes() for seen in episode.faults.values())
-    links = dict.fromkeys(fault.link for fault in faults if isinstance(fault, Fault) and fault.link)
-    return LogView(
-        ranks=frozenset(log.ranks()),
-        world_size=log.world_size,
-        timeouts=dict(log.timeout_counts()),
-        positions={
-            (numbers.rank, numbers.group or ""): Position(numbers.last_enqueued, numbers.last_completed)
-            for numbers in log.seqnums()
-            if numbers.rank is not None
-        },
-        exit_codes=dict(log.exit_codes()),
-        last_timeout_at=log.last_timeout_at,
-        cause=account.cause if account.failed else None,
-        failed_at=log.last_failure_at,
-        suspects=account.suspect_ranks,
-        failed_links=tuple(links)[:_LINKS_SHOWN],
-    )

@@ -31,11 +31,12 @@ def wait_of(pending: Pending) -> Wait:
     )
 
 
-def evidence_of(ranks: Sequence[RankView], state: NodeState, world_size: int) -> JobEvidence:
+def evidence_of(ranks: Sequence[RankView], state: NodeState, world_size: int, mixes_worlds: bool) -> JobEvidence:
     node, breakdowns = state.node, (*state.ports.breakdowns(), *state.gpus.breakdowns())
     return JobEvidence(
         ranks=tuple(_rank(rank, node) for rank in ranks),
         world_size=world_size,
+        mixes_worlds=mixes_worlds,
         group_sizes={group.name: group.size for rank in ranks for group in rank.groups},
         breakdowns={node: breakdowns} if breakdowns else {},
         watched_since={node: state.ports.watched_since},

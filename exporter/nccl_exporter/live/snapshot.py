@@ -99,6 +99,10 @@ class JobView(Struct, frozen=True, kw_only=True):
     evidence: JobEvidence | None  # while any rank here has signs
     stall: Stall | None
     log: LogView
+    mixes_worlds: bool
+    # These two hold only where none of its ranks has been seen here.
+    only_quotes: bool
+    only_replays: bool
     log_pod: str
     training: TrainingView
     transports: tuple[str, ...]

@@ -123,6 +123,10 @@ def _verdict(job: JobView, now: float) -> str:
 
 
 def _partial(job: JobView) -> list[str]:
+    if job.only_quotes:
+        return ["its timeouts are quotations from some other log, and raise no alert"]
+    if job.mixes_worlds:
+        return ["several launches share this name, so no rank can be named; give each its own NCCL_EXPORTER_JOB"]
     if not job.ranks:
         return ["known from its log alone, so a stall would not be seen"]
     reasons = sorted({f"probe: {note}" for rank in job.ranks for note in rank.notes})

@@ -4,21 +4,26 @@ from collections.abc import Iterable
 
 from nccl_exporter.events.base import Instant, JobKey
 from nccl_exporter.events.logs import CollectiveTimed, LogEvent, NonFiniteLoss, Progress, Transport
+from nccl_exporter.events.ranks import Proof
 from nccl_exporter.events.schedulers import Pod
 from nccl_exporter.state.job_log import JobLog
 from nccl_exporter.state.latency import Latency
+from nccl_exporter.state.provenance import Provenance
 from nccl_exporter.state.rank import Rank
 from nccl_exporter.state.training import Training
 
 
 class Job:
-    def __init__(self, key: JobKey, now: float) -> None:
+    def __init__(self, key: JobKey, now: float, written_at: float) -> None:
         self.key = key
         self.members: dict[str, Rank] = {}  # by process key; several may claim one rank
         self.restarts = 0
         self.active_at = now
+        self.written_at = written_at  # Unix time of its last sign of life, which may be long before it was found
+        self.provenance = Provenance()
         self.log = JobLog()
-        self.log_changes = 0
+        self.log_events = 0
+        self.log_changes = 0  # of those, the ones that are no step
         self.log_pod: Pod | None = None
         # Every pod's output is watched, and most pods do not train.
         self.needs_proof = False
@@ -41,6 +46,15 @@ class Job:
         ordered = sorted(self.members.values(), key=lambda rank: (rank.process.proof, rank.started))
         return [rank for _, rank in sorted({rank.number: rank for rank in ordered}.items())]
 
+    def mixes_worlds(self) -> bool:
+        """Live ranks of two launches under one name. One that stopped before the newest began is only a leftover."""
+        live = [rank for rank in self.members.values() if not rank.ended and rank.process.proof > Proof.LAUNCHED]
+        newest = max((rank.started.mono for rank in live), default=0)
+        current = [rank for rank in live if ((rank.record and rank.record.progress) or newest) >= newest]
+        # One process can be seen in two ways, but not twice in one way.
+        claims = {(rank.number, rank.process.proof) for rank in current}
+        return len(claims) < len(current) or len({rank.world_size for rank in current}) > 1
+
     def add_log_events(
         self, events: Iterable[tuple[LogEvent, float | None]], file: str, now: Instant, live: bool
     ) -> int:
@@ -54,7 +68,8 @@ class Job:
                 )
                 continue
             self.log.add(event, file, at)
-            self.log_changes += 1
+            self.log_events += 1
+            self.log_changes += not isinstance(event, Progress)
             if isinstance(event, Progress):
                 self._note_progress(event, now.mono if live or at is None else now.mono - (now.wall - at), live)
             elif isinstance(event, NonFiniteLoss):

@@ -57,7 +57,7 @@ class JobLog:
         self._files: dict[str, _File] = {}
         self._timeouts = TimeoutBook()
         self._counters = CounterBook()
-        self._ranks: set[int] = set()
+        self._ranks: dict[int, None] = {}  # in the order of their first lines
         self._first_ranks: dict[str, int | None] = {}  # each launcher's; None where a file mixes several nodes
         self._last_advance: Sighting | None = None
         self._order = self._kept = self._dropped = 0
@@ -84,7 +84,7 @@ class JobLog:
             self._dropped += 1
             return
         if rank is not None:
-            self._ranks.add(rank)
+            self._ranks[rank] = None
             self.is_training = True
             if event.local_rank is not None:
                 first = rank - event.local_rank
@@ -110,7 +110,7 @@ class JobLog:
         return (known.event for known in self._counters if known.event.rank is not None)
 
     def ranks(self) -> Set[int]:
-        return self._ranks
+        return self._ranks.keys()
 
     def first_ranks(self) -> Iterable[int]:
         """The global rank of each launcher's first worker, where that is known."""
@@ -182,7 +182,7 @@ class JobLog:
             return self.rank_of(sighting)
         if event.in_subgroup or event.group_rank >= RANKS_PER_JOB or (self.has_subgroups and event.group != "0"):
             return None
-        self._ranks.add(event.group_rank)
+        self._ranks[event.group_rank] = None
         return event.group_rank
 
     def _add_timeout(self, event: Timeout, sighting: Sighting, log: _File) -> None:

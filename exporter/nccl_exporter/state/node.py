@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Collection, Container, Iterable
+from copy import copy
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -12,21 +13,22 @@ from nccl_exporter.events.collectives import op_label
 from nccl_exporter.events.files import FileId, LogClosed, LogRead, LogTotals
 from nccl_exporter.events.gpus import GpuEvent
 from nccl_exporter.events.hardware import PortsRead
-from nccl_exporter.events.logs import CollectiveTimed, LogEvent, Progress
-from nccl_exporter.events.ranks import RankGone, RankSeen, StackTaken
-from nccl_exporter.events.schedulers import Pod, PodsSeen, SlurmJob, SlurmJobsSeen
+from nccl_exporter.events.logs import CollectiveTimed, Progress
+from nccl_exporter.events.ranks import Process, RankGone, RankSeen, StackTaken
+from nccl_exporter.events.schedulers import Pod, PodsScanned, PodsSeen, SlurmJob, SlurmJobsSeen
 from nccl_exporter.identity.jobs import LogOrigin, job_key, job_of_rank, origin_of_log, rendezvous
 from nccl_exporter.parsers.log_paths import POD_LOGS
+from nccl_exporter.state.dating import Dated, date_events
 from nccl_exporter.state.gpus import GpuState
 from nccl_exporter.state.health import Health
 from nccl_exporter.state.job import Job
+from nccl_exporter.state.pod_watch import PodWatch
 from nccl_exporter.state.ports import PortState
 from nccl_exporter.state.rank import Rank
 
 # A log's job may be learnt some seconds after its first lines. This much is kept to be filed again.
 _HELD_EVENTS = 512
 _HELD_SECONDS = 300.0
-_Dated = tuple[LogEvent, float | None]  # with its Unix time, where it has one
 
 
 @dataclass(slots=True)
@@ -35,10 +37,11 @@ class _Log:
     file_id: FileId
     job: JobKey
     guessed: bool  # no process has vouched for `job` yet
-    held: deque[_Dated] = field(default_factory=lambda: deque(maxlen=_HELD_EVENTS))
+    held: deque[Dated] = field(default_factory=lambda: deque(maxlen=_HELD_EVENTS))
     held_at: float = 0.0
+    written_at: float = 0.0  # Unix time
 
-    def hold(self, events: list[_Dated], now: float) -> None:
+    def hold(self, events: list[Dated], now: float) -> None:
         for dated in events:
             if not isinstance(dated[0], CollectiveTimed):
                 if isinstance(dated[0], Progress) and self.held and isinstance(self.held[-1][0], Progress):
@@ -66,6 +69,7 @@ class NodeState:
         self.pods: dict[str, Pod] = {}
         self.slurm_jobs: dict[str, SlurmJob] = {}
         self._retention = retention
+        self._pod_watch = PodWatch()
         self._ranks: dict[str, Rank] = {}
         self._logs: dict[str, _Log] = {}
         self._writers: dict[FileId | str, Rank] | None = None  # by file and by pod
@@ -95,6 +99,8 @@ class NodeState:
             case PodsSeen():
                 self.pods = {pod.uid: pod for pod in event.pods}
                 self._place_all(now)
+            case PodsScanned():
+                self._pod_watch.note(event, now.mono)
             case SlurmJobsSeen():
                 self.slurm_jobs = {job.cgroup_id: job for job in event.jobs}
                 self._place_all(now)
@@ -102,6 +108,12 @@ class NodeState:
                 self.health.report(event, now)
             case Dropped():
                 self.health.dropped[event.collector, event.reason] += event.count
+
+    def owners_of(self, process: Process) -> tuple[Pod | None, SlurmJob | None]:
+        """A Slurm job inside a pod is none of this node's own, whatever its number."""
+        if process.pod_uid:
+            return self.pods.get(process.pod_uid), None
+        return None, self.slurm_jobs.get(process.slurm_id or "")
 
     def take_refusals(self) -> list[Dropped]:
         """What the state's own limits turned away since the last call."""
@@ -111,7 +123,7 @@ class NodeState:
     def expire(self, now: Instant) -> None:
         for job in list(self.jobs.values()):
             if any(rank.ended is None for rank in job.members.values()):
-                job.active_at = now.mono
+                job.active_at, job.written_at = now.mono, now.wall
             elif now.mono - job.active_at > self._retention:
                 self._forget(job)
         for log in self._logs.values():
@@ -124,16 +136,18 @@ class NodeState:
             del self._ranks[key]
         self._writers = None
 
-    def _job(self, key: JobKey, now: Instant, needs_proof: bool = False) -> Job | None:
+    def _job(self, key: JobKey, now: Instant, needs_proof: bool = False, written_at: float | None = None) -> Job | None:
+        """`written_at` is the Unix time of an old log that brings the job."""
         if key not in self.jobs:
             if len(self.jobs) >= limits.JOBS:
                 self.refusals.append(Dropped("state", "too_many_jobs", detail=f"over {limits.JOBS} jobs"))
-                # Finished jobs and pods that do not train give way, so that they cannot hide a live job.
+                # Finished jobs and pods that do not train give way, the oldest first, so that they hide no live job.
                 idle = [job for job in self.jobs.values() if all(rank.ended for rank in job.members.values())]
-                if not idle:
+                oldest = min(idle, key=lambda job: (job.is_training, job.written_at), default=None)
+                if oldest is None or (oldest.is_training and oldest.written_at > (written_at or now.wall)):
                     return None
-                self._forget(min(idle, key=lambda job: (job.is_training, job.active_at)))
-            self.jobs[key] = Job(key, now.mono)
+                self._forget(oldest)
+            self.jobs[key] = Job(key, now.mono, written_at or now.wall)
             self.jobs[key].needs_proof = needs_proof
         return self.jobs[key]
 
@@ -183,7 +197,7 @@ class NodeState:
         if record and record.ray:
             process = replace(process, ray=True)
         address = rendezvous(rank.env, record)
-        pod, slurm = self.pods.get(process.pod_uid or ""), self.slurm_jobs.get(process.slurm_id or "")
+        pod, slurm = self.owners_of(process)
         key = job_of_rank(process, rank.env, address, pod, slurm, self.node)
         if key != rank.job and key in self.jobs and self._is_another_world(rank, self.jobs[key]):
             rank.world_suffix = f"/{address}"
@@ -205,21 +219,21 @@ class NodeState:
         del old.members[rank.process.key]
         if not old.members:
             del self.jobs[old.key]
-            if not new.log_changes:
+            if not new.log_events:
                 new.log, new.log_changes, new.training = old.log, old.log_changes, old.training
-                new.transports = old.transports
+                new.transports, new.log_events = old.transports, old.log_events
             for log in self._logs.values():
                 if log.job == old.key:
                     log.job = new.key
 
     def _writer(self, origin: LogOrigin, file_id: FileId) -> Rank | None:
-        """The newest rank that writes to a log. A pod's log belongs to that pod's ranks, whoever else has it open."""
+        """The newest rank that writes to a log. A pod's log belongs to its ranks, unless Slurm runs them in it."""
         if self._writers is None:
             self._writers = {
                 claim: rank
                 for rank in sorted(self._ranks.values(), key=lambda rank: rank.started)
                 if rank.job
-                for claim in (*rank.process.logs, rank.process.pod_uid)
+                for claim in (*rank.process.logs, None if rank.is_under_slurm else rank.process.pod_uid)
                 if claim
             }
         return self._writers.get(origin.pod.uid if origin.pod else file_id)
@@ -241,6 +255,8 @@ class NodeState:
         old, log.job = log.job, key
         if key != old and log.guessed:
             self._file_events(path, log, log.held, now, live=False)
+            if not writer and old in self.jobs and key in self.jobs:
+                self.jobs[key].provenance = copy(self.jobs[old].provenance)
             abandoned = self.jobs.get(old)
             if abandoned and not abandoned.members and all(other.job != old for other in self._logs.values()):
                 del self.jobs[old]
@@ -253,35 +269,23 @@ class NodeState:
         if log is None:
             origin = origin_of_log(read.path, self._trusted_folders)
             log = self._logs[read.path] = _Log(origin, read.file_id, self._job_by_path(origin), guessed=True)
-        log.file_id = read.file_id
+        log.file_id, log.written_at = read.file_id, read.replayed_until or now.wall
         self._refile(read.path, log, now)
         if log.job in self.jobs and read.replayed_until is None:
-            self.jobs[log.job].active_at = now.mono
-        dated = _dated(read, log.origin.local_rank, now)
+            self.jobs[log.job].active_at, self.jobs[log.job].written_at = now.mono, now.wall
+        dated = date_events(read, log.origin.local_rank, now)
         if log.guessed:
             log.hold(dated, now.mono)
         self._file_events(read.path, log, dated, now, live=read.replayed_until is None)
 
-    def _file_events(self, path: str, log: _Log, events: Collection[_Dated], now: Instant, live: bool) -> None:
-        job = self._job(log.job, now, needs_proof=log.origin.pod is not None) if events else None
+    def _file_events(self, path: str, log: _Log, events: Collection[Dated], now: Instant, live: bool) -> None:
+        job = self._job(log.job, now, log.origin.pod is not None, log.written_at) if events else None
         if job is None:
             return
-        job.active_at = now.mono
+        job.active_at, job.written_at = now.mono, max(job.written_at, log.written_at)
+        pod = log.origin.pod and self.pods.get(log.origin.pod.uid, log.origin.pod)
+        cannot_be_own = live and pod is not None and self._pod_watch.has_no_rank(pod, now.mono)
+        job.provenance.note((event for event, _ in events), is_new=live, cannot_be_own=cannot_be_own)
         job.log_pod = log.origin.pod or job.log_pod
         if refused := job.add_log_events(events, path, now, live):
             self.refusals.append(Dropped("state", "job_too_large", refused, f"{path} names too many ranks or groups"))
-
-
-def _dated(read: LogRead, local_rank: int | None, now: Instant) -> list[_Dated]:
-    events = read.events
-    if local_rank is not None:
-        events = tuple(replace(e, local_rank=local_rank) if e.local_rank is None else e for e in events)
-    until = read.replayed_until
-    if until is None:
-        return [(event, now.wall) for event in events]
-    # An undated line with training after it is from some unknown earlier time, and must not look new.
-    last_step = max((index for index, event in enumerate(events) if isinstance(event, Progress)), default=-1)
-    return [
-        (event, (None if index < last_step else until) if event.time is None else min(event.time, until))
-        for index, event in enumerate(events)
-    ]

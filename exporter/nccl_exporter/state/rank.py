@@ -89,6 +89,10 @@ class Rank:
         return self.record is not None and now - self.record.written < PROBE_SILENCE
 
     @property
+    def is_under_slurm(self) -> bool:
+        return bool(self.process.slurm_id or self.env.get("SLURM_JOB_ID"))
+
+    @property
     def has_seqnums(self) -> bool:
         return self.record is not None and self.record.limit is None
 

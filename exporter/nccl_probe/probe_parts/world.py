@@ -15,14 +15,17 @@ from .wire import Json, clean
 
 ENV_NAMES = (
     "LOCAL_RANK",
+    "LOCAL_WORLD_SIZE",
     "MASTER_ADDR",
     "MASTER_PORT",
     "NCCL_EXPORTER_JOB",
     "NCCL_EXPORTER_PAGING",
     "NCCL_EXPORTER_STALL_AFTER",
     "OMPI_COMM_WORLD_LOCAL_RANK",
+    "SLURM_JOB_ID",
     "SLURM_LOCALID",
     "TORCHELASTIC_RUN_ID",
+    "WORLD_SIZE",
 )
 _KINDS = {"nccl": NcclGroup, "gloo": GlooGroup}
 

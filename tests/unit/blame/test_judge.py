@@ -233,3 +233,12 @@ def test_many_calls_in_no_known_order_give_no_pairs():
     waits = tuple(Wait(op="all_reduce", group=str(group), seq=2) for group in range(100))
     rank = replace(at(0, Sign.WAITING, **{f"idle{group}": 1 for group in range(100)}), waits=waits)
     assert (list(call_orders(rank)), len(list(call_orders(replace(rank, waits=waits[:1]))))) == ([], 100)
+
+
+@pytest.mark.parametrize(("other_rank", "other_world", "suspects"), [(1, 4, (2,)), (0, 4, ()), (1, 8, ())])
+def test_nodes_that_repeat_a_rank_or_differ_on_the_worlds_size_are_not_compared(other_rank, other_world, suspects):
+    ours = JobEvidence(ranks=(replace(waiting(0, "a", a=9), node="a"),), world_size=4)
+    theirs = JobEvidence(
+        ranks=tuple(replace(each, node="b") for each in (at(other_rank), halted(2, a=3))), world_size=other_world
+    )
+    assert judge(JobEvidence.join(ours, theirs)).suspects == suspects

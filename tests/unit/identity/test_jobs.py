@@ -8,6 +8,8 @@ from nccl_exporter.identity.jobs import job_key, job_of_rank, rendezvous
 UID = "0f3c5a1e-1111-2222-3333-444455556666"
 MEET = {"MASTER_ADDR": "10.0.0.1", "MASTER_PORT": "29500"}
 LOCAL = {"MASTER_ADDR": "localhost", "MASTER_PORT": "29500"}
+OWN_MASTER = {"MASTER_ADDR": "p.s.team.svc.cluster.local", "MASTER_PORT": "41234", "TORCHELASTIC_RUN_ID": UID}
+STANDALONE = {**OWN_MASTER, "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}
 
 
 @pytest.mark.parametrize(
@@ -28,6 +30,20 @@ LOCAL = {"MASTER_ADDR": "localhost", "MASTER_PORT": "29500"}
         ({**MEET, "TORCHELASTIC_RUN_ID": "r"}, None, None, ("", "r")),
         ({**MEET, "TORCHELASTIC_RUN_ID": "none"}, None, None, ("", "10.0.0.1:29500")),
         ({"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "29500"}, None, None, ("", "node-a:29500")),
+        (STANDALONE, Pod(UID, "team", "p", "job/sweep", has_siblings=True), None, ("team", "job/sweep/p")),
+        (STANDALONE, Pod(UID, "team", "p", "job/only"), None, ("team", "job/only")),
+        ({**STANDALONE, "WORLD_SIZE": "4"}, Pod(UID, "team", "p", "job/x", has_siblings=True), None, ("team", "job/x")),
+        (OWN_MASTER, Pod(UID, "team", "p", "statefulset/s", has_siblings=True), None, ("team", "statefulset/s/p")),
+        (
+            {**OWN_MASTER, "TORCHELASTIC_RUN_ID": "none"},
+            Pod(UID, "team", "p", "job/x", has_siblings=True),
+            None,
+            ("team", "job/x"),
+        ),
+        ({**MEET, "TORCHELASTIC_RUN_ID": "1"}, None, None, ("", "1/10.0.0.1")),
+        ({**LOCAL, "TORCHELASTIC_RUN_ID": "default"}, None, None, ("", "default/node-a")),
+        ({**MEET, "TORCHELASTIC_RUN_ID": "28411"}, None, None, ("", "28411")),
+        ({**MEET, "SLURM_JOB_ID": "42"}, None, None, ("", "10.0.0.1:29500")),
     ],
 )
 def test_a_job_is_named_by_the_first_thing_that_names_it(env, pod, slurm, expected):
@@ -53,6 +69,9 @@ def test_a_name_is_short_printable_and_keeps_its_end():
         ("0::/system.slice/slurmstepd.scope/system", (None, None)),
         ("0::/user.slice/user-7.slice/user@7.service/app.slice/slurmstepd.scope/job_42", (None, None)),
         (f"0::/user.slice/user-7.slice/user@7.service/x-pod{UID}.slice", (None, None)),
+        (f"0::/kubepods/pod{UID}/abc/system.slice/slurmstepd.scope/job_42/step_0/user/task_0", (UID, "42")),
+        (f"0::/system.slice/slurmstepd.scope/job_42/step_0/pod{UID}", (None, "42")),
+        ("0::/hpc.slice/slurmstepd.scope/job_42/step_0", (None, "42")),
         ("0::/", (None, None)),
     ],
 )

@@ -12,11 +12,13 @@ import pytest
 
 from nccl_exporter.events.base import CollectorHealth, Dropped
 from nccl_exporter.events.ranks import Proof, RankGone, RankSeen
+from nccl_exporter.events.schedulers import PodsScanned
 from nccl_exporter.parsers.probe_record import parse_record
 from nccl_exporter.sources.procfs import Procfs
 from nccl_exporter.sources.ranks.folder import ProbeFolderSource
 from nccl_exporter.sources.ranks.processes import ProcessSource
 from nccl_exporter.sources.ranks.records import RecordReader
+from tests.support.kubernetes_api import uid
 
 RANK_ENV = "RANK=2\0WORLD_SIZE=4\0LOCAL_RANK=2\0HF_TOKEN=secret"
 
@@ -90,7 +92,7 @@ def test_nothing_private_is_opened_of_a_process_that_does_not_train(proc, monkey
     opened, read = [], Procfs.read
     monkeypatch.setattr(Procfs, "read", lambda self, pid, name, *a: opened.append(name) or read(self, pid, name, *a))
     assert proc.look() == {}
-    assert {name.rpartition("/")[2] for name in opened} == {"stat", "comm"}
+    assert {name.rpartition("/")[2] for name in opened} == {"stat", "comm", "cgroup"}
 
 
 def test_a_spawned_rank_is_not_given_its_nodes_number(proc):
@@ -228,3 +230,13 @@ def test_a_source_line_is_never_read_through_a_link(tmp_path):
     for path in ("/file", "/folder/secret", "/../../secret"):
         with pytest.raises(OSError):  # noqa: PT011 - each is refused in its own way
             procfs.source_line(7, path, 1)
+
+
+def test_each_scan_says_which_pods_it_saw_and_which_of_them_may_train(proc):
+    processes = {"fluent-bit": (), "pt_elastic": (), "python": ("pt_nccl_watchdg",)}
+    for number, (comm, threads) in enumerate(processes.items(), 10):
+        folder = proc.add(10 * number, comm, threads=threads, env="")
+        (folder / "cgroup").write_text(f"0::/kubepods/pod{uid(number)}/c\n")
+    proc.look()
+    [scan] = [event for event in proc.events if isinstance(event, PodsScanned)]
+    assert (scan.in_sight, scan.may_train) == ({uid(10), uid(11), uid(12)}, {uid(11), uid(12)})

@@ -152,3 +152,17 @@ def test_a_requeued_job_is_no_longer_terminating(node):
     node.answer = RUNNING
     node.set_pids(20)
     assert not node.run()[0].terminating
+
+
+@pytest.mark.parametrize(
+    ("parent", "is_found"),
+    [
+        ("hpc.slice", True),
+        ("hpc.slice/hpc-slurm.slice", True),
+        ("user.slice/user-7.slice/user@7.service/app.slice", False),
+        ("kubepods.slice/kubepods-pod1.slice/system.slice", False),
+    ],
+)
+def test_jobs_are_found_in_whichever_slice_only_root_can_make(tmp_path, parent, is_found):
+    write_cgroup(tmp_path, f"{parent}/slurmstepd.scope/job_42/step_0", 10)
+    assert list(find_jobs(tmp_path)) == ["42"] * is_found

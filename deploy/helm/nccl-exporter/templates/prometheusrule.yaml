@@ -11,6 +11,9 @@
 {{- if hasPrefix "nccl_setting:" (.record | default "") }}
 {{- $_ := set $settings (trimPrefix "nccl_setting:" .record) . }}
 {{- end }}
+{{- if and .alert (not (hasKey .labels "namespace")) }}
+{{- $_ := set .labels "namespace" $.Release.Namespace }}
+{{- end }}
 {{- end }}
 {{- end }}
 {{- range $name, $value := .Values.prometheusRule.settings }}

@@ -47,7 +47,8 @@ TIMEOUTS = Metric(
     "nccl_watchdog_timeouts_total",
     "counter",
     RANK,
-    "NCCL watchdog and gloo timeouts that the rank logged. The rank is empty where the log does not tell it.",
+    "NCCL watchdog and gloo timeouts that the rank logged. The rank is empty where the log does not tell it, "
+    "and for all but the first 768 ranks in a job's logs.",
 )
 
 # Jobs
@@ -105,6 +106,18 @@ LAST_FAILURE = Metric(
 LAST_TIMEOUT = Metric("nccl_last_timeout_timestamp_seconds", "gauge", JOB, "When a timeout was last logged.")
 FAILURE_SUSPECT = Metric(
     "nccl_failure_suspect_info", "gauge", (*RANK, "cause"), "A rank that the logs on this node blame for the failure."
+)
+MIXED_WORLDS = Metric(
+    "nccl_job_mixed_worlds_info", "gauge", JOB_ON_NODE, "1 while live ranks of several launches share this name here."
+)
+QUOTED_TIMEOUTS = Metric(
+    "nccl_quoted_timeouts_info", "gauge", JOB_ON_NODE, "1 if the timeouts in the job's logs here are only quotations."
+)
+REPLAYED_FAILURE = Metric(
+    "nccl_replayed_failure_timestamp_seconds",
+    "gauge",
+    JOB_ON_NODE,
+    "The time of a failure that was in the log before the daemon read it, where no rank of the job has been seen.",
 )
 FAILED_LINK = Metric(
     "nccl_failed_link_timestamp_seconds",

@@ -30,6 +30,9 @@ def _job(job: JobView, node: str) -> Iterator[Sample]:
     here = (*job.key, node)
     yield m.WORLD_SIZE, job.key, job.world_size
     yield m.JOB_PAGING, here, job.paging
+    yield m.MIXED_WORLDS, here, job.mixes_worlds or None
+    yield m.QUOTED_TIMEOUTS, here, job.only_quotes or None
+    yield m.REPLAYED_FAILURE, here, job.log.last_timeout_at or job.log.failed_at if job.only_replays else None
     for transport in job.transports:
         yield m.TRANSPORT, (*here, transport), 1
     for labels, histogram in sorted(job.durations.items()):

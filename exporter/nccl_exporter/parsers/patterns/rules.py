@@ -6,8 +6,11 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import Any, TypedDict
 
+from msgspec.structs import replace
+
 from nccl_exporter.events.logs import Cause, Clock, Exit, Fault, LogEvent, Milestone, Role, Severity, Stage, Timeout
 from nccl_exporter.parsers import prefixes
+from nccl_exporter.parsers.quotations import is_quoted
 
 Match = re.Match[bytes]
 
@@ -75,6 +78,8 @@ class Context:
         if self.quoted and where["rank"] is None:
             where["rank"], where["local_rank"], where["reprint"] = self.quoted
         event = rule.build(found, self)
+        if isinstance(event, Timeout) and is_quoted(self.head, may_be_logged=event.group_rank is None):
+            event = replace(event, is_quoted=True)
         if isinstance(event, Timeout) or (isinstance(event, Fault) and event.cause is not Cause.UNKNOWN):
             self.end_traceback()
         return event

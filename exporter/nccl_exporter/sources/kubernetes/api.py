@@ -7,13 +7,15 @@ import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 import msgspec
 
 from nccl_exporter import limits
-from nccl_exporter.sources.kubernetes.objects import ApiPod, PodList
+from nccl_exporter.sources.kubernetes.objects import ApiOwner, ApiPod, OwnerSpec, PodList
 from nccl_exporter.text import printable
+
+OWNER_KINDS = {"Job": ("batch", "jobs"), "StatefulSet": ("apps", "statefulsets")}
 
 _ANSWER_SECONDS = 15
 _WATCH_SECONDS = (300, 600)  # spread out, so that the nodes of a cluster do not reconnect together
@@ -50,7 +52,7 @@ class PodApi:
 
     def list(self, not_older_than: str) -> PodList:
         """Served from the API server's cache, which has an index by node. "0" takes any version."""
-        with self._get(resourceVersion=not_older_than, resourceVersionMatch="NotOlderThan") as response:
+        with self._get(self._pods(resourceVersion=not_older_than, resourceVersionMatch="NotOlderThan")) as response:
             body = response.read(limits.POD_LIST_BYTES + 1)
             if len(body) > limits.POD_LIST_BYTES:
                 raise ApiError(f"the list of this node's pods is over {limits.POD_LIST_BYTES // limits.MIB} MiB")
@@ -59,9 +61,8 @@ class PodApi:
     def watch(self, version: str) -> Iterator[tuple[str, ApiPod | None]]:
         """Yield ("OPEN", None), then each change after `version` until the server ends the watch."""
         seconds = random.randint(*_WATCH_SECONDS)
-        with self._get(
-            watch=1, resourceVersion=version, allowWatchBookmarks="true", timeoutSeconds=seconds
-        ) as response:
+        path = self._pods(watch=1, resourceVersion=version, allowWatchBookmarks="true", timeoutSeconds=seconds)
+        with self._get(path) as response:
             if self._socket:
                 self._socket.settimeout(seconds + _ANSWER_SECONDS)
             yield "OPEN", None
@@ -72,6 +73,11 @@ class PodApi:
                     raise ApiError(f"the API server ended the watch: {status.message}", status.code)
                 yield event.type, msgspec.json.decode(event.object, type=ApiPod)
 
+    def owner(self, kind: str, namespace: str, name: str) -> OwnerSpec:
+        group, plural = OWNER_KINDS[kind]
+        with self._get(f"/apis/{group}/v1/namespaces/{quote(namespace, '')}/{plural}/{quote(name, '')}") as response:
+            return msgspec.json.decode(response.read(limits.POD_LIST_BYTES), type=ApiOwner).spec
+
     def interrupt(self) -> None:
         """Wake the thread that is blocked in a request."""
         if open_socket := self._socket:
@@ -79,15 +85,17 @@ class PodApi:
                 # SSLSocket's own shutdown would drop the TLS state from under the reader.
                 socket.socket.shutdown(open_socket, socket.SHUT_RDWR)
 
+    def _pods(self, **query: str | int) -> str:
+        return "/api/v1/pods?" + urlencode({"fieldSelector": f"spec.nodeName={self._node}", **query})
+
     @contextmanager
-    def _get(self, **query: str | int) -> Iterator[http.client.HTTPResponse]:
+    def _get(self, path: str) -> Iterator[http.client.HTTPResponse]:
         try:
             # Both are read for each request, because the kubelet rotates them.
             token = (self._account / "token").read_text().strip()
             context = ssl.create_default_context(cafile=self._account / "ca.crt")
         except (OSError, ValueError) as error:
             raise ApiError(f"cannot read the service account in {self._account}: {error}") from error
-        path = "/api/v1/pods?" + urlencode({"fieldSelector": f"spec.nodeName={self._node}", **query})
         headers = {"Authorization": f"Bearer {token}", "Accept": "application/json", "User-Agent": "nccl-exporter"}
         connection = http.client.HTTPSConnection(self._host, self._port, timeout=_ANSWER_SECONDS, context=context)
         try:

@@ -1,4 +1,6 @@
-"""The few fields of the API's objects that we decode. A pod's spec, which holds secrets, is skipped."""
+"""The few fields of the API's objects that we decode. A pod's containers, which hold secrets, are skipped."""
+
+import re
 
 from msgspec import Struct
 
@@ -10,11 +12,14 @@ STALL_AFTER_ANNOTATION = "nccl-exporter/stall-after"
 PAGING_ANNOTATION = "nccl-exporter/paging"
 
 _SWITCHES = {"true": True, "on": True, "yes": True, "1": True, "false": False, "off": False, "no": False, "0": False}
+_SANDBOXES = re.compile(r"gvisor|runsc|kata|sandbox|microvm|firecracker")
+_JOBSET_REPLICAS = "jobset.sigs.k8s.io/replicatedjob-replicas"
 
 
 class OwnerReference(Struct):
     kind: str
     name: str
+    uid: str = ""
     controller: bool = False
 
 
@@ -38,8 +43,25 @@ class PodStatus(Struct):
     conditions: list[Condition] = []
 
 
+class PodSpec(Struct, rename="camel"):
+    runtime_class_name: str = ""
+
+
+class OwnerSpec(Struct):
+    """Of a Job or a StatefulSet."""
+
+    parallelism: int = 1
+    completions: int | None = None
+    replicas: int = 1
+
+
+class ApiOwner(Struct):
+    spec: OwnerSpec
+
+
 class ApiPod(Struct):
     metadata: Metadata
+    spec: PodSpec | None = None
     status: PodStatus | None = None
 
 
@@ -48,7 +70,7 @@ class PodList(Struct):
     items: list[ApiPod] | None = None
 
 
-def describe(api_pod: ApiPod) -> tuple[Pod, list[str]]:
+def describe(api_pod: ApiPod, owner_has_several: bool = False) -> tuple[Pod, list[str]]:
     """The pod, and what is wrong with its annotations."""
     metadata = api_pod.metadata
     controller = next((Owner(owner.kind, owner.name) for owner in metadata.owner_references if owner.controller), None)
@@ -65,6 +87,10 @@ def describe(api_pod: ApiPod) -> tuple[Pod, list[str]]:
         deleting=metadata.deletion_timestamp is not None or disrupted,
         stall_after=stall_after,
         paging=paging,
+        # A LeaderWorkerSet's groups have names of their own.
+        has_siblings=(owner_has_several or metadata.labels.get(_JOBSET_REPLICAS, "1") != "1")
+        and not (workload and workload.name.startswith("lws/")),
+        is_sandboxed=api_pod.spec is not None and _SANDBOXES.search(api_pod.spec.runtime_class_name) is not None,
     )
     return pod, problems
 

@@ -48,10 +48,11 @@ class KubernetesSource(Source):
             return
         # Imported here: TLS and HTTP cost memory that a node outside Kubernetes should not pay.
         from nccl_exporter.sources.kubernetes.api import PodApi
+        from nccl_exporter.sources.kubernetes.owners import Owners
         from nccl_exporter.sources.kubernetes.watcher import Watcher
 
-        api = PodApi(self._host, int(self._port), self._service_account, self._node)
-        watcher = Watcher(api, self._table, self._lock, self._folders)
+        connect = partial(PodApi, self._host, int(self._port), self._service_account, self._node)
+        watcher = Watcher(connect(), Owners(connect()), self._table, self._lock, self._folders)
         watcher.start(emit)
         try:
             # A pod that is first known without its workload would make its job change names.

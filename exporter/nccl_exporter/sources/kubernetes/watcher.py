@@ -9,6 +9,7 @@ from nccl_exporter.events.base import Dropped, Emit
 from nccl_exporter.events.schedulers import Pod
 from nccl_exporter.sources.kubernetes.api import ApiError, PodApi
 from nccl_exporter.sources.kubernetes.objects import ApiPod, describe
+from nccl_exporter.sources.kubernetes.owners import Owners
 from nccl_exporter.sources.kubernetes.table import PodTable
 
 _GONE = 410
@@ -20,9 +21,10 @@ class Watcher:
     """`lock` guards the table. `settled` is set once the first attempt has worked or failed."""
 
     def __init__(
-        self, api: PodApi, table: PodTable, lock: threading.Lock, folders: Callable[[], dict[str, Pod]]
+        self, api: PodApi, owners: Owners, table: PodTable, lock: threading.Lock, folders: Callable[[], dict[str, Pod]]
     ) -> None:
         self._api, self._table, self._lock, self._folders = api, table, lock, folders
+        self._owners = owners
         self._version = "0"
         self._must_list = True
         self._closed = threading.Event()
@@ -69,8 +71,9 @@ class Watcher:
                 continue
             self._version = api_pod.metadata.resource_version
             if kind == "DELETED":
+                pod, _ = self._describe(api_pod)
                 with self._lock:
-                    self._table.delete(describe(api_pod)[0], time.monotonic())
+                    self._table.delete(pod, time.monotonic())
             elif kind != "BOOKMARK":
                 self._put(api_pod, emit)
 
@@ -86,8 +89,11 @@ class Watcher:
             self._table.keep_only({pod.metadata.uid for pod in api_pods}, folders_before, time.monotonic())
         self._version, self._must_list = pod_list.metadata.resource_version, False
 
+    def _describe(self, api_pod: ApiPod) -> tuple[Pod, list[str]]:
+        return describe(api_pod, self._owners.has_several_pods(api_pod.metadata))
+
     def _put(self, api_pod: ApiPod, emit: Emit) -> None:
-        pod, problems = describe(api_pod)
+        pod, problems = self._describe(api_pod)
         with self._lock:
             changed = self._table.put(pod)
         if changed and problems:

@@ -4,12 +4,14 @@ import contextlib
 import logging
 import os
 import re
+import time
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple, Protocol
 
 from nccl_exporter.events.files import LogRead
 from nccl_exporter.events.logs import LogEvent
 from nccl_exporter.limits import KIB
+from nccl_exporter.parsers.teardown import ends_in_teardown
 from nccl_exporter.sources.logs import content
 from nccl_exporter.sources.logs.opening import Opened, file_id
 from nccl_exporter.sources.logs.reports import Reports
@@ -19,6 +21,7 @@ log = logging.getLogger(__name__)
 CHUNK_BYTES = 256 * KIB
 _OVERLAP_BYTES = 256
 _QUIET_READ_SECONDS = 10.0
+_ABANDONED_SECONDS = 60.0
 _LINE_END = re.compile(rb"[\r\n]")
 
 
@@ -94,9 +97,16 @@ class Tail:
         self._move(self.offset + len(chunk), window[-_OVERLAP_BYTES:])
         self.quiet_since = None
         events = self._scan(chunk)
+        ends_replay = replayed_until is not None and self.offset >= self._old_bytes
+        is_long_idle = time.time() - self._old_modified > _ABANDONED_SECONDS
+        if ends_replay and is_long_idle and self._scanner and not chunk.endswith(b"\n"):
+            # Whatever is written next would end the last line, and make it news.
+            events += self._guarded(self._scanner.finish)
+            self._scanner, self._overlong_lines = None, 0
         if events or now - self._announced >= _QUIET_READ_SECONDS:
             self._announced = now
-            self._announce(events, replayed_until)
+            is_written_since = replayed_until is not None and not (ends_replay and ends_in_teardown(chunk))
+            self._announce(events, replayed_until, is_written_since)
         return len(chunk)
 
     def finish(self) -> None:
@@ -175,5 +185,5 @@ class Tail:
             self._reported.add(reason)
             self._reports.dropped(reason, self.path)
 
-    def _announce(self, events: list[LogEvent], replayed_until: float | None) -> None:
-        self._reports.emit(LogRead(self.path, self.file_id, tuple(events), replayed_until))
+    def _announce(self, events: list[LogEvent], replayed_until: float | None, is_written_since: bool = False) -> None:
+        self._reports.emit(LogRead(self.path, self.file_id, tuple(events), replayed_until, is_written_since))

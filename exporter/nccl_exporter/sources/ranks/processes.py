@@ -73,6 +73,8 @@ class ProcessSource(Source):
                 self._denied = True
             except OSError:
                 continue
+        if (pods := self._scanner.pods()).in_sight:
+            emit(pods)
         self._find_batch_logs()
         logs = {log for tracked in self._tracked.values() if tracked.is_rank for log in tracked.logs}
         logs.update(*self._batch_logs.values())

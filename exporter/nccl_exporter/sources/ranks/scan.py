@@ -5,6 +5,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from nccl_exporter.events.ranks import Proof
+from nccl_exporter.events.schedulers import PodsScanned
+from nccl_exporter.identity import cgroups
 from nccl_exporter.sources.procfs import Procfs, Stat
 
 LAUNCHER = "pt_elastic"
@@ -33,6 +35,7 @@ class Candidate:
     probe_descriptor: int | None = None
     proof: Proof | None = None
     execs: int = 0
+    pod_uid: str | None = None
 
 
 class Scanner:
@@ -61,6 +64,13 @@ class Scanner:
         if old := self._known.get(str(pid)):
             self._known[str(pid)] = Candidate(pid, old.inode, old.stat, execs=old.execs + 1)
 
+    def pods(self) -> PodsScanned:
+        pods = [(each.pod_uid, each) for each in self._known.values() if each.pod_uid]
+        return PodsScanned(
+            frozenset(uid for uid, _ in pods),
+            frozenset(uid for uid, process in pods if process.proof or process.stat.comm == LAUNCHER),
+        )
+
     def batch_scripts(self) -> list[int]:
         return [process.pid for process in self._known.values() if process.stat.comm == _BATCH_SCRIPT]
 
@@ -77,6 +87,7 @@ class Scanner:
             process.fresh_scans -= 1
             process.stat = self._procfs.stat(process.pid)
             self._read_thread_names(process)
+            process.pod_uid, _ = cgroups.owner(self._procfs.read(process.pid, "cgroup").decode(errors="replace"))
         if process.probe_thread and process.probe_descriptor is None:
             _, _, descriptor = self._procfs.thread_name(process.pid, process.probe_thread).partition(":")
             process.probe_descriptor = int(descriptor) if descriptor.isascii() and descriptor.isdigit() else None

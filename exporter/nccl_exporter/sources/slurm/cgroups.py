@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 _JOB_FOLDERS = (
-    "system.slice/*slurmstepd*.scope/*",  # v2
+    "*.slice/*slurmstepd*.scope/*",  # v2, in system.slice unless CgroupSlice says otherwise
+    "*.slice/*.slice/*slurmstepd*.scope/*",  # systemd nests a slice whose name has dashes
+    "*.slice/*.slice/*.slice/*slurmstepd*.scope/*",
     "freezer/slurm*/uid_*/job_*",  # v1, proctrack/cgroup
     "cpuset/slurm*/uid_*/job_*",  # v1, task/cgroup
     "memory/slurm*/uid_*/job_*",
@@ -26,6 +28,9 @@ def find_jobs(root: Path) -> dict[str, LocalJob]:
     for pattern in _JOB_FOLDERS:
         for folder in root.glob(pattern):
             match = _JOB_NAME.fullmatch(folder.name)
+            # Slurm inside a pod has another controller than this node's, if any.
+            if "kube" in folder.relative_to(root).parts[0]:
+                continue
             if match and (cgroup_id := match[1] or match[2]) not in jobs and (job := _read_job(folder)).pids:
                 jobs[cgroup_id] = job
     return jobs

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from nccl_exporter.sources.logs.tail import CHUNK_BYTES
-from tests.support.logs import Line, LineScanner, append, open_under, process_log
+from tests.support.logs import Line, LineScanner, Tailer, append, open_under, process_log
 
 
 @pytest.mark.parametrize(
@@ -234,3 +234,25 @@ def test_a_reused_descriptor_or_a_pipe_is_not_read(tail, tmp_path):
         with open(reading) as pipe, open(writing, "w"):
             tailer.follower.follow([log, process_log(pipe)])
             assert (tailer.tick(), tailer.totals.files) == ([], 0)
+
+
+@pytest.mark.parametrize(
+    ("ending", "is_written_since"), [("srun: error: task 3: Aborted\n", False), ("synced\n", True)]
+)
+def test_a_files_time_dates_its_failure_only_if_it_ends_with_it(tmp_path, ending, is_written_since):
+    tailer = Tailer(append(tmp_path / "a.log", f"timeout\n{ending}"))
+    tailer.tick()
+    assert [read.is_written_since for read in tailer.reads()] == [is_written_since]
+    tailer.close()
+
+
+def test_an_abandoned_last_line_does_not_become_news_when_the_file_is_written_to(tmp_path):
+    path = append(tmp_path / "a.log", "old timeout")
+    os.utime(path, (1000, 1000))
+    tailer = Tailer(path)
+    tailer.tick()
+    append(path, "\nnew\n")
+    tailer.tick()
+    when = {line.text: read.replayed_until for read in tailer.reads() for line in read.events if line.text}
+    assert when == {b"old timeout": 1000, b"new": None}
+    tailer.close()

@@ -1,0 +1,34 @@
+"""The monitoring stack beside the cluster."""
+
+import re
+
+import yaml
+
+from lab.prometheus import Prometheus
+from tests.cluster.cluster import NAMESPACE, RELEASE
+
+
+def operator_prometheus(cluster, folder, alertmanager=None):
+    """What the Prometheus Operator would make of the PodMonitor and the PrometheusRule in the cluster."""
+    (folder / "rules.yml").write_text(yaml.safe_dump(cluster.get("prometheusrule", "-n", NAMESPACE, RELEASE)["spec"]))
+    monitor = cluster.get("podmonitor", "-n", NAMESPACE, RELEASE)["spec"]
+    (endpoint,) = monitor["podMetricsEndpoints"]
+    wanted = {f"label_{re.sub('[./]', '_', name)}": value for name, value in monitor["selector"]["matchLabels"].items()}
+    wanted |= {"container_port_name": endpoint["port"], "phase": "Pending|Running"}
+    relabelings = [
+        {"action": "keep", "source_labels": [f"__meta_kubernetes_pod_{name}"], "regex": value}
+        for name, value in wanted.items()
+    ]
+    relabelings.append({"source_labels": ["__meta_kubernetes_pod_name"], "target_label": "pod"})
+    for rule in endpoint["relabelings"]:
+        relabelings.append({re.sub("([A-Z])", r"_\1", key).lower(): value for key, value in rule.items()})
+    discovery = [{"role": "pod", "kubeconfig_file": cluster.kubeconfig}]
+    scrape = {"job_name": "podMonitor", "kubernetes_sd_configs": discovery, "relabel_configs": relabelings}
+    options = {"scrape": endpoint["interval"], "config": {"scrape_configs": [scrape]}, "alertmanager": alertmanager}
+    return Prometheus(rules=[folder / "rules.yml"], **options)
+
+
+def restart_exporter(cluster, revision):
+    (before,) = cluster.exporter_pods()
+    cluster.upgrade(f"podAnnotations.revision={revision}")
+    assert [pod["metadata"]["uid"] for pod in cluster.exporter_pods()] != [before["metadata"]["uid"]]
