@@ -58,7 +58,7 @@ class Stage(StrEnum):
     ABRIDGED = "abridged"  # a collector left out lines that other ranks repeated
 
 
-class LogEvent(Struct, frozen=True, kw_only=True):
+class LogEvent(Struct, frozen=True, kw_only=True, gc=False):
     line: int = 0  # from 1; 0 where lines are not counted
     time: float | None = None  # Unix time by the line itself, or by the nearest dated line before it
     clock: Clock = Clock.NONE

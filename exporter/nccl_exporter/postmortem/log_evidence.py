@@ -1,6 +1,8 @@
 """The latest failure in a job's logs, as evidence."""
 
 from collections import defaultdict
+from collections.abc import Iterable
+from functools import lru_cache
 
 from nccl_exporter.blame import Accusation, Charge, JobEvidence, RankEvidence, Sign
 from nccl_exporter.events.logs import Cause, Fault
@@ -17,6 +19,19 @@ _CHARGES = {
     Cause.COLLECTIVE_MISMATCH: Charge.DIFFERS,
     Cause.RENDEZVOUS_FAILURE: Charge.NO_START,
 }
+_NO_SIGNS: frozenset[Sign] = frozenset()
+_NO_POSITIONS: dict[str, Position] = {}
+
+
+# Most ranks of a huge job are alike. These caches let them share one value.
+@lru_cache(256)
+def _with_sign(signs: frozenset[Sign], sign: Sign) -> frozenset[Sign]:
+    return signs | {sign}
+
+
+@lru_cache(256)
+def _with_wait(waits: tuple[Wait, ...], wait: Wait) -> tuple[Wait, ...]:
+    return (*waits, wait)
 
 
 class Logs:
@@ -29,8 +44,9 @@ class Logs:
         self.owners = owners_of(failure, self.roots) if self.roots and self.cause not in WAITING else Owners()
         self.accusers = self._accusers()
         self.line_of_call: dict[tuple[int | None, str | None, int | None, str], Sighting] = {}
-        self._signs: dict[int, set[Sign]] = defaultdict(set)
-        self._waits: dict[int | None, list[Wait]] = defaultdict(list)
+        self._signs: dict[int, frozenset[Sign]] = {}
+        self._waits: dict[int, tuple[Wait, ...]] = {}
+        self._stray_waits: list[Wait] = []
         self._positions: dict[int, dict[str, Position]] = defaultdict(dict)
         self._group_sizes: dict[str, int] = {}
         if self.roots:
@@ -58,23 +74,29 @@ class Logs:
             ranks=tuple(
                 RankEvidence(
                     rank=rank,
-                    signs=frozenset(self._signs.get(rank, ())),
-                    positions=self._positions.get(rank, {}),
-                    waits=tuple(self._waits.get(rank, ())),
+                    signs=self._signs.get(rank, _NO_SIGNS),
+                    positions=self._positions.get(rank, _NO_POSITIONS),
+                    waits=self._waits.get(rank, ()),
                 )
                 for rank in in_sight
             ),
             world_size=size,
             size_is_sure=self.failure.stated_size >= size,
             group_sizes=self._group_sizes,
-            stray_waits=tuple(self._waits.get(None, ())),
+            stray_waits=tuple(self._stray_waits),
             accusations=tuple(accusations),
             failure=self.cause,
         )
 
-    def _mark(self, sign: Sign, ranks: set[int] | frozenset[int]) -> None:
+    def _mark(self, sign: Sign, ranks: Iterable[int]) -> None:
         for rank in ranks:
-            self._signs[rank].add(sign)
+            self._signs[rank] = _with_sign(self._signs.get(rank, _NO_SIGNS), sign)
+
+    def _add_wait(self, rank: int | None, wait: Wait) -> None:
+        if rank is None:
+            self._stray_waits.append(wait)
+        else:
+            self._waits[rank] = _with_wait(self._waits.get(rank, ()), wait)
 
     def _accusers(self) -> list[Finding]:
         if self.cause not in WAITING:
@@ -87,7 +109,7 @@ class Logs:
 
     def _read_timeouts(self) -> None:
         for known, wait, size in collective_waits(self.failure):
-            self._waits[known.rank].append(wait)
+            self._add_wait(known.rank, wait)
             self.line_of_call.setdefault((known.rank, wait.group, wait.seq, wait.op), known.sighting)
             if size is not None and wait.group is not None:
                 self._group_sizes[wait.group] = max(size, self._group_sizes.get(wait.group, 0))
@@ -103,12 +125,12 @@ class Logs:
         for known in failure.counters:
             counters, seq = known.event, awaited_by(known.event)
             if seq is not None and counters.rank not in transferring:
-                self._waits[counters.rank].append(Wait(group=counters.group, seq=seq))
+                self._add_wait(counters.rank, Wait(group=counters.group, seq=seq))
                 if counters.rank is not None and counters.last_started is not None and may_compare_starts:
                     has_started = counters.last_started > (counters.last_completed or 0)
-                    self._signs[counters.rank].add(Sign.STARTED if has_started else Sign.UNSTARTED)
+                    self._mark(Sign.STARTED if has_started else Sign.UNSTARTED, [counters.rank])
             elif seq is None and counters.rank is not None and counters.group is not None:
-                self._signs[counters.rank].add(Sign.ANSWERED)
+                self._mark(Sign.ANSWERED, [counters.rank])
                 self._positions[counters.rank][counters.group] = Position(enqueued=counters.last_enqueued or 0)
 
 

@@ -20,24 +20,28 @@ class CounterBook:
     def __init__(self) -> None:
         self.dropped = 0
         # Where the global rank is not known, the key is the group rank in a tuple.
-        self._by_rank: dict[int | tuple[int | None], dict[str, KnownCounters]] = {}
+        self._by_rank: dict[int | tuple[int | None], tuple[KnownCounters, ...]] = {}
         self._size = 0
 
     def __iter__(self) -> Iterator[KnownCounters]:
         for groups in self._by_rank.values():
-            yield from groups.values()
+            yield from groups
 
     def add(self, event: SeqNums, sighting: Sighting, episode: Episode | None, rank: int | None) -> None:
         owner = (event.group_rank,) if rank is None else rank
-        groups = self._by_rank.get(owner, {})
+        groups = self._by_rank.get(owner, ())
         group = event.group or "0"
-        if known := groups.get(group):
+        place = next((place for place, known in enumerate(groups) if known.event.group == group), len(groups))
+        if place < len(groups):
+            known = groups[place]
             if event.failed_seq is None and known.event.failed_seq is not None and known.episode is episode:
                 return  # a dump signal, which says less than the watchdog already has
         elif len(groups) < GROUPS_PER_RANK and self._size < RANKS_PER_JOB:
             self._size += 1
-            self._by_rank[owner] = groups
         else:
             self.dropped += 1
             return
-        groups[group] = KnownCounters(replace(event, rank=rank, group=group), sighting, episode)
+        if (event.rank, event.group) != (rank, group):
+            event = replace(event, rank=rank, group=group)
+        latest = KnownCounters(event, sighting, episode)
+        self._by_rank[owner] = (*groups[:place], latest, *groups[place + 1 :])

@@ -1,5 +1,6 @@
 """PyTorch's NCCL watchdog and heartbeat monitor: ProcessGroupNCCL.cpp and TraceUtils.h, 1.10 to 2.14."""
 
+import sys
 from functools import lru_cache, partial
 
 from nccl_exporter.events.logs import Cause, Fault, Role, SeqNums, Severity, Stage, Timeout
@@ -43,7 +44,7 @@ def _timeout(found: Match, context: Context) -> Timeout:
         group_rank=group.rank,
         in_subgroup=group.is_subgroup,
         seq=int(seq) if seq else None,
-        op=op.decode(),
+        op=sys.intern(op.decode()),
         timeout_ms=int(timeout) if timeout else None,
         elapsed_ms=int(elapsed) if elapsed else None,
         # A batch of sends and receives has no size, and prints -1 as an unsigned number.
