@@ -4,13 +4,14 @@ BIN := $(VENV)/bin
 SEED ?= 1
 BENCHMARKS := $(filter-out __init__ common fuzz log_corpus nccl_accuracy,$(basename $(notdir $(wildcard benchmarks/*.py))))
 
-.PHONY: help demo test lint test-gpu test-cluster generate fuzz $(BENCHMARKS:%=bench-%)
+.PHONY: help demo test lint test-gpu test-cluster test-frameworks generate fuzz $(BENCHMARKS:%=bench-%)
 
 help:
 	@echo "make demo          hang one rank of a real CPU job, and watch the daemon name it"
 	@echo "make test          lint, type-check and run the tests"
 	@echo "make test-gpu      the drills on real GPUs, with the torch in TORCH_PYTHON"
 	@echo "make test-cluster  install the chart on a real one-node Kubernetes (needs root)"
+	@echo "make test-frameworks  train under Trainer, Lightning, DeepSpeed, Ray Train and mpirun"
 	@echo "make generate      rewrite the generated probe, rules, dashboards, manifest and reference pages"
 	@echo "make fuzz          fuzz each parser for 5 minutes"
 	@echo "make bench-NAME    with SEED=n and ARGS=...; NAME is one of: $(BENCHMARKS)"
@@ -51,6 +52,11 @@ test-gpu: $(VENV)/.installed-gpu
 test-cluster: $(VENV)/.installed-dev
 	$(BIN)/python -m lab.toolchain
 	$(BIN)/pytest -m cluster tests/cluster $(ARGS)
+
+test-frameworks:
+	$(MAKE) VENV=.venv-frameworks .venv-frameworks/.installed-frameworks
+	.venv-frameworks/bin/python -m lab.toolchain
+	.venv-frameworks/bin/pytest -n 2 -m frameworks tests/frameworks $(ARGS)
 
 generate: $(VENV)/.installed-dev
 	$(BIN)/python -m lab.probe_bundle

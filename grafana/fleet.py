@@ -7,6 +7,7 @@ from grafana.node import gpu_problems
 from grafana.page import CLUSTER, JOB_COLUMN, NAMESPACE_COLUMN, NODE_COLUMN, UUID_COLUMN, Line
 from grafana.panels import Column
 from grafana.verdict import JOB_LABELS, job_state, root_failure
+from nccl_exporter.outputs.summary import REMEDIES
 
 JOBS = f'{CLUSTER}, training_namespace=~"$training_namespace"'
 LOST_SECONDS = f"increase(nccl_stalled_gpu_seconds_total{{{JOBS}}}[$__range])"
@@ -22,7 +23,12 @@ def build() -> Dashboard:
         "nccl-fleet",
         "Training jobs, worst first, and the GPUs that need attention.",
         [page.any_of("training_namespace", "Namespace", namespaces)],
-        [_totals(), Line(11, [(24, _jobs())]), Line(9, [(10, _hours_lost()), (14, _unhealthy_gpus())])],
+        [
+            _totals(),
+            Line(11, [(24, _jobs())]),
+            Line(9, [(10, _hours_lost()), (14, _unhealthy_gpus())]),
+            Line(7, [(24, _unwatched_jobs())]),
+        ],
     )
 
 
@@ -109,6 +115,25 @@ def _jobs() -> panels.Panel:
         ],
         sort_by="State",
         empty=NO_JOBS,
+    )
+
+
+def _unwatched_jobs() -> panels.Panel:
+    advised = " or ".join(
+        f'label_replace(nccl_job:unwatched:info{{{JOBS}, reason="{reason}"}}, "advice", "{remedy}", "", "")'
+        for reason, remedy in REMEDIES.items()
+    )
+    return panels.table(
+        "Jobs that could not be paged for",
+        "Running jobs whose hang none of their nodes would see.",
+        [
+            JOB_COLUMN,
+            NAMESPACE_COLUMN,
+            Column("Why, and what to do", "advice"),
+            Column("Cluster", "cluster", width=140),
+        ],
+        rows=f"topk(100, group by ({JOB_LABELS}, advice) ({advised}))",
+        empty="None",
     )
 
 

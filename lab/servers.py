@@ -1,8 +1,11 @@
 """Starting servers on loopback, and waiting for them."""
 
 import socket
+import socketserver
+import threading
 import time
 import urllib.request
+from contextlib import contextmanager, suppress
 
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -30,3 +33,24 @@ def wait_until(condition, what, timeout=60, interval=0.2):
         if time.monotonic() > deadline:
             raise AssertionError(f"after {timeout} s, still waiting for {what() if callable(what) else what}")
         time.sleep(interval)
+
+
+@contextmanager
+def sink():
+    """An object store that reads whatever it is sent, and answers `get` without end. Gives its port."""
+
+    class Drain(socketserver.BaseRequestHandler):
+        def handle(self):
+            with suppress(OSError):
+                while data := self.request.recv(1 << 16):
+                    while data == b"get":
+                        self.request.sendall(bytes(1 << 14))
+                        time.sleep(0.1)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Drain) as server:
+        server.daemon_threads = True
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield server.server_address[1]
+        finally:
+            server.shutdown()

@@ -1,7 +1,7 @@
 """Warnings about jobs that failed, do nothing, or are set up badly."""
 
 from rules.labels import JOB
-from rules.model import Alert, Comment, Entry
+from rules.model import Alert, Comment, Entry, Record
 from rules.settings import IDLE_SECONDS, LOG_EVENT_SECONDS, RESTARTS_PER_HOUR, STARTUP_SECONDS
 from rules.templates import JOB_DASHBOARD
 
@@ -61,6 +61,26 @@ RULES: list[Entry] = [
         severity="warning",
         summary="Several jobs share the name <job>",
         description="A rank number is in use twice, or the world sizes differ. In a stall no rank can be named.",
+        dashboard=JOB_DASHBOARD,
+    ),
+    Comment("Often only one node's log has the steps. That node is enough for a page."),
+    Record(
+        "nccl_job:unwatched:info",
+        f"""
+        group by ({JOB}, reason) (nccl_job_unwatched_info)
+        unless on ({JOB}) (nccl_job_live_ranks > 0 unless on ({JOB}, node) nccl_job_unwatched_info)
+        """,
+    ),
+    Alert(
+        "NcclJobUnwatched",
+        f"nccl_job:unwatched:info unless on ({JOB}) nccl_job:muted:info",
+        for_="15m",
+        severity="warning",
+        summary="A hang of job <job> would not be seen",
+        description=(
+            "The reason is {{ $labels.reason }}. Launch it with `nccl-exporter run --`."
+            " `nccl-exporter status` on one of its nodes tells what else would help."
+        ),
         dashboard=JOB_DASHBOARD,
     ),
     Comment("Subtracted by hand, because increase() extrapolates two restarts into three."),

@@ -87,6 +87,29 @@ groups:
             {{- "" }}?var-training_namespace={{ urlquery $labels.training_namespace }}&var-training_job={{ urlquery $labels.training_job }}
             {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
+      # Often only one node's log has the steps. That node is enough for a page.
+      - record: nccl_job:unwatched:info
+        expr: |-
+          group by (cluster, training_namespace, training_job, reason) (nccl_job_unwatched_info)
+          unless on (cluster, training_namespace, training_job) (nccl_job_live_ranks > 0 unless on (cluster, training_namespace, training_job, node) nccl_job_unwatched_info)
+
+      - alert: NcclJobUnwatched
+        expr: nccl_job:unwatched:info unless on (cluster, training_namespace, training_job) nccl_job:muted:info
+        for: 15m
+        labels:
+          severity: warning
+          namespace: '{{ $labels.training_namespace }}'
+        annotations:
+          summary: A hang of job {{ with $labels.training_namespace }}{{ . }}/{{ end }}{{ $labels.training_job }} would not be seen
+          description: The reason is {{ $labels.reason }}. Launch it with `nccl-exporter run --`. `nccl-exporter status` on one of its nodes tells what else would help.
+          runbook_url: |-
+            {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#nccljobunwatched
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=521368{{ end }}
+          dashboard_url: |-
+            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-job
+            {{- "" }}?var-training_namespace={{ urlquery $labels.training_namespace }}&var-training_job={{ urlquery $labels.training_job }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
+
       # Subtracted by hand, because increase() extrapolates two restarts into three.
       - alert: NcclJobRestartLoop
         expr: |-

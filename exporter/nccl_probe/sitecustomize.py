@@ -301,6 +301,11 @@ def _unfinished_transfers(operations: list[Operation]) -> list[Operation]:
 ''',
     "frames": r'''"""What a Python frame says about a thread. The daemon reads py-spy's stacks by the same lists."""
 
+from __future__ import annotations
+
+import re
+from typing import Sequence, Tuple
+
 COMMUNICATION_FILES = (
     "torch/distributed/distributed_c10d.py",
     "torch/distributed/_functional_collectives.py",
@@ -314,6 +319,50 @@ DISPATCHER_FILES = ("torch/_ops.py", "torch/_library/autograd.py")
 # Waits in the standard library have Python frames of their own, so any other `wait` is a Work's or a store's.
 STANDARD_WAITS = ("/threading.py", "/synchronize.py", "/connection.py")
 TELLING_WORDS = ("wait", "wait_tensor", "sleep", "acquire")
+TRAINING_FILES = (*COMMUNICATION_FILES, "torch/autograd/__init__.py", "torch/optim/optimizer.py")
+
+_INSTALLED = re.compile(r"/(?:site|dist)-packages/([^/]+)")
+_STANDARD = re.compile(r"/lib(?:64)?/python3\.\d+t?/|^<frozen ")
+# Inductor files its code under the next two letters of its hash. A console script only calls an installed package.
+_GENERATED = re.compile(r"/torchinductor_|/([a-z2-7]{2})/c\1[a-z2-7]{4,}\.py$|^<|/bin/[^/.]+$")
+_JOINS = ("join", "_shutdown", "result")
+
+Place = Tuple[str, str]  # a frame's file and function
+
+
+def package_of(file: str) -> str | None:
+    found = _INSTALLED.search(file)
+    return found[1] if found else None
+
+
+def is_standard(file: str) -> bool:
+    return package_of(file) is None and _STANDARD.search(file) is not None
+
+
+def is_generated(file: str) -> bool:
+    return _GENERATED.search(file) is not None and file != "<stdin>"
+
+
+def is_own(file: str) -> bool:
+    """Whether the job's authors wrote it."""
+    # Ray's compiled frames carry the paths of their sources.
+    return not (
+        package_of(file) or is_standard(file) or is_generated(file) or "/torch/" in file or file.endswith(".pyx")
+    )
+
+
+def likely_trainer(stacks: Sequence[Sequence[Place]]) -> int:
+    """Which thread runs the training loop, by one look. The main thread and innermost frames come first."""
+
+    def claim(index: int) -> tuple[bool, int]:
+        files = [file for file, _ in stacks[index]]
+        return any(file.endswith(TRAINING_FILES) for file in files), len(files)
+
+    with_own = [index for index, stack in enumerate(stacks) if any(is_own(file) for file, _ in stack)]
+    only_joins = any(is_standard(file) and function in _JOINS for file, function in stacks[0][:2])
+    if claim(0)[0] or (0 in with_own and not only_joins):
+        return 0
+    return max((index for index in with_own if index), key=claim, default=0)
 ''',
     "gloo": r'''"""Where the rank stands in its gloo groups. Only entries link its counters to groups; reading them risks nothing."""
 
@@ -526,6 +575,7 @@ from types import CodeType, FrameType
 
 from .frames import COMMUNICATION_FILES, DISPATCHER_FILES, STANDARD_WAITS, TELLING_WORDS
 from .pristine import get_ident
+from .trainer import Trainer, outwards
 from .wire import Json, clean
 
 _TRANSFERS = {"send": "send", "isend": "send", "recv": "recv", "irecv": "recv"}
@@ -547,7 +597,7 @@ def _innermost_frames() -> dict[int, FrameType]:
 
 
 def is_plainly_elsewhere(stack: Json) -> bool:
-    """The main thread runs Python, sleeps or takes a lock, so it is not in a call that waits for the GPU."""
+    """The training thread runs Python, sleeps or takes a lock, so it is not in a call that waits for the GPU."""
     return not stack["blocked"] and bool(
         stack["interpreting"]
         or stack["words"]
@@ -557,7 +607,7 @@ def is_plainly_elsewhere(stack: Json) -> bool:
 
 class Host:
     def __init__(self, main_thread: int) -> None:
-        self._main_thread = main_thread
+        self._trainer = Trainer(main_thread)
         self._words: dict[tuple[CodeType, int], list[str]] = {}
         self._position: object = None
         self._moved = 0.0
@@ -599,28 +649,27 @@ class Host:
         )
 
     def held_up(self, in_flight: bool) -> bool:
-        """Whether the main thread is in communication now. DDP waits inside the backward pass."""
-        frame = _innermost_frames().get(self._main_thread)
+        """Whether the training thread is in communication now. DDP waits inside the backward pass."""
+        frame = _innermost_frames().get(self._trainer.thread)
         return frame is not None and (
             self._communicating(frame) or (in_flight and "torch/autograd/" in frame.f_code.co_filename)
         )
 
     def describe(self, now: float) -> tuple[Json, list[Json]]:
-        """The main thread's stack, and the arguments of each send or receive that blocks a thread."""
+        """The training thread's stack, and the arguments of each send or receive that blocks a thread."""
         tops = _innermost_frames()
         blocked = [frame for frame in tops.values() if self._communicating(frame)]
-        frame = tops.get(self._main_thread)
+        self._trainer.choose(tops)
+        frame = tops.get(self._trainer.thread)
         words = self._words_at(frame) if frame else []
         position = frame and (id(frame.f_code), frame.f_lasti)
         if self._position not in (None, position):
             self._moved = now
         self._position = position
-        frames: list[list[object]] = []
-        while frame and len(frames) < 64:
-            frames.append([clean(frame.f_code.co_filename), clean(frame.f_code.co_name), frame.f_lineno or 0])
-            frame = frame.f_back
+        frames = [[clean(f.f_code.co_filename), clean(f.f_code.co_name), f.f_lineno or 0] for f in outwards(frame)]
         stack = {
             "frames": frames,
+            "thread": self._trainer.native_id(),
             "words": words,
             "blocked": bool(blocked),
             "interpreting": words == ["loop"] or now - self._moved < 3,
@@ -632,8 +681,10 @@ class Host:
         ]
         return stack, transfers
 
-    def reset(self) -> None:
+    def note_progress(self) -> None:
         self._position, self._moved = None, 0.0
+        if self._trainer.wants_a_look():
+            self._trainer.note(_innermost_frames())
 ''',
     "loop": r'''"""The probe's thread: when it looks, samples and publishes. Three errors in a row stop it for good."""
 
@@ -973,7 +1024,9 @@ from .host import Host
 from .nccl import Nccl, NcclGroup
 from .procfs import measure_work, stat_fields
 from .settings import Settings, torch_version
+from .sockets import own_sockets
 from .timings import Timings
+from .traffic import Traffic
 from .wire import MAX_GROUPS, Json, clean
 from .world import World
 
@@ -994,6 +1047,7 @@ class Probe:
         self._gloo: Gloo | None = None
         self._groups: list[Group] = []  # They outlive their world, so that its last numbers stay.
         self._timings = Timings()
+        self._traffic = Traffic()
         self.record: Json = {"pid": os.getpid(), "start_ticks": int(stat_fields("self")[19])}
         self._progress: float | None = None
         self._pauses: list[tuple[float, float]] = []
@@ -1083,7 +1137,8 @@ class Probe:
             recent = [pause for pause in self._pauses if now - pause[1] < 3600]
             self._pauses = sorted([*recent, (round(now - self._progress, 1), now)], reverse=True)[:4]
         self._progress = now
-        self._host.reset()
+        self._host.note_progress()
+        self._traffic.forget()
         for backend in self._backends():
             backend.forget_pause()
         # Only now is the rank's own GPU sure to have a context, and the driver seen to answer.
@@ -1172,7 +1227,7 @@ class Probe:
         return dict(
             self._record(now),
             stack=stack,
-            work=measure_work() if has_begun else None,
+            work=dict(measure_work(), socket_bytes=self._traffic.total(own_sockets())) if has_begun else None,
             pending=pending[: 2 * MAX_GROUPS],
             unwatched=bool(self._nccl and self._nccl.is_unwatched),
         )
@@ -1209,6 +1264,9 @@ import os
 
 from .wire import Json
 
+# The rank that hosts the store answers every other rank's polling, whatever becomes of its own work.
+STORE_THREAD = "pt_tcpstore"
+
 
 def read_text(path: str) -> str:
     with open(path, "rb", buffering=0) as file:
@@ -1220,24 +1278,31 @@ def stat_fields(pid: object) -> list[str]:
     return read_text(f"/proc/{pid}/stat").rpartition(")")[2].split()
 
 
-def moved_bytes(pid: str) -> int:
-    return sum(map(int, read_text(f"/proc/{pid}/io").split()[1:4:2]))
+def moved_bytes(io: str) -> int:
+    """From /proc/PID/io. Its first counters move when a call returns, and `write_bytes` also within a long one."""
+    numbers = io.split()[1::2]
+    return sum(int(number) for number in (*numbers[:2], *numbers[5:6]))
 
 
 def measure_work() -> Json:
-    """CPU time and I/O of this process and its descendants, less the probe's own I/O."""
+    """CPU time and I/O of this process and its descendants, less the store's and the probe's own."""
     ticks = io_bytes = 0
     pids = ["self"]
     for pid in pids:
         try:
             ticks += sum(map(int, stat_fields(pid)[11:15]))
-            io_bytes += moved_bytes(pid) - (moved_bytes("thread-self") if pid == "self" else 0)
+            io_bytes += moved_bytes(read_text(f"/proc/{pid}/io"))
+            io_bytes -= moved_bytes(read_text("/proc/thread-self/io")) if pid == "self" else 0
             if len(pids) < 256:
                 for thread in os.listdir(f"/proc/{pid}/task"):
-                    pids += read_text(f"/proc/{pid}/task/{thread}/children").split()
+                    task = f"{pid}/task/{thread}"
+                    pids += read_text(f"/proc/{task}/children").split()
+                    if pid == "self" and read_text(f"/proc/{task}/comm").startswith(STORE_THREAD):
+                        ticks -= sum(map(int, stat_fields(task)[11:13]))
+                        io_bytes -= moved_bytes(read_text(f"/proc/{task}/io"))
         except OSError:
             continue
-    return {"cpu_seconds": ticks / os.sysconf("SC_CLK_TCK"), "io_bytes": max(io_bytes, 0)}
+    return {"cpu_seconds": max(ticks, 0) / os.sysconf("SC_CLK_TCK"), "io_bytes": max(io_bytes, 0)}
 ''',
     "publisher": r'''"""Keeps the record in a memory file, and in NCCL_EXPORTER_PROBE_DIR for a daemon that cannot see processes."""
 
@@ -1556,6 +1621,36 @@ def switch_recorder_on() -> int:
     os.environ[names[0]] = str(RING_ENTRIES)
     return RING_ENTRIES
 ''',
+    "sockets": r'''"""Reads the counters of this process's TCP sockets. It opens none, and changes none."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+
+from .traffic import TCP_INFO, Sockets
+
+_TCP_INFO, _SO_COOKIE = (6, 11), (1, 57)  # level and option
+_MOST_DESCRIPTORS = 4096
+
+
+def own_sockets() -> Sockets:
+    # The call never waits. Letting go of the GIL for each would take far longer than making it.
+    getsockopt = ctypes.PyDLL(None).getsockopt
+    value = ctypes.create_string_buffer(TCP_INFO.size)
+
+    def has(descriptor: int, option: tuple[int, int], size: int) -> bool:
+        length = ctypes.c_uint(size)
+        return getsockopt(descriptor, *option, value, ctypes.byref(length)) == 0 and length.value == size
+
+    sockets: Sockets = {}
+    for descriptor in map(int, os.listdir("/proc/self/fd")[-_MOST_DESCRIPTORS:]):
+        if has(descriptor, _TCP_INFO, TCP_INFO.size):
+            counters = TCP_INFO.unpack(value.raw)
+            if has(descriptor, _SO_COOKIE, 8):
+                sockets[int.from_bytes(value.raw[:8], "little")] = counters
+    return sockets
+''',
     "timings": r'''"""A sample of how long recent operations took."""
 
 from __future__ import annotations
@@ -1590,6 +1685,105 @@ class Timings:
 
     def recent(self, now: float) -> list[list[object]]:
         return self._rows if now - self._taken_at < 5 else []
+''',
+    "traffic": r'''"""Bytes that a rank moves over TCP. /proc/PID/io leaves out `send` and `recv`, so sockets' counters are read."""
+
+from __future__ import annotations
+
+import struct
+from typing import Dict, Tuple
+
+# In the kernel's tcp_info: bytes acknowledged and received, and data segments in and out.
+TCP_INFO = struct.Struct("=120xQQ16xII")
+# Stores, keep-alives and heartbeats send a few small messages. A transfer fills its segments.
+_LEAST_BYTES, _LEAST_SEGMENT = 4096, 512
+
+Sockets = Dict[int, Tuple[int, ...]]  # the fields of TCP_INFO, by a number that is never reused
+
+
+class Traffic:
+    def __init__(self) -> None:
+        self._sockets: Sockets | None = None
+        self._total = 0
+
+    def total(self, sockets: Sockets) -> int:
+        """A running total of what moved in bulk between one look and the next."""
+        for key, now in sockets.items() if self._sockets is not None else ():
+            before = (self._sockets or {}).get(key, (0, 0, 0, 0))
+            moved, segments = sum(now[:2]) - sum(before[:2]), sum(now[2:]) - sum(before[2:])
+            if moved >= max(_LEAST_BYTES, _LEAST_SEGMENT * segments):
+                self._total += moved
+        self._sockets = sockets
+        return self._total
+
+    def forget(self) -> None:
+        """What moves while nobody looks belongs to no pause."""
+        self._sockets = None
+''',
+    "trainer": r'''"""Which thread runs the training loop. Under Ray Train, for one, it is not the main thread."""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter, deque
+from types import FrameType
+from typing import Iterator
+
+from .frames import STANDARD_WAITS, TRAINING_FILES, likely_trainer
+
+_TRAINING_CALLS = frozenset(
+    ("backward", "zero_grad", "all_reduce", "all_gather", "all_gather_into_tensor", "broadcast", "barrier")
+)
+_LOOKS_KEPT = 32
+
+
+def outwards(frame: FrameType | None) -> Iterator[FrameType]:
+    for _ in range(64):
+        if frame is None:
+            return
+        yield frame
+        frame = frame.f_back
+
+
+def _trains(top: FrameType) -> bool:
+    return not top.f_code.co_filename.endswith(STANDARD_WAITS) and any(
+        frame.f_code.co_filename.endswith(TRAINING_FILES) or not _TRAINING_CALLS.isdisjoint(frame.f_code.co_names)
+        for frame in outwards(top)
+    )
+
+
+class Trainer:
+    def __init__(self, main_thread: int) -> None:
+        self._main_thread = main_thread
+        self._looks: deque[list[int]] = deque(maxlen=_LOOKS_KEPT)
+        self._turns = 0
+        self.thread = main_thread
+
+    def wants_a_look(self) -> bool:
+        """Asked at each progress. The answer seldom changes, so the looks soon become rare."""
+        self._turns += 1
+        return self._turns <= _LOOKS_KEPT or self._turns % _LOOKS_KEPT == 0
+
+    def note(self, tops: dict[int, FrameType]) -> None:
+        self._looks.append([thread for thread, top in tops.items() if _trains(top)])
+        self.choose(tops)
+
+    def choose(self, tops: dict[int, FrameType]) -> None:
+        """A side thread may use collectives too, so a main thread that was seen to train keeps the part."""
+        seen = Counter(thread for look in self._looks for thread in look if thread in tops)
+        if self._main_thread in seen:
+            self.thread = self._main_thread
+        elif seen:
+            self.thread = seen.most_common(1)[0][0]
+        else:
+            threads = [self._main_thread, *(thread for thread in tops if thread != self._main_thread)]
+            codes = [[frame.f_code for frame in outwards(tops.get(thread))] for thread in threads]
+            self.thread = threads[likely_trainer([[(c.co_filename, c.co_name) for c in each] for each in codes])]
+
+    def native_id(self) -> int | None:
+        """The kernel's number for it, unless it is the main thread."""
+        known = getattr(sys.modules.get("threading"), "_active", {}).get(self.thread)
+        return getattr(known, "native_id", None) if self.thread != self._main_thread else None
 ''',
     "wire": r'''"""The record's framing. `nccl_exporter.events.probe` defines its fields."""
 

@@ -243,3 +243,22 @@ tests:
               description: A rank number is in use twice, or the world sizes differ. In a stall no rank can be named.
               runbook_url: http://localhost:3000/d/nccl-runbooks?viewPanel=210507
               dashboard_url: *dashboard
+
+  - name: a job is unwatched only if none of its nodes can see a hang
+    interval: 1m
+    input_series:
+      - {series: 'nccl_job_live_ranks{training_namespace="ml",training_job="llama",instance="a",node="a"}', values: 4x40}
+      - {series: 'nccl_job_live_ranks{training_namespace="ml",training_job="llama",instance="b",node="b"}', values: 4x40}
+      - {series: 'nccl_job_unwatched_info{training_namespace="ml",training_job="llama",instance="a",node="a",reason="no_log"}', values: _x20 1x20}
+      - {series: 'nccl_job_unwatched_info{training_namespace="ml",training_job="llama",instance="b",node="b",reason="no_log"}', values: 1x40}
+    alert_rule_test:
+      - {eval_time: 19m, alertname: NcclJobUnwatched, exp_alerts: []}
+      - eval_time: 37m
+        alertname: NcclJobUnwatched
+        exp_alerts:
+          - exp_labels: {namespace: ml, training_namespace: ml, training_job: llama, reason: no_log, severity: warning}
+            exp_annotations:
+              summary: A hang of job ml/llama would not be seen
+              description: The reason is no_log. Launch it with `nccl-exporter run --`. `nccl-exporter status` on one of its nodes tells what else would help.
+              runbook_url: http://localhost:3000/d/nccl-runbooks?viewPanel=521368
+              dashboard_url: *dashboard

@@ -1,13 +1,13 @@
 """`nccl-exporter doctor`: what this node lets the exporter see, and how to fix what it does not."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from nccl_exporter.collectors import COLLECTORS
 from nccl_exporter.commands.status import ask_daemon, look_around
 from nccl_exporter.outputs.status import Check, print_checks
-from nccl_exporter.outputs.summary import NodeSummary
+from nccl_exporter.outputs.summary import JobSummary, NodeSummary
 from nccl_exporter.settings import Settings
 from nccl_exporter.sources.procfs import Procfs
 
@@ -18,16 +18,20 @@ _DAC_OVERRIDE = 1
 def run(settings: Settings) -> int:
     """Exit status 1 when something needs fixing."""
     summary = look_around(settings, seconds=8)
-    checks = [*_daemon(settings), *_collectors(settings, summary), *_access(settings), *_jobs(summary)]
+    try:
+        daemon = ask_daemon(settings.address)
+    except OSError:
+        daemon = None
+    # The daemon is what pages, and it may follow other logs than this look does.
+    jobs = {job.title: job for view in (summary, daemon) if view for job in view.jobs}
+    checks = [*_daemon(settings, daemon), *_collectors(settings, summary), *_access(settings), *_jobs(jobs.values())]
     print_checks(checks)
     return int(any(check.level == "FIX" for check in checks))
 
 
-def _daemon(settings: Settings) -> Iterator[Check]:
+def _daemon(settings: Settings, daemon: NodeSummary | None) -> Iterator[Check]:
     where = "{}:{}".format(*settings.address)
-    try:
-        daemon = ask_daemon(settings.address)
-    except OSError:
+    if daemon is None:
         yield Check("note", "daemon", f"None answers plain HTTP at {where}. Start one with `nccl-exporter`.")
         return
     yield Check("ok", "daemon", f"Version {daemon.version} answers at {where}.")
@@ -50,7 +54,7 @@ def _collectors(settings: Settings, summary: NodeSummary) -> Iterator[Check]:
         else:
             yield Check("note", name, f"Nothing to read: {report.detail}.")
     if "logs" in settings.collectors and not settings.logs:
-        yield Check("note", "logs", "No --logs is set, so only files that ranks write to directly are followed.")
+        yield Check("note", "logs", "No --logs is set, so only the files in which ranks' output ends are followed.")
 
 
 def _access(settings: Settings) -> Iterator[Check]:
@@ -87,11 +91,14 @@ def _text(path: str) -> str:
         return ""
 
 
-def _jobs(summary: NodeSummary) -> Iterator[Check]:
-    for job in summary.jobs:
+def _jobs(jobs: Collection[JobSummary]) -> Iterator[Check]:
+    for job in jobs:
         probed = sum(rank.basis == "probe" for rank in job.ranks)
+        if job.cannot_page:
+            yield Check("FIX", "job", f"{job.title}: a hang would not be seen from this node: {job.cannot_page}.")
+            continue
         yield Check("ok", "job", f"{job.title}: {len(job.ranks)} ranks in sight, {probed} with sequence numbers.")
         for reason in job.partial:
             yield Check("note", "job", f"{job.title}: {reason}.")
-    if not summary.jobs:
+    if not jobs:
         yield Check("note", "job", "No training job is in sight. Launch one with `nccl-exporter run -- torchrun ...`.")

@@ -39,7 +39,8 @@ def look_around(settings: Settings, seconds: float) -> NodeSummary:
     def has_seen_enough() -> bool:
         waited = time.monotonic() - started
         complete = len(loop.snapshot.health.collectors) == len(settings.collectors)
-        return waited > seconds or (waited > 1.5 and complete and not loop.snapshot.quiet_ranks)
+        is_unsettled = loop.snapshot.quiet_ranks or any(job.blindness for job in loop.snapshot.jobs)
+        return waited > seconds or (waited > 1.5 and complete and not is_unsettled)
 
     loop.run(until=has_seen_enough)
     return summarise(loop.snapshot)

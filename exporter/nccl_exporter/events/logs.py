@@ -100,6 +100,9 @@ class Progress(LogEvent, frozen=True, kw_only=True):
     throughput_unit: str | None = None  # from a fixed set
     from_trainer: bool = False  # only a training loop prints this; a bare `step 3` could be anything
     untitled_bar: bool = False  # evaluation loops draw these too
+    epoch: int | None = None  # of a bar that counts within it
+    epochs_from_zero: bool = False
+    is_rich_bar: bool = False
 
 
 class NonFiniteLoss(LogEvent, frozen=True, kw_only=True):

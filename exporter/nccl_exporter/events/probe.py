@@ -24,9 +24,10 @@ class Frame(Struct, frozen=True, array_like=True):
 
 
 class Stack(Struct, frozen=True, kw_only=True):
-    """The main thread's Python stack, innermost frame first."""
+    """The Python stack of the thread that trains, innermost frame first."""
 
     frames: Annotated[tuple[Frame, ...], Meta(max_length=128)] = ()
+    thread: Count | None = None  # the kernel's number for it, in the rank's PID namespace; None for the main thread
     # Telling words on the innermost line (wait, sleep, acquire, with), since a C call has no frame.
     words: Annotated[tuple[Text, ...], Meta(max_length=16)] = ()
     blocked: bool = False  # some thread is inside a collective, send, receive or store call
@@ -76,6 +77,7 @@ class Work(Struct, frozen=True, kw_only=True):
 
     cpu_seconds: Seconds
     io_bytes: Count
+    socket_bytes: Count = 0  # in bulk, while the rank was looked at
 
 
 class ProbeRecord(Struct, frozen=True, kw_only=True):

@@ -10,6 +10,9 @@ from nccl_exporter.events.base import Event, Instant
 from nccl_exporter.events.files import FileId
 from nccl_exporter.events.probe import Frame, ProbeRecord, Stack, Work
 
+# A system call. `socket` is also whatever a wait on a store can sit in, and `file` is a read, a write or a flush.
+Call = Literal["running", "sleep", "futex", "socket", "file", "other", "unknown"]
+
 
 class RankState(StrEnum):
     STARTING = "starting"
@@ -56,14 +59,18 @@ class Process(Struct, frozen=True, kw_only=True):
     ray: bool = False
     backend: str = ""
     logs: tuple[FileId, ...] = ()
+    has_probe: bool = False  # even if it has yet to report
+    launcher: int | None = None  # its pid, where nothing else tells one launch from another
 
 
 class Activity(Struct, frozen=True, kw_only=True):
     """A closer look, taken only at a rank that has gone quiet."""
 
     work: Work
-    main_switches: int  # voluntary context switches of the main thread: constant while it is in one blocking call
-    main_call: Literal["running", "sleep", "futex", "socket", "other", "unknown"] = "unknown"
+    # These three are of the thread that trains.
+    main_switches: int  # voluntary context switches: constant while it is in one blocking call
+    main_call: Call = "unknown"
+    main_io_calls: int = 0  # reads and writes that have returned
     log_bytes: int = 0  # written to a log that no other rank shares
     launcher_stopped: bool = False
 
@@ -88,6 +95,15 @@ class RankGone(Event, frozen=True, kw_only=True):
     exit_code: int | None = None  # negative for a signal
 
 
+class UnnumberedSeen(Event, frozen=True):
+    """All the processes that have a process group, and of which nothing tells the rank."""
+
+    processes: tuple[Process, ...]
+
+    def coalesce_key(self) -> Hashable:
+        return "unnumbered"
+
+
 class StackTaken(Event, frozen=True, kw_only=True):
     key: str
     at: float  # monotonic
@@ -98,10 +114,26 @@ class StackTaken(Event, frozen=True, kw_only=True):
         return ("stack", self.key)
 
 
+class LoaderSeen(Event, frozen=True, kw_only=True):
+    """What the workers do, of a rank that waits for its DataLoader."""
+
+    key: str
+    frames: tuple[Frame, ...] = ()  # of a worker that is still at a batch
+    has_died: bool = False
+
+    def coalesce_key(self) -> Hashable:
+        return ("loader", self.key)
+
+
 class StackRequest(Struct, frozen=True):
     key: str
     pid: int
     stalled: bool  # native stacks pause the process, so they wait until the job stands still anyway
+    of_workers: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.key + "/workers" * self.of_workers
 
 
 def process_key(pid: int, start_ticks: int, execs: int = 0) -> str:

@@ -1,6 +1,6 @@
 """What a rank's environment says of it. The environment holds secrets, so only these variables are kept."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from nccl_exporter.parsers.durations import parse_duration
 
@@ -16,13 +16,18 @@ KEPT = frozenset(
     {
         *(name for pair in _RANK_AND_WORLD for name in pair),
         *_LOCAL_RANK,
+        "GROUP_RANK",
         "LOCAL_WORLD_SIZE",
         "MASTER_ADDR",
         "MASTER_PORT",
         "NCCL_EXPORTER_JOB",
         "NCCL_EXPORTER_PAGING",
         "NCCL_EXPORTER_STALL_AFTER",
+        "NNODES",
+        "NODE_RANK",
         "SLURM_JOB_ID",
+        "SLURM_JOB_NUM_NODES",
+        "SLURM_NODEID",
         "TORCHELASTIC_RUN_ID",
     }
 )
@@ -47,8 +52,12 @@ def rank_and_world(env: Mapping[str, str]) -> tuple[int, int] | None:
     return None
 
 
+def first_number(env: Mapping[str, str], names: Iterable[str]) -> int | None:
+    return next((_number(env[name]) for name in names if name in env), None)
+
+
 def local_rank(env: Mapping[str, str]) -> int | None:
-    return next((_number(env[name]) for name in _LOCAL_RANK if name in env), None)
+    return first_number(env, _LOCAL_RANK)
 
 
 def stall_after(env: Mapping[str, str]) -> float | None:

@@ -49,7 +49,9 @@ def job_of_rank(
         return job_key(namespace, chosen)
     host = pod.name if pod else process.pod_uid or node
     loopback = address is not None and _LOOPBACK.match(address) is not None
-    if address is None or loopback:
+    if address is None and process.launcher and not process.pod_uid:
+        address = f"{host}/pid-{process.launcher}"
+    elif address is None or loopback:
         address = host + (f":{address.rpartition(':')[2]}" if address else "")
     if slurm_id := _slurm_id(process, env, slurm):
         return job_key(namespace, f"slurm-{slurm_id}/{address}" if process.ray else f"slurm-{slurm_id}")

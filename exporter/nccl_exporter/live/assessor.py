@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from nccl_exporter.events.base import Dropped, Instant, JobKey
 from nccl_exporter.events.gpus import GpuReading
-from nccl_exporter.events.ranks import StackRequest
+from nccl_exporter.events.ranks import Process, StackRequest
 from nccl_exporter.identity import environment
+from nccl_exporter.live.blindness import blindness
 from nccl_exporter.live.evidence import evidence_of
 from nccl_exporter.live.incidents import Incident, Incidents
 from nccl_exporter.live.log_watch import LogWatch
@@ -41,7 +42,7 @@ class Assessor:
         state = self._state
         self._watches = {key: self._watches.get(key) or _JobWatch(state, self._policy) for key in state.jobs}
         jobs, errors = [], []
-        quiet: set[str] = set()
+        quiet: dict[str, int | None] = {}
         requests: list[StackRequest | None] = []
         for key, job in sorted(state.jobs.items()):
             if not job.is_training:
@@ -53,7 +54,9 @@ class Assessor:
                 errors.append(Dropped("state", "internal_error", detail=f"{key.name}: {error!r}"))
                 continue
             for process, watch in self._watches[key].ranks.items():
-                quiet.update([process] * watch.is_quiet)
+                if watch.is_quiet:
+                    quiet[process] = watch.thread
+                requests.append(watch.loader_request(now.mono))
                 requests.append(watch.stack_request(now.mono, stalled=bool(view.stall), native=self._native_stacks))
         incidents = self._incidents.update(jobs, now)
         snapshot = Snapshot(
@@ -64,7 +67,7 @@ class Assessor:
             ports=state.ports.readings,
             health=state.health.view(now.mono),
             stalled_gpu_seconds=dict(self._incidents.gpu_seconds),
-            quiet_ranks=frozenset(quiet),
+            quiet_ranks=quiet,
             stack_requests=tuple(filter(None, requests)),
         )
         return Assessment(snapshot, incidents, errors)
@@ -81,6 +84,7 @@ class _JobWatch:
         log = self._log.view(job, now.mono)
         self.ranks = {rank.process.key: self.ranks.get(rank.process.key) or RankWatch(state, rank) for rank in ranks}
         uids = {rank.process.pod_uid for rank in ranks} | {job.log_pod and job.log_pod.uid}
+        uids |= {process.pod_uid for process in job.unnumbered}
         pods = [state.pods[uid] for uid in uids if uid and uid in state.pods]
         override = max((pod.stall_after or 0 for pod in pods), default=0) or max(
             (environment.stall_after(rank.env) or 0 for rank in ranks), default=0
@@ -96,6 +100,8 @@ class _JobWatch:
         )
         world_size = max(ranks, key=lambda rank: rank.started).world_size if ranks else log.world_size
         mixes_worlds = job.mixes_worlds()
+        members: list[Rank | Process] = [*ranks, *job.unnumbered]
+        stacks = state.health.collector("stacks", now.mono)
         evidence = (
             evidence_of(views, state, world_size or 0, mixes_worlds) if any(view.signs for view in views) else None
         )
@@ -105,12 +111,13 @@ class _JobWatch:
             world_size=world_size,
             restarts=job.restarts,
             threshold=limit,
-            paging=all(pod.paging for pod in pods) and all(environment.wants_paging(rank.env) for rank in ranks),
+            paging=all(pod.paging for pod in pods) and all(environment.wants_paging(each.env) for each in members),
             halted=halted_here(evidence) if evidence else frozenset(),
             evidence=evidence,
             stall=own_verdict(evidence, views) if evidence else None,
             log=log,
             mixes_worlds=mixes_worlds,
+            blindness=blindness(job, ranks, now.mono, has_stacks=stacks is not None and stacks.up),
             only_quotes=not job.members and job.provenance.only_quotes,
             only_replays=not job.members and job.provenance.only_replays,
             log_pod=job.log_pod.name if job.log_pod else "",

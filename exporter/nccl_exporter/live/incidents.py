@@ -39,6 +39,7 @@ class _Watch:
     stalled_at: float = 0.0
     gpu_seconds: float = 0.0
     is_open: bool = False
+    is_ending: bool = False
     moved_at: float | None = None  # Unix time of the first progress after the stall
 
 
@@ -73,7 +74,9 @@ class Incidents:
         began = now.mono - (now.wall - stall.since)
         watch = self._watches.setdefault(job.key, _Watch(job, stall, now.mono, began, began))
         watch.stalled_at, watch.moved_at = now.mono, None
-        if stall.verdict.names_something or not watch.stall.verdict.names_something:
+        # Once the job is being ended, its ranks leave their waits and exit in an order that means nothing.
+        watch.is_ending |= watch.is_open and _gone(job) > _gone(watch.job)
+        if not watch.is_ending and _knows_better(job, stall, watch):
             watch.job, watch.stall = job, stall
         was_open = watch.is_open
         if not was_open and any(rank.state in _UNSETTLED for rank in job.ranks) and now.mono - watch.noticed < _SETTLE:
@@ -82,11 +85,25 @@ class Incidents:
         lost = len(job.ranks) * (now.mono - watch.counted_until)
         watch.counted_until = now.mono
         watch.gpu_seconds += lost
-        if (job.key.namespace, stall.cause) in self.gpu_seconds:
-            self.gpu_seconds[job.key.namespace, stall.cause] += lost
+        cause = watch.stall.cause if watch.is_ending else stall.cause
+        if (job.key.namespace, cause) in self.gpu_seconds:
+            self.gpu_seconds[job.key.namespace, cause] += lost
         if was_open:
             return None
         return Incident("stall_opened", now.wall, job, stall, now.mono - watch.began, watch.gpu_seconds)
+
+
+def _gone(job: JobView) -> int:
+    return sum(rank.state in _GONE for rank in job.ranks)
+
+
+def _knows_better(job: JobView, stall: Stall, watch: _Watch) -> bool:
+    if not watch.stall.verdict.names_something:
+        return True
+    # A signal's handler takes a victim out of its wait before any rank has gone.
+    victims = {rank.rank for rank in watch.job.ranks if rank.state is RankState.WAITING}
+    freed = {rank.rank for rank in job.ranks if rank.state is not RankState.WAITING} & victims
+    return stall.verdict.names_something and freed.isdisjoint(stall.suspects)
 
 
 def _outcome(job: JobView | None) -> Literal["recovered", "ended", "lost_sight"] | None:

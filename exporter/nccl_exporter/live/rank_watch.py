@@ -2,7 +2,8 @@
 
 from nccl_exporter.blame import Sign
 from nccl_exporter.events.base import Instant
-from nccl_exporter.events.ranks import Basis, FaultOf, RankState, StackRequest
+from nccl_exporter.events.probe import Stack
+from nccl_exporter.events.ranks import Basis, FaultOf, LoaderSeen, RankState, StackRequest
 from nccl_exporter.identity import environment
 from nccl_exporter.live.alibi import Alibi
 from nccl_exporter.live.evidence import wait_of
@@ -11,7 +12,7 @@ from nccl_exporter.live.rank_state import Situation, current_stack, decide
 from nccl_exporter.live.snapshot import RankView
 from nccl_exporter.live.stack_reading import main_thread_communicates
 from nccl_exporter.live.start_up import StartUpLooks
-from nccl_exporter.parsers.frames import user_frame
+from nccl_exporter.parsers.frames import user_frame, waits_for_loader
 from nccl_exporter.state.node import NodeState
 from nccl_exporter.state.rank import Rank
 from nccl_exporter.text import printable
@@ -21,6 +22,7 @@ _SIGNS_LEAD = 8.0
 _STACK_LEAD = 3.0
 # A busy rank's line changes all the time, and each change is a new series.
 _FRAME_KEPT = 60.0
+_LOADER_LOOK_EVERY = 30.0
 _INFRASTRUCTURE_XID_WINDOW = 120.0
 
 
@@ -31,6 +33,8 @@ class RankWatch:
         self._state = RankState.STARTING
         self._frame, self._frame_at = "", 0.0
         self.is_quiet = False  # so the sources should look at it more closely
+        self.thread: int | None = None  # the one that trains
+        self._loader: LoaderSeen | None = None
         self._stack_is_due = self._start_up_look_is_due = False
 
     def view(self, at: Situation, now: Instant, logged_exit_code: int | None) -> RankView:
@@ -47,8 +51,12 @@ class RankWatch:
         stack = current_stack(rank, at.now) if quiet_for > at.threshold or signs else None
         has_alibi = self._alibi.holds(rank, state, at)
         since = self._signs.connecting_since or at.progress
-        if state != self._state or not self._frame or at.now - self._frame_at > _FRAME_KEPT:
-            self._frame, self._frame_at = user_frame(stack.frames) if stack else "", at.now
+        if latest := current_stack(rank, at.now) or (rank.spied and rank.spied.stack):
+            self.thread = latest.thread
+        loader = rank.loader if stack and waits_for_loader(stack.frames) else None
+        is_news = state != self._state or (loader is None) != (self._loader is None) or not self._frame
+        if is_news or (loader and loader.has_died) or at.now - self._frame_at > _FRAME_KEPT:
+            self._frame, self._frame_at, self._loader = _line(stack, loader) if stack else "", at.now, loader
         self._state = state
         pod = self._node.pods.get(rank.process.pod_uid or "")
         return RankView(
@@ -96,6 +104,14 @@ class RankWatch:
             )
         )
 
+    def loader_request(self, now: float) -> StackRequest | None:
+        rank = self._rank
+        stack = current_stack(rank, now) if self._stack_is_due else None
+        is_due = rank.loader is None or now - rank.loader_at > _LOADER_LOOK_EVERY
+        if stack and is_due and rank.process.pid is not None and waits_for_loader(stack.frames):
+            return StackRequest(rank.process.key, rank.process.pid, stalled=False, of_workers=True)
+        return None
+
     def stack_request(self, now: float, *, stalled: bool, native: bool) -> StackRequest | None:
         """A probe that can run reports its own stack. py-spy is for the others, and for native frames."""
         rank, wants_native = self._rank, native and stalled
@@ -110,3 +126,9 @@ class RankWatch:
         if spied is None or now - spied.at > keeps_for or current_stack(rank, now) is None:
             return StackRequest(rank.process.key, rank.process.pid, stalled)
         return None
+
+
+def _line(stack: Stack, loader: LoaderSeen | None) -> str:
+    if loader and loader.frames:
+        return f"{user_frame(loader.frames)} (in a DataLoader worker)"
+    return user_frame(stack.frames) + (" (a DataLoader worker has died)" if loader and loader.has_died else "")

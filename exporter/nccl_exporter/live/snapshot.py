@@ -75,6 +75,14 @@ class StallCause(StrEnum):
     STARTING = "starting"
 
 
+class Blindness(StrEnum):
+    NO_RANKS = "no_ranks"
+    NO_RANK_NUMBERS = "no_rank_numbers"
+    NO_LOG = "no_log"
+    NO_STEPS = "no_steps"
+    NO_STACKS = "no_stacks"
+
+
 class Stall(Struct, frozen=True, kw_only=True):
     """Exists while a rank on this node waits, or this node's own evidence names one."""
 
@@ -100,6 +108,7 @@ class JobView(Struct, frozen=True, kw_only=True):
     stall: Stall | None
     log: LogView
     mixes_worlds: bool
+    blindness: Blindness | None
     # These two hold only where none of its ranks has been seen here.
     only_quotes: bool
     only_replays: bool
@@ -119,5 +128,5 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     health: HealthView
     stalled_gpu_seconds: Mapping[tuple[str, StallCause], float]  # by namespace and cause
     # What the sources should look at more closely.
-    quiet_ranks: frozenset[str] = frozenset()
+    quiet_ranks: Mapping[str, int | None] = {}
     stack_requests: tuple[StackRequest, ...] = ()

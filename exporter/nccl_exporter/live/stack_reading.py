@@ -3,20 +3,20 @@
 from typing import Literal
 
 from nccl_exporter.events.probe import Stack
-from nccl_exporter.parsers.frames import is_standard
-from nccl_probe.probe_parts.frames import COMMUNICATION_FILES, DISPATCHER_FILES
+from nccl_probe.probe_parts.frames import COMMUNICATION_FILES, DISPATCHER_FILES, is_standard
 
 Blocked = Literal["communication", "elsewhere", "unsure"]
 
 # A rank that waits on NCCL keeps its GPU fully busy.
 SPINNING_GPU = 0.9
 _IDLE_GPU = 0.02
+_NO_WAITS = ("running", "file", "other")
 
 
 def is_plainly_elsewhere(stack: Stack) -> bool:
-    """The main thread runs Python, sleeps, takes a lock or is in the standard library."""
+    """The training thread runs Python, sleeps, takes a lock or is in the standard library."""
     is_telling = not {"sleep", "acquire", "with"}.isdisjoint(stack.words)
-    return stack.interpreting or is_telling or any(map(is_standard, stack.frames[:1]))
+    return stack.interpreting or is_telling or any(is_standard(frame.file) for frame in stack.frames[:1])
 
 
 def main_thread_communicates(stack: Stack) -> bool:
@@ -38,7 +38,7 @@ def blocked_on(
     plainly_elsewhere = main_call == "sleep" or is_plainly_elsewhere(stack)
     if backend == "gloo":
         # A gloo wait is always on a futex, and a store's is on a socket.
-        if plainly_elsewhere or main_call in ("running", "other"):
+        if plainly_elsewhere or main_call in _NO_WAITS:
             return "elsewhere"
         in_backward = "torch/autograd/" in top.file and main_call == "futex"
         return "communication" if in_backward and not nothing_pending else "unsure"
@@ -50,7 +50,7 @@ def blocked_on(
         return "elsewhere"
     if gpu_utilization is None:
         return "unsure"
-    if gpu_utilization <= _IDLE_GPU and (plainly_elsewhere or main_call in ("running", "other")):
+    if gpu_utilization <= _IDLE_GPU and (plainly_elsewhere or main_call in _NO_WAITS):
         return "elsewhere"
     return (
         "communication" if gpu_utilization >= SPINNING_GPU and not (nothing_pending or plainly_elsewhere) else "unsure"

@@ -62,5 +62,7 @@ def _add_job(body: Element, job: JobSummary) -> None:
             row = _add(table, "tr", style="alarm" if rank.suspect else "")
             for cell in rank.cells():
                 _add(row, "td", cell)
+    if job.cannot_page:
+        _add(body, "p", f"A hang would not be seen from this node: {job.cannot_page}.", "alarm")
     for reason in job.partial:
         _add(body, "p", f"Partial view: {reason}.", "note")

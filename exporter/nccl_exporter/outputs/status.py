@@ -36,6 +36,8 @@ def print_status(summary: NodeSummary, caveats: Sequence[str] = ()) -> None:
             for rank in job.ranks:
                 table.add_row(*rank.cells(), style="bold dark_orange" if rank.suspect else None)
             _print_table(console, table)
+        if job.cannot_page:
+            console.print(f"A hang would not be seen from this node: {job.cannot_page}.", style="bold dark_orange")
         for reason in job.partial:
             console.print(f"Partial view: {reason}.", style="dim")
         console.print()

@@ -4,11 +4,19 @@ from msgspec import Struct
 
 from nccl_exporter import __version__
 from nccl_exporter.events.ranks import Basis, RankState
-from nccl_exporter.live.snapshot import JobView, Snapshot, StallCause
+from nccl_exporter.live.snapshot import Blindness, JobView, Snapshot, StallCause
 from nccl_exporter.outputs.stall_words import describe_suspects, describe_wait
 from nccl_exporter.text import printable, rank_ranges
 
 RANK_COLUMNS = ("rank", "state", "basis", "pid", "completed (group: number)", "last progress", "where")
+_PROBE = "launch it with `nccl-exporter run --`"
+REMEDIES = {
+    Blindness.NO_RANKS: "its log shows steps, but none of its ranks is in sight; run the daemon on the job's own nodes",
+    Blindness.NO_RANK_NUMBERS: f"nothing tells which rank each of its processes is; {_PROBE}",
+    Blindness.NO_LOG: f"it has no probe, and its output leads to no file on its node; {_PROBE}",
+    Blindness.NO_STEPS: f"it has no probe, and no step has shown in its log; {_PROBE}, or set --logs.step-pattern",
+    Blindness.NO_STACKS: f"it has no probe, and py-spy cannot read it; {_PROBE}, or mend the stacks collector",
+}
 
 
 class RankSummary(Struct):
@@ -44,6 +52,7 @@ class JobSummary(Struct):
     suspect_ranks: tuple[int, ...]
     ranks: list[RankSummary]
     partial: list[str]
+    cannot_page: str | None = None  # why not, and what to do
 
     @property
     def title(self) -> str:
@@ -103,6 +112,7 @@ def _job(job: JobView, now: float) -> JobSummary:
         suspect_ranks=suspects,
         ranks=ranks,
         partial=_partial(job),
+        cannot_page=REMEDIES[job.blindness] if job.blindness else None,
     )
 
 
@@ -119,7 +129,7 @@ def _verdict(job: JobView, now: float) -> str:
             + (f" on rank {rank_ranges(job.log.suspects)}" if job.log.suspects else "")
             + (f", {timeouts} timeout{'s' * (timeouts > 1)} logged" if timeouts else "")
         )
-    return ", ".join(states) or "no failure in its log"
+    return ", ".join(states) or ("unknown" if job.blindness else "no failure in its log")
 
 
 def _partial(job: JobView) -> list[str]:
@@ -128,7 +138,11 @@ def _partial(job: JobView) -> list[str]:
     if job.mixes_worlds:
         return ["several launches share this name, so no rank can be named; give each its own NCCL_EXPORTER_JOB"]
     if not job.ranks:
-        return ["known from its log alone, so a stall would not be seen"]
+        return (
+            []
+            if job.blindness is Blindness.NO_RANK_NUMBERS
+            else ["known from its log alone, so a stall would not be seen"]
+        )
     reasons = sorted({f"probe: {note}" for rank in job.ranks for note in rank.notes})
     if len(job.ranks) < (job.world_size or 0):
         reasons.append(f"this node holds {len(job.ranks)} of {job.world_size} ranks; Prometheus joins the rest")

@@ -4,6 +4,8 @@ import math
 import re
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from nccl_exporter.events.logs import Progress
 
 # A line with none of these is not offered to `parse_progress`.
@@ -49,7 +51,8 @@ _OTHER_WORK = re.compile(
 )
 _HOST_OR_WRAPPER = re.compile(rb"(?:^|[\]>)|]|(?:^|\s)[\w.-]{0,64}[\d.-][\w.-]{0,64}):?$")
 # Rich and Lightning draw bars with box characters: `Epoch 3/9 ━━━━ 120/500 0:00:12 • 0:00:40 9.4it/s`
-_RICH_BAR = re.compile(rb"epoch \d{1,6}(?:/-?\d{1,6})? {1,8}\xe2[\x80-\xff ]{0,400}(\d{1,12})/(\d{1,12}) ")
+_RICH_BAR = re.compile(rb"epoch (\d{1,6})(?:/-?\d{1,6})? {1,8}\xe2[\x80-\xff ]{0,400}(\d{1,12})/(\d{1,12}) ")
+_EPOCH = re.compile(rb"\bepoch:? \[?(\d{1,6})\b(?!\.\d)")
 
 _MEGATRON = rb"iteration {1,12}(?P<step>\d{1,12})/ {0,12}(?P<total>\d{1,12}) \|"
 _TRAINERS = tuple(
@@ -171,6 +174,8 @@ def _from_bar(line: bytes, bars: list[re.Match[bytes]]) -> Progress | None:
         loss=_finite(loss[1]) if loss else None,
         from_trainer=from_trainer,
         untitled_bar=not titled,
+        epoch=int(epoch[1]) if (epoch := _EPOCH.search(before)) else None,
+        epochs_from_zero=b"v_num" in line,
     )
 
 
@@ -182,7 +187,8 @@ def _from_trainer(line: bytes) -> Progress | None:
                 line[found.start() :], found["step"], found.groupdict().get("total"), from_trainer=True
             )
     if b"\xe2" in line and (bar := _RICH_BAR.search(line)):
-        return _with_measures(line, bar[1], bar[2], from_trainer=True)
+        progress = _with_measures(line, bar[2], bar[3], from_trainer=True)
+        return replace(progress, epoch=int(bar[1]), epochs_from_zero=True, is_rich_bar=True)
     return None
 
 

@@ -6,7 +6,13 @@ from collections.abc import Callable
 import msgspec
 
 from nccl_exporter.events.probe import Frame, Stack
-from nccl_probe.probe_parts.frames import COMMUNICATION_FILES, DISPATCHER_FILES, STANDARD_WAITS, TELLING_WORDS
+from nccl_probe.probe_parts.frames import (
+    COMMUNICATION_FILES,
+    DISPATCHER_FILES,
+    STANDARD_WAITS,
+    TELLING_WORDS,
+    likely_trainer,
+)
 
 _TELLING_WORDS = re.compile(rf"\b({'|'.join(TELLING_WORDS)})\(|^\s*(with) [\w.]+:")
 _MAX_FRAMES = 64
@@ -35,17 +41,21 @@ def parse_dump(data: bytes, pid: int, source_line: Callable[[Frame], str]) -> St
         raise ValueError("py-spy found no Python thread")
     # The interpreter lists its oldest thread last.
     main = next((t for t in threads if t.thread_name == "MainThread" or t.os_thread_id == pid), threads[-1])
+    candidates = [main, *(thread for thread in threads[:_MAX_THREADS] if thread is not main)]
+    trainer = candidates[likely_trainer([[(f.filename, f.name) for f in each.frames] for each in candidates])]
     blocked = False
     words: tuple[str, ...] = ()
-    for thread in [main, *(thread for thread in threads[:_MAX_THREADS] if thread is not main)]:
+    for thread in candidates:
         for top in [frame for frame in _frames(thread) if not frame.file.endswith(DISPATCHER_FILES)][:1]:
             if top.file.endswith(COMMUNICATION_FILES):
                 blocked = True
             elif not top.file.endswith(STANDARD_WAITS):
                 found = tuple(match[1] or match[2] for match in _TELLING_WORDS.finditer(source_line(top)[:500]))
                 blocked = blocked or any(word.startswith("wait") for word in found)
-                words = found if thread is main else words
-    return Stack(frames=_frames(main), words=words, blocked=blocked)
+                words = found if thread is trainer else words
+    return Stack(
+        frames=_frames(trainer), thread=None if trainer is main else trainer.os_thread_id, words=words, blocked=blocked
+    )
 
 
 def _frames(thread: _SpyThread) -> tuple[Frame, ...]:

@@ -6,7 +6,7 @@ the work, so a source that is stuck on a mount or in a driver goes silent, and t
 
 import threading
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import ClassVar, NamedTuple
 
 from nccl_exporter.events.base import CollectorHealth, Emit, Event
@@ -19,7 +19,7 @@ LONGEST_PAUSE = 15.0  # half the silence at which a source is marked down
 class Focus(NamedTuple):
     """Where costly looks are needed now."""
 
-    quiet_ranks: Collection[str]
+    quiet_ranks: Mapping[str, int | None]  # with the thread that trains, where that is not the main one
     gpu_pids: Collection[int]
     stack_requests: Sequence[StackRequest]
 

@@ -3,20 +3,32 @@
 import os
 import stat
 import time
-from typing import Literal, NamedTuple
+from contextlib import suppress
+from typing import NamedTuple
 
 from nccl_exporter import limits
 from nccl_exporter.events.probe import Work
+from nccl_exporter.events.ranks import Call
+from nccl_probe.probe_parts.procfs import STORE_THREAD, moved_bytes
 
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 _KERNEL_THREAD = 0x00200000
 _MAX_DESCENDANTS = 256
+_MAX_DESCRIPTORS = 4096
 
-Call = Literal["running", "sleep", "futex", "socket", "other", "unknown"]
-# System call numbers. `socket` is whatever a wait on a store can sit in: poll, epoll and receive.
 _CALL_NUMBERS: dict[str, dict[Call, tuple[int, ...]]] = {
-    "x86_64": {"sleep": (35, 230), "futex": (202,), "socket": (7, 23, 42, 45, 47, 232, 270, 271, 281)},
-    "aarch64": {"sleep": (101, 115), "futex": (98,), "socket": (22, 72, 73, 203, 207, 212)},
+    "x86_64": {
+        "sleep": (35, 230),
+        "futex": (202,),
+        "socket": (7, 23, 42, 45, 47, 232, 270, 271, 281),
+        "file": (0, 1, 3, 17, 18, 19, 20, 26, 40, 44, 46, 74, 75, 277, 295, 296, 306, 326),
+    },
+    "aarch64": {
+        "sleep": (101, 115),
+        "futex": (98,),
+        "socket": (22, 72, 73, 203, 207, 212),
+        "file": (57, 63, 64, 65, 66, 67, 68, 69, 70, 71, 82, 83, 84, 206, 211, 227, 267, 285),
+    },
 }
 _RESTARTED_CALL = {"x86_64": 219, "aarch64": 128}
 
@@ -88,8 +100,9 @@ class Procfs:
             wait_status=int(fields[49]) if fields[0] == b"Z" and len(fields) > 49 else None,
         )
 
-    def status(self, pid: int, field: bytes) -> list[int]:
-        _, _, rest = self.read(pid, "status", 64 * limits.KIB).partition(b"\n" + field + b":")
+    def status(self, pid: int, field: bytes, task: str = "") -> list[int]:
+        """`task` is a thread's folder, as `task_of` gives it."""
+        _, _, rest = self.read(pid, task + "status", 64 * limits.KIB).partition(b"\n" + field + b":")
         return [int(number) for number in rest.partition(b"\n")[0].split()]
 
     def threads(self, pid: int) -> list[str]:
@@ -101,24 +114,60 @@ class Procfs:
         except OSError:
             return ""
 
-    def work(self, pid: int) -> Work:
-        """A parent's totals include the children that it has reaped, so the sum does not fall when one ends."""
-        ticks = io_bytes = 0
+    def task_of(self, pid: int, thread: int | None) -> str:
+        """The folder of a thread that is known by its number in any PID namespace."""
+        for task in (f"task/{name}/" for name in self.threads(pid)) if thread else ():
+            with suppress(OSError):
+                if thread in self.status(pid, b"NSpid", task):
+                    return task
+        return f"task/{pid}/"
+
+    def children(self, pid: int) -> list[int]:
+        found: list[int] = []
+        with suppress(OSError):
+            for thread in self.threads(pid):
+                with suppress(OSError):
+                    found += map(int, self.read(pid, f"task/{thread}/children").split())
+        return found
+
+    def family(self, pid: int) -> list[int]:
+        """The process and its descendants."""
         pids = [pid]
         for member in pids:
-            try:
+            pids += self.children(member)[: _MAX_DESCENDANTS - len(pids)]
+        return pids
+
+    def descriptors(self, pid: int) -> dict[int, str]:
+        """What each open descriptor links to."""
+        links = {}
+        for name in os.listdir(f"{self.root}/{pid}/fd")[-_MAX_DESCRIPTORS:]:
+            with suppress(OSError):
+                links[int(name)] = os.readlink(f"{self.root}/{pid}/fd/{name}")
+        return links
+
+    def work(self, family: list[int]) -> Work:
+        """A parent's totals include the children that it has reaped, so the sum does not fall when one ends."""
+        ticks = io_bytes = 0
+        for member in family:
+            with suppress(OSError):
                 ticks += self.stat(member).cpu_ticks
-                io_bytes += sum(map(int, self.read(member, "io").split()[1:4:2]))
-                if len(pids) < _MAX_DESCENDANTS:
-                    for thread in self.threads(member):
-                        pids += map(int, self.read(member, f"task/{thread}/children").split())
-            except OSError:
-                continue
+                io_bytes += moved_bytes(self.read(member, "io").decode())
+        pid = family[0]
+        for thread in self.threads(pid):
+            if self.thread_name(pid, thread).startswith(STORE_THREAD):
+                ticks -= sum(map(int, self.read(pid, f"task/{thread}/stat").rpartition(b")")[2].split()[11:13]))
+                io_bytes -= moved_bytes(self.read(pid, f"task/{thread}/io").decode())
         return Work(cpu_seconds=ticks / _TICKS_PER_SECOND, io_bytes=io_bytes)
 
-    def main_call(self, pid: int) -> Call:
+    def io_calls(self, pid: int, task: str) -> int:
         try:
-            number = self.read(pid, "syscall").split(maxsplit=1)[0]
+            return sum(map(int, self.read(pid, task + "io").split()[5:8:2]))
+        except OSError:
+            return 0
+
+    def call(self, pid: int, task: str = "") -> Call:
+        try:
+            number = self.read(pid, task + "syscall").split(maxsplit=1)[0]
         except (OSError, IndexError):
             return "unknown"
         machine = os.uname().machine

@@ -7,19 +7,23 @@ import sysconfig
 import threading
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from nccl_exporter.events.base import CollectorHealth, Dropped, Emit
 from nccl_exporter.events.probe import Frame, Stack
-from nccl_exporter.events.ranks import StackRequest, StackTaken, process_key
+from nccl_exporter.events.ranks import LoaderSeen, StackRequest, StackTaken, process_key
+from nccl_exporter.parsers.frames import at_a_batch
 from nccl_exporter.parsers.stacks import parse_dump
 from nccl_exporter.sources.base import Focus, Source, poll
 from nccl_exporter.sources.pids import OutOfSight, Pids
 from nccl_exporter.sources.procfs import Procfs
+from nccl_exporter.sources.ranks.scan import LOADER_WORKER
 
 DEADLINE = 5.0
 _LEAST_GAP = 3.0
 _IDLE_SECONDS = 10.0
+_MOST_WORKERS = 16
 
 
 def find_py_spy() -> str | None:
@@ -56,11 +60,11 @@ class StackSource(Source):
         asked = self._asked.wait(_IDLE_SECONDS)
         self._asked.clear()
         self._not_before = {key: at for key, at in self._not_before.items() if at > time.monotonic()}
-        wanted = {request.key for request in self._requests if asked} | self._not_before.keys()
+        wanted = {request.name for request in self._requests if asked} | self._not_before.keys()
         self._problems = {key: problem for key, problem in self._problems.items() if key in wanted}
         for request in self._requests:
-            if request.key not in self._not_before and not stop.is_set():
-                self._problems[request.key] = self._take(py_spy, request, emit)
+            if request.name not in self._not_before and not stop.is_set():
+                self._problems[request.name] = self._take(py_spy, request, emit)
                 emit(self._health())
         return 0
 
@@ -71,21 +75,24 @@ class StackSource(Source):
     def _take(self, py_spy: str, request: StackRequest, emit: Emit) -> str:
         """Returns what is wrong with the collector as a whole, if anything."""
         at = time.monotonic()
-        self._not_before[request.key] = at + _LEAST_GAP
+        self._not_before[request.name] = at + _LEAST_GAP
         try:
             if process_key(request.pid, self._procfs.stat(request.pid).start_ticks) != request.key.partition("#")[0]:
+                return ""
+            if request.of_workers:
+                emit(self._look_at_workers(py_spy, request))
                 return ""
             own_pid = self._pids.own(request.pid)
             stack = self._dump(py_spy, request.pid, own_pid, "--nonblocking")
         except OutOfSight as error:
-            self._not_before[request.key] = at + 60
+            self._not_before[request.name] = at + 60
             return f"py-spy cannot be given a pid: {error}"
         except (FileNotFoundError, ProcessLookupError):
             return ""
         except (OSError, ValueError) as error:
             emit(Dropped(self.name, "failed", detail=f"pid {request.pid}: {error}"))
             if isinstance(error, PermissionError):
-                self._not_before[request.key] = at + 60
+                self._not_before[request.name] = at + 60
                 return "py-spy may not read training processes: it needs SYS_PTRACE"
             return ""
         native: tuple[Frame, ...] = ()
@@ -96,6 +103,21 @@ class StackSource(Source):
                 emit(Dropped(self.name, "native_failed", detail=f"pid {request.pid}: {error}"))
         emit(StackTaken(key=request.key, at=at, stack=stack, native=native))
         return ""
+
+    def _look_at_workers(self, py_spy: str, request: StackRequest) -> LoaderSeen:
+        workers = []
+        for pid in self._procfs.family(request.pid)[1:]:
+            with suppress(OSError):
+                if (stat := self._procfs.stat(pid)).comm == LOADER_WORKER:
+                    if stat.state == "Z":
+                        return LoaderSeen(key=request.key, has_died=True)
+                    workers.append(pid)
+        # A worker with nothing to do polls its queue.
+        for pid in sorted(workers, key=lambda pid: self._procfs.call(pid) == "socket")[:_MOST_WORKERS]:
+            with suppress(OSError, ValueError):
+                if frames := at_a_batch(self._dump(py_spy, pid, self._pids.own(pid), "--nonblocking").frames):
+                    return LoaderSeen(key=request.key, frames=frames)
+        return LoaderSeen(key=request.key)
 
     def _dump(self, py_spy: str, pid: int, own_pid: int, mode: str) -> Stack:
         try:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from nccl_exporter.events.base import Instant, JobKey
 from nccl_exporter.events.logs import CollectiveTimed, LogEvent, NonFiniteLoss, Progress, Transport
-from nccl_exporter.events.ranks import Proof
+from nccl_exporter.events.ranks import Process, Proof
 from nccl_exporter.events.schedulers import Pod
 from nccl_exporter.state.job_log import JobLog
 from nccl_exporter.state.latency import Latency
@@ -17,6 +17,7 @@ class Job:
     def __init__(self, key: JobKey, now: float, written_at: float) -> None:
         self.key = key
         self.members: dict[str, Rank] = {}  # by process key; several may claim one rank
+        self.unnumbered: list[Process] = []
         self.restarts = 0
         self.active_at = now
         self.written_at = written_at  # Unix time of its last sign of life, which may be long before it was found
@@ -79,12 +80,16 @@ class Job:
         return refused + self.log.dropped
 
     def _note_progress(self, event: Progress, at: float, live: bool) -> None:
-        if self.training.note_step(event.step, at, live):
+        if self.training.note_step(event, at, live):
             for rank in self.members.values():
                 if rank.record is None:
                     rank.progressed()
-        if event.step in (None, self.log.last_step):
+        if event.step is None or self.log.is_last_step(event):
             self.training.note_figures(event)
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.members or self.unnumbered or self.log_events or self.latency.histograms)
 
     @property
     def is_training(self) -> bool:

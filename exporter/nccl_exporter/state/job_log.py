@@ -22,6 +22,7 @@ from nccl_exporter.events.logs import (
 )
 from nccl_exporter.limits import RANKS_PER_JOB
 from nccl_exporter.parsers.log_paths import Attempt
+from nccl_exporter.state.bars import Bars
 from nccl_exporter.state.counters import CounterBook, KnownCounters
 from nccl_exporter.state.episodes import STEPS_OUTLAST_SECONDS, Episode, Sighting, latest_of
 from nccl_exporter.state.timeouts import KnownTimeout, TimeoutBook
@@ -32,13 +33,13 @@ _TEARDOWN = (Cause.RENDEZVOUS_FAILURE, Cause.NETWORK_ERROR, Cause.TERMINATED)
 
 
 class _File:
-    __slots__ = ("attempt", "episode", "finished", "outer_bar", "step")
+    __slots__ = ("attempt", "bars", "episode", "finished", "step")
 
     def __init__(self, name: str) -> None:
         self.attempt = Attempt.of(name)
         self.episode: Episode | None = None
         self.step: int | None = None
-        self.outer_bar: Progress | None = None
+        self.bars = Bars()
         self.finished = False
 
 
@@ -60,6 +61,7 @@ class JobLog:
         self._ranks: dict[int, None] = {}  # in the order of their first lines
         self._first_ranks: dict[str, int | None] = {}  # each launcher's; None where a file mixes several nodes
         self._last_advance: Sighting | None = None
+        self._last_progress: Progress | None = None
         self._order = self._kept = self._dropped = 0
 
     @property
@@ -69,6 +71,11 @@ class JobLog:
     @property
     def finished(self) -> bool:
         return any(log.finished for log in self._files.values())
+
+    @property
+    def has_failed(self) -> bool:
+        episodes = (log.episode for log in self._files.values())
+        return any(episode and episode.severity and not episode.resumed for episode in episodes)
 
     def add(self, event: LogEvent, file: str, at: float | None = None) -> None:
         """`at` is the time by the daemon's clock. Without it, events are dated by their own lines."""
@@ -93,6 +100,9 @@ class JobLog:
         self._order += 1
         time, clock = (event.time, event.clock) if at is None else (at, Clock.OBSERVED)
         add(self, event, Sighting(event, file, self._order, time, clock), log)
+
+    def is_last_step(self, event: Progress) -> bool:
+        return event is self._last_progress and event.step == self.last_step
 
     def timeout_counts(self) -> Mapping[int | None, int]:
         return self._timeouts.counts
@@ -256,11 +266,12 @@ class JobLog:
             case Stage.ABRIDGED:
                 self.is_abridged = True
             case Stage.LAUNCHED:
-                log.finished, log.outer_bar = False, None
+                log.finished, log.bars = False, Bars()
                 if episode and (ended or episode.is_start_up_noise()):
                     episode.resumed = True
             case Stage.FINISHED:
                 log.finished = True
+                log.bars.note_report(has_loss=False)
                 if episode and not ended:
                     episode.resumed = True
             case Stage.RECOVERED if episode and not ended:
@@ -273,11 +284,11 @@ class JobLog:
 
     def _add_progress(self, event: Progress, sighting: Sighting, log: _File) -> None:
         self.is_training = self.is_training or event.from_trainer
-        if event.untitled_bar:
-            outer = log.outer_bar
-            if outer and (event.total or 0) < (outer.total or 0) and 0 < (outer.step or 0) < (outer.total or 0):
-                return  # an evaluation inside the training loop
-            log.outer_bar = event
+        if event.untitled_bar and not log.bars.is_training(event):
+            return
+        if event.step is None and event.from_trainer:
+            log.bars.note_report(has_loss=event.loss is not None)
+        self._last_progress = event
         if event.step is not None:
             if event.step == log.step:
                 return

@@ -14,7 +14,7 @@ from nccl_exporter.events.files import FileId, LogClosed, LogRead, LogTotals
 from nccl_exporter.events.gpus import GpuEvent
 from nccl_exporter.events.hardware import PortsRead
 from nccl_exporter.events.logs import CollectiveTimed, Progress
-from nccl_exporter.events.ranks import Process, RankGone, RankSeen, StackTaken
+from nccl_exporter.events.ranks import LoaderSeen, Process, RankGone, RankSeen, StackTaken, UnnumberedSeen
 from nccl_exporter.events.schedulers import Pod, PodsScanned, PodsSeen, SlurmJob, SlurmJobsSeen
 from nccl_exporter.identity.jobs import LogOrigin, job_key, job_of_rank, origin_of_log, rendezvous
 from nccl_exporter.parsers.log_paths import POD_LOGS
@@ -71,6 +71,7 @@ class NodeState:
         self._retention = retention
         self._pod_watch = PodWatch()
         self._ranks: dict[str, Rank] = {}
+        self._unnumbered: tuple[Process, ...] = ()
         self._logs: dict[str, _Log] = {}
         self._writers: dict[FileId | str, Rank] | None = None  # by file and by pod
         self.refusals: list[Dropped] = []
@@ -86,6 +87,10 @@ class NodeState:
                     del self._ranks[event.key]
             case StackTaken() if rank := self._ranks.get(event.key):
                 rank.spied = event
+            case LoaderSeen() if rank := self._ranks.get(event.key):
+                rank.loader, rank.loader_at = event, now.mono
+            case UnnumberedSeen():
+                self._unnumbered = event.processes
             case LogRead():
                 self._read_log(event, now)
             case LogClosed():
@@ -121,14 +126,24 @@ class NodeState:
         return refusals
 
     def expire(self, now: Instant) -> None:
+        self._place_unnumbered(now)
         for job in list(self.jobs.values()):
-            if any(rank.ended is None for rank in job.members.values()):
+            if job.unnumbered or any(rank.ended is None for rank in job.members.values()):
                 job.active_at, job.written_at = now.mono, now.wall
-            elif now.mono - job.active_at > self._retention:
+            elif now.mono - job.active_at > self._retention or job.is_empty:
                 self._forget(job)
         for log in self._logs.values():
             if log.held and now.mono - log.held_at > _HELD_SECONDS:
                 log.held.clear()
+
+    def _place_unnumbered(self, now: Instant) -> None:
+        for job in self.jobs.values():
+            job.unnumbered = []
+        for process in self._unnumbered:
+            key = job_of_rank(process, process.env, rendezvous(process.env, None), *self.owners_of(process), self.node)
+            if found := self._job(key, now):
+                found.unnumbered.append(process)
+                found.needs_proof = False
 
     def _forget(self, job: Job) -> None:
         del self.jobs[job.key]

@@ -6,7 +6,7 @@ from nccl_exporter import limits
 from nccl_exporter.events.base import Instant, JobKey
 from nccl_exporter.events.gpus import GpuReading
 from nccl_exporter.events.probe import ProbeRecord
-from nccl_exporter.events.ranks import Process, RankSeen, StackTaken
+from nccl_exporter.events.ranks import LoaderSeen, Process, RankSeen, StackTaken
 from nccl_exporter.identity import environment
 from nccl_exporter.state.signs import Signs
 
@@ -31,6 +31,8 @@ class Rank:
         self.exit_code: int | None = None
         self.signs = Signs()
         self.spied: StackTaken | None = None
+        self.loader: LoaderSeen | None = None
+        self.loader_at = 0.0
         self.gpu_uuid = ""  # kept, since a lost GPU lists no processes
 
     def see(self, seen: RankSeen) -> bool:
@@ -56,7 +58,7 @@ class Rank:
 
     def progressed(self) -> None:
         self.signs = Signs()
-        self.spied = None
+        self.spied = self.loader = None
 
     def _identity(self) -> tuple[object, ...]:
         record = self.last_record

@@ -1,15 +1,17 @@
 """Signs of life of a rank during one pause in its progress."""
 
 from collections import deque
+from itertools import pairwise
 from typing import NamedTuple
 
 from nccl_exporter.events.probe import Work
 from nccl_exporter.events.ranks import Activity
-from nccl_exporter.limits import KIB
+from nccl_exporter.limits import KIB, MIB
 
 # Above what a backend's polling threads and a metrics logger do in an idle process.
 _WORKING_CPU_SHARE = 0.1
 _WORKING_BYTES_PER_SECOND = 32 * KIB
+_TRANSFER_RATE, _TRANSFER_LOOKS = 8 * KIB, 9
 _SPAN = 3.0
 _SHORTEST_HOLD, _LONGEST_HOLD = 2.0, 60.0
 
@@ -20,8 +22,28 @@ class _Sample(NamedTuple):
     by_probe: bool
 
 
+class _Transfer:
+    """A heartbeat or a logger's report comes in one burst. A transfer keeps coming."""
+
+    def __init__(self) -> None:
+        self._totals: deque[tuple[float, int]] = deque(maxlen=_TRANSFER_LOOKS)
+
+    def goes_on(self, at: float, total: int) -> bool:
+        totals = self._totals
+        if totals and at - totals[-1][0] < 0.5:
+            return False
+        totals.append((at, total))
+        moves = [after - before for (_, before), (_, after) in pairwise(totals)]
+        if not moves or moves[-1] <= 0:
+            return False
+        is_steady = sum(move > 0 for move in moves) >= 3 and sum(moves) >= _TRANSFER_RATE * (at - totals[0][0])
+        return is_steady or moves[-1] >= MIB
+
+
 class Signs:
     def __init__(self) -> None:
+        self._transfers = {True: _Transfer(), False: _Transfer()}  # by whether the probe measured it
+        self._wakings = 0
         self.activity: Activity | None = None
         self._samples: deque[_Sample] = deque(maxlen=8)
         self._first_work: float | None = None
@@ -32,6 +54,8 @@ class Signs:
         self._looked_at = 0.0
 
     def add_work(self, at: float, work: Work, by_probe: bool) -> None:
+        if by_probe and self._transfers[True].goes_on(at, work.socket_bytes):
+            self._worked(at)
         if self._samples and self._samples[-1].by_probe != by_probe:
             self._samples.clear()  # The two do not count quite the same things.
         if earlier := next((sample for sample in reversed(self._samples) if at - sample.at >= _SPAN), None):
@@ -52,12 +76,19 @@ class Signs:
         self._looked_at = at
         # On a crowded node a thread that always wants the CPU may get little of it.
         self._running_looks = self._running_looks + 1 if activity.main_call == "running" else 0
-        if self._running_looks >= 3 or (before and activity.log_bytes > before.log_bytes):
+        # One long write or flush, as to a network file system, counts no byte until it returns. But each part that
+        # arrives wakes the thread, and a dead server never does.
+        is_same_call = before and before.main_io_calls == activity.main_io_calls
+        is_fed = is_same_call and activity.main_call == "file" and self._switched_at == at
+        self._wakings = self._wakings + 1 if is_fed else 0
+        transfers = self._transfers[False].goes_on(at, activity.work.socket_bytes)
+        has_logged = before and activity.log_bytes > before.log_bytes
+        if self._running_looks >= 3 or self._wakings >= 2 or transfers or has_logged:
             self._worked(at)
 
     def _worked(self, at: float) -> None:
         self._first_work = self._first_work or at
-        self._last_work = at
+        self._last_work = max(at, self._last_work)
 
     def working(self, now: float) -> bool | None:
         """None until it has been watched for long enough.
@@ -73,5 +104,5 @@ class Signs:
 
     @property
     def parked_since(self) -> float | None:
-        """Since when the main thread has stayed inside one blocking call, if that is some seconds."""
+        """Since when the training thread has stayed inside one blocking call, if that is some seconds."""
         return self._switched_at if self.activity and self._looked_at - self._switched_at >= _SPAN else None

@@ -22,20 +22,44 @@ class TrainingView(NamedTuple):
     last_nonfinite_at: float | None = None
 
 
+class EpochCounter:
+    """Lightning's bar, like many others, starts again with each epoch. This counts on."""
+
+    def __init__(self) -> None:
+        self._first_epoch: int | None = None
+        self._epoch = self._step = self._end = 0
+
+    def count(self, event: Progress) -> tuple[int | None, int | None]:
+        """The step, and the step at which its epoch ends."""
+        if event.epoch is None or event.step is None or not event.total:
+            return event.step, event.total
+        if self._first_epoch is None or event.epoch == 0:
+            self._first_epoch = 0 if event.epoch == 0 or event.epochs_from_zero else 1
+        # The bar is emptied a moment before it gets the new epoch's title.
+        if event.step or event.epoch != self._epoch or not self._end:
+            earlier = (event.epoch - self._first_epoch) * event.total
+            self._epoch, self._step, self._end = event.epoch, earlier + event.step, earlier + event.total
+        return self._step, self._end
+
+
 class Training:
     def __init__(self) -> None:
         self.view = TrainingView()
         self.moved_at: float | None = None  # monotonic
         self.gaps: deque[float] = deque(maxlen=256)
         self._moved_live = False
-        self._last_step: int | None = None
+        self._last_step: tuple[int | None, int | None] | None = None
+        self._epochs = EpochCounter()
         self._nonfinite: dict[int | None, Counter[str]] = {}
 
-    def note_step(self, step: int | None, at: float, live: bool) -> bool:
+    def note_step(self, event: Progress, at: float, live: bool) -> bool:
         """Returns whether the step moved. An evaluation's steps are progress too; a bar at 0 is still start-up."""
-        moved = bool(step) and step != self._last_step
+        step = event.step
+        # Rich draws its bar into a file only once, at the end. That says nothing of the job's rhythm.
+        is_only_drawing = event.is_rich_bar and self._last_step is None and step == event.total
+        moved = bool(step) and (event.epoch, step) != self._last_step and not is_only_drawing
         if moved:
-            self._last_step = step
+            self._last_step = event.epoch, step
             if live and self._moved_live and self.moved_at is not None and at - self.moved_at >= _SAME_BURST:
                 self.gaps.append(at - self.moved_at)
             elif live and self._moved_live and len(self.gaps) < 2:
@@ -44,9 +68,10 @@ class Training:
         return moved
 
     def note_figures(self, event: Progress) -> None:
+        step, total = self._epochs.count(event)
         changes = {
-            "step": event.step,
-            "total": event.total,
+            "step": step,
+            "total": total,
             "step_seconds": event.step_seconds,
             "loss": event.loss if event.loss is not None and math.isfinite(event.loss) else None,
             "throughput": event.throughput,

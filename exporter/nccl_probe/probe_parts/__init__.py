@@ -12,4 +12,5 @@ of the job's. It is compiled in three stages, so that a process pays only for wh
     nccl      positions from NCCL's counters            gloo       positions from gloo's entries
     recorder  the calls into PyTorch's recorder         entries    what its entries mean; `analyze` uses it too
     driver    whether a dump could block                gpu        which GPU is the rank's
+    trainer   which thread runs the training loop       traffic    what it moves over its sockets
 """

@@ -9,6 +9,7 @@ from types import CodeType, FrameType
 
 from .frames import COMMUNICATION_FILES, DISPATCHER_FILES, STANDARD_WAITS, TELLING_WORDS
 from .pristine import get_ident
+from .trainer import Trainer, outwards
 from .wire import Json, clean
 
 _TRANSFERS = {"send": "send", "isend": "send", "recv": "recv", "irecv": "recv"}
@@ -30,7 +31,7 @@ def _innermost_frames() -> dict[int, FrameType]:
 
 
 def is_plainly_elsewhere(stack: Json) -> bool:
-    """The main thread runs Python, sleeps or takes a lock, so it is not in a call that waits for the GPU."""
+    """The training thread runs Python, sleeps or takes a lock, so it is not in a call that waits for the GPU."""
     return not stack["blocked"] and bool(
         stack["interpreting"]
         or stack["words"]
@@ -40,7 +41,7 @@ def is_plainly_elsewhere(stack: Json) -> bool:
 
 class Host:
     def __init__(self, main_thread: int) -> None:
-        self._main_thread = main_thread
+        self._trainer = Trainer(main_thread)
         self._words: dict[tuple[CodeType, int], list[str]] = {}
         self._position: object = None
         self._moved = 0.0
@@ -82,28 +83,27 @@ class Host:
         )
 
     def held_up(self, in_flight: bool) -> bool:
-        """Whether the main thread is in communication now. DDP waits inside the backward pass."""
-        frame = _innermost_frames().get(self._main_thread)
+        """Whether the training thread is in communication now. DDP waits inside the backward pass."""
+        frame = _innermost_frames().get(self._trainer.thread)
         return frame is not None and (
             self._communicating(frame) or (in_flight and "torch/autograd/" in frame.f_code.co_filename)
         )
 
     def describe(self, now: float) -> tuple[Json, list[Json]]:
-        """The main thread's stack, and the arguments of each send or receive that blocks a thread."""
+        """The training thread's stack, and the arguments of each send or receive that blocks a thread."""
         tops = _innermost_frames()
         blocked = [frame for frame in tops.values() if self._communicating(frame)]
-        frame = tops.get(self._main_thread)
+        self._trainer.choose(tops)
+        frame = tops.get(self._trainer.thread)
         words = self._words_at(frame) if frame else []
         position = frame and (id(frame.f_code), frame.f_lasti)
         if self._position not in (None, position):
             self._moved = now
         self._position = position
-        frames: list[list[object]] = []
-        while frame and len(frames) < 64:
-            frames.append([clean(frame.f_code.co_filename), clean(frame.f_code.co_name), frame.f_lineno or 0])
-            frame = frame.f_back
+        frames = [[clean(f.f_code.co_filename), clean(f.f_code.co_name), f.f_lineno or 0] for f in outwards(frame)]
         stack = {
             "frames": frames,
+            "thread": self._trainer.native_id(),
             "words": words,
             "blocked": bool(blocked),
             "interpreting": words == ["loop"] or now - self._moved < 3,
@@ -115,5 +115,7 @@ class Host:
         ]
         return stack, transfers
 
-    def reset(self) -> None:
+    def note_progress(self) -> None:
         self._position, self._moved = None, 0.0
+        if self._trainer.wants_a_look():
+            self._trainer.note(_innermost_frames())

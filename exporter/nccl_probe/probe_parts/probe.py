@@ -14,7 +14,9 @@ from .host import Host
 from .nccl import Nccl, NcclGroup
 from .procfs import measure_work, stat_fields
 from .settings import Settings, torch_version
+from .sockets import own_sockets
 from .timings import Timings
+from .traffic import Traffic
 from .wire import MAX_GROUPS, Json, clean
 from .world import World
 
@@ -35,6 +37,7 @@ class Probe:
         self._gloo: Gloo | None = None
         self._groups: list[Group] = []  # They outlive their world, so that its last numbers stay.
         self._timings = Timings()
+        self._traffic = Traffic()
         self.record: Json = {"pid": os.getpid(), "start_ticks": int(stat_fields("self")[19])}
         self._progress: float | None = None
         self._pauses: list[tuple[float, float]] = []
@@ -124,7 +127,8 @@ class Probe:
             recent = [pause for pause in self._pauses if now - pause[1] < 3600]
             self._pauses = sorted([*recent, (round(now - self._progress, 1), now)], reverse=True)[:4]
         self._progress = now
-        self._host.reset()
+        self._host.note_progress()
+        self._traffic.forget()
         for backend in self._backends():
             backend.forget_pause()
         # Only now is the rank's own GPU sure to have a context, and the driver seen to answer.
@@ -213,7 +217,7 @@ class Probe:
         return dict(
             self._record(now),
             stack=stack,
-            work=measure_work() if has_begun else None,
+            work=dict(measure_work(), socket_bytes=self._traffic.total(own_sockets())) if has_begun else None,
             pending=pending[: 2 * MAX_GROUPS],
             unwatched=bool(self._nccl and self._nccl.is_unwatched),
         )

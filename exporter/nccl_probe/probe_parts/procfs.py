@@ -6,6 +6,9 @@ import os
 
 from .wire import Json
 
+# The rank that hosts the store answers every other rank's polling, whatever becomes of its own work.
+STORE_THREAD = "pt_tcpstore"
+
 
 def read_text(path: str) -> str:
     with open(path, "rb", buffering=0) as file:
@@ -17,21 +20,28 @@ def stat_fields(pid: object) -> list[str]:
     return read_text(f"/proc/{pid}/stat").rpartition(")")[2].split()
 
 
-def moved_bytes(pid: str) -> int:
-    return sum(map(int, read_text(f"/proc/{pid}/io").split()[1:4:2]))
+def moved_bytes(io: str) -> int:
+    """From /proc/PID/io. Its first counters move when a call returns, and `write_bytes` also within a long one."""
+    numbers = io.split()[1::2]
+    return sum(int(number) for number in (*numbers[:2], *numbers[5:6]))
 
 
 def measure_work() -> Json:
-    """CPU time and I/O of this process and its descendants, less the probe's own I/O."""
+    """CPU time and I/O of this process and its descendants, less the store's and the probe's own."""
     ticks = io_bytes = 0
     pids = ["self"]
     for pid in pids:
         try:
             ticks += sum(map(int, stat_fields(pid)[11:15]))
-            io_bytes += moved_bytes(pid) - (moved_bytes("thread-self") if pid == "self" else 0)
+            io_bytes += moved_bytes(read_text(f"/proc/{pid}/io"))
+            io_bytes -= moved_bytes(read_text("/proc/thread-self/io")) if pid == "self" else 0
             if len(pids) < 256:
                 for thread in os.listdir(f"/proc/{pid}/task"):
-                    pids += read_text(f"/proc/{pid}/task/{thread}/children").split()
+                    task = f"{pid}/task/{thread}"
+                    pids += read_text(f"/proc/{task}/children").split()
+                    if pid == "self" and read_text(f"/proc/{task}/comm").startswith(STORE_THREAD):
+                        ticks -= sum(map(int, stat_fields(task)[11:13]))
+                        io_bytes -= moved_bytes(read_text(f"/proc/{task}/io"))
         except OSError:
             continue
-    return {"cpu_seconds": ticks / os.sysconf("SC_CLK_TCK"), "io_bytes": max(io_bytes, 0)}
+    return {"cpu_seconds": max(ticks, 0) / os.sysconf("SC_CLK_TCK"), "io_bytes": max(io_bytes, 0)}

@@ -15,8 +15,7 @@ from nccl_exporter.events.probe import Frame, Stack, Work
 from nccl_exporter.events.ranks import Activity, Proof, StackTaken
 from nccl_exporter.events.schedulers import Pod, PodsSeen
 from nccl_exporter.outputs.incidents import incident_line
-from nccl_exporter.parsers.frames import user_frame
-from tests.support.ranks import ASLEEP, C10D, IN_COLLECTIVE, IN_SOME_CALL, USER, Node
+from tests.support.ranks import ASLEEP, IN_COLLECTIVE, IN_SOME_CALL, USER, Node
 
 PARKED = Activity(work=Work(cpu_seconds=0, io_bytes=0), main_switches=7, main_call="futex")
 LOG = (1, 2)
@@ -474,12 +473,3 @@ def test_a_rank_that_is_passing_through_collectives_is_not_waiting():
             spy(node, rank, IN_COLLECTIVE)
         node.tick()
     assert node.job.stall is None
-
-
-def test_the_frame_is_the_innermost_line_of_the_jobs_own_code():
-    standard = Frame("/usr/lib/python3.11/queue.py", "get", 180)
-    library = Frame("/venv/lib/python3.11/site-packages/transformers/trainer.py", "train", 9)
-    torch = Frame(C10D, "barrier", 1)
-    assert user_frame((standard, torch, library, USER)) == "train.py:17 in main"
-    assert user_frame((standard, torch, library)) == "trainer.py:9 in train"
-    assert user_frame(Stack().frames) == ""

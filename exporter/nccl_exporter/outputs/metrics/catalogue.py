@@ -110,6 +110,12 @@ FAILURE_SUSPECT = Metric(
 MIXED_WORLDS = Metric(
     "nccl_job_mixed_worlds_info", "gauge", JOB_ON_NODE, "1 while live ranks of several launches share this name here."
 )
+JOB_UNWATCHED = Metric(
+    "nccl_job_unwatched_info",
+    "gauge",
+    (*JOB_ON_NODE, "reason"),
+    "1 while a hang of this running job would not be seen from this node.",
+)
 QUOTED_TIMEOUTS = Metric(
     "nccl_quoted_timeouts_info", "gauge", JOB_ON_NODE, "1 if the timeouts in the job's logs here are only quotations."
 )

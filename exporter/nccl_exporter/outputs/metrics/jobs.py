@@ -31,6 +31,7 @@ def _job(job: JobView, node: str) -> Iterator[Sample]:
     yield m.WORLD_SIZE, job.key, job.world_size
     yield m.JOB_PAGING, here, job.paging
     yield m.MIXED_WORLDS, here, job.mixes_worlds or None
+    yield m.JOB_UNWATCHED, (*here, job.blindness or ""), 1 if job.blindness else None
     yield m.QUOTED_TIMEOUTS, here, job.only_quotes or None
     yield m.REPLAYED_FAILURE, here, job.log.last_timeout_at or job.log.failed_at if job.only_replays else None
     for transport in job.transports:

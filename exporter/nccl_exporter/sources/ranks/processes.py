@@ -4,7 +4,7 @@ import os
 import select
 import threading
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -12,12 +12,15 @@ from msgspec.structs import replace
 from nccl_exporter import limits
 from nccl_exporter.events.base import CollectorHealth, Dropped, Emit, Instant
 from nccl_exporter.events.files import ProcessLog
-from nccl_exporter.events.ranks import Proof, RankGone, process_key
+from nccl_exporter.events.ranks import RankGone, UnnumberedSeen, process_key
 from nccl_exporter.identity import cgroups
 from nccl_exporter.sources.base import Focus, Source, poll
 from nccl_exporter.sources.procfs import Procfs
+from nccl_exporter.sources.ranks.families import number_families
+from nccl_exporter.sources.ranks.output import output_files
 from nccl_exporter.sources.ranks.scan import Candidate, Scanner
-from nccl_exporter.sources.ranks.tracked import Replaced, TrackedProcess, output_files
+from nccl_exporter.sources.ranks.sockets import NodeSockets
+from nccl_exporter.sources.ranks.tracked import Replaced, TrackedProcess
 
 LOOK_EVERY = 1.0
 SCAN_EVERY = 5.0
@@ -36,11 +39,13 @@ class ProcessSource(Source):
     ) -> None:
         self._procfs = Procfs(procfs)
         self._scanner = Scanner(self._procfs)
+        self._sockets = NodeSockets()
         self._use_probe = use_probe
         self._follow_logs = follow_logs
         self._tracked: dict[str, TrackedProcess] = {}
         self._logs: set[ProcessLog] = set()
         self._batch_logs: dict[str, tuple[ProcessLog, ...]] = {}
+        self._unnumbered: set[str] = set()
         self._denied = False
         self._next_scan = 0.0
         # A pidfd tells the moment of an exit, and so which rank went first.
@@ -48,7 +53,7 @@ class ProcessSource(Source):
         self._key_of_pidfd: dict[int, str] = {}
         # Set by the daemon.
         self.gpu_pids: Collection[int] = ()
-        self.quiet_ranks: Collection[str] = ()
+        self.quiet_ranks: Mapping[str, int | None] = {}
 
     def run(self, emit: Emit, stop: threading.Event) -> None:
         poll(self._pass, emit, stop)
@@ -73,6 +78,9 @@ class ProcessSource(Source):
                 self._denied = True
             except OSError:
                 continue
+        for tracked, env in number_families(self._procfs, self._tracked.values()):
+            tracked.number(env)
+        self._report_unnumbered(emit)
         if (pods := self._scanner.pods()).in_sight:
             emit(pods)
         self._find_batch_logs()
@@ -90,13 +98,22 @@ class ProcessSource(Source):
             if len(self._tracked) >= limits.PROCESSES:
                 emit(Dropped(self.name, "too_many_processes", detail=f"over {limits.PROCESSES} ranks on this node"))
                 return
-            self._tracked[key] = tracked = TrackedProcess(self._procfs, candidate)
+            self._tracked[key] = tracked = TrackedProcess(self._procfs, candidate, self._sockets)
             self._watch_exit(key, candidate.pid)
-        proof = tracked.process.proof
         tracked.update(candidate, self._use_probe, emit)
-        if proof < tracked.process.proof == Proof.BACKEND_THREADS and not (tracked.is_rank or candidate.probe_thread):
-            detail = f"pid {candidate.pid} is a rank, but its environment does not say which; the probe would"
+
+    def _report_unnumbered(self, emit: Emit) -> None:
+        found = {
+            key: replace(each.process, launcher=each.parent)
+            for key, each in self._tracked.items()
+            if each.process.backend and not (each.is_rank or each.process.has_probe)
+        }
+        for key in found.keys() - self._unnumbered:
+            detail = f"pid {found[key].pid} is a rank, but its environment does not say which; the probe would"
             emit(Dropped(self.name, "rank_unknown", detail=detail))
+        if found or self._unnumbered:
+            emit(UnnumberedSeen(tuple(found.values())))
+        self._unnumbered = set(found)
 
     def _find_batch_logs(self) -> None:
         """Under srun a rank writes to a pipe. The log is the batch script's output."""
@@ -111,7 +128,7 @@ class ProcessSource(Source):
     def look(self, emit: Emit) -> None:
         for key, tracked in list(self._tracked.items()):
             try:
-                seen = tracked.look(key in self.quiet_ranks, emit)
+                seen = tracked.look(key in self.quiet_ranks, self.quiet_ranks.get(key), emit)
             except (ProcessLookupError, FileNotFoundError, Replaced) as end:
                 self._ended(key, Instant(time.monotonic(), time.time()), emit)
                 if isinstance(end, Replaced):

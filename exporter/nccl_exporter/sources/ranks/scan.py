@@ -8,10 +8,12 @@ from nccl_exporter.events.ranks import Proof
 from nccl_exporter.events.schedulers import PodsScanned
 from nccl_exporter.identity import cgroups
 from nccl_exporter.sources.procfs import Procfs, Stat
+from nccl_probe.probe_parts.procfs import STORE_THREAD
 
 LAUNCHER = "pt_elastic"
 _BATCH_SCRIPT = "slurm_script"
-_NOT_RANKS = (LAUNCHER, "pt_data_worker")
+LOADER_WORKER = "pt_data_worker"
+_NOT_RANKS = (LAUNCHER, LOADER_WORKER)
 _PROBE_THREAD = "nccl_probe"
 _BACKEND_THREADS = {
     "pt_nccl_watchdg": "nccl",
@@ -31,6 +33,7 @@ class Candidate:
     named_threads: set[str] = field(default_factory=set)
     new_threads: set[str] = field(default_factory=set)
     backend: str = ""
+    hosts_store: bool = False
     probe_thread: str | None = None
     probe_descriptor: int | None = None
     proof: Proof | None = None
@@ -99,6 +102,8 @@ class Scanner:
             name = self._procfs.thread_name(process.pid, thread)
             if name in _BACKEND_THREADS and process.backend != "nccl":
                 process.backend = _BACKEND_THREADS[name]
+            elif name.startswith(STORE_THREAD):
+                process.hosts_store = True
             elif name.startswith(_PROBE_THREAD) and process.probe_descriptor is None:
                 process.probe_thread = thread
         process.named_threads = threads & (process.named_threads | process.new_threads)

@@ -2,9 +2,8 @@
 
 import os
 import re
-import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Mapping
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -16,27 +15,14 @@ from nccl_exporter.events.ranks import Activity, Process, Proof, RankSeen, proce
 from nccl_exporter.identity import cgroups, environment
 from nccl_exporter.parsers.log_paths import worker_of
 from nccl_exporter.sources.procfs import Procfs, open_regular, started_at
+from nccl_exporter.sources.ranks.output import Relayed, output_files
 from nccl_exporter.sources.ranks.records import RecordReader
-from nccl_exporter.sources.ranks.scan import LAUNCHER, Candidate
+from nccl_exporter.sources.ranks.scan import Candidate
+from nccl_exporter.sources.ranks.sockets import NodeSockets, RankTraffic
 
 _MEMORY_FILE = re.compile(r"(/memfd:nccl-probe|/dev/shm/#\d+) \(deleted\)")
 _JUST_WRITTEN = 1.2
-
-
-def output_files(procfs: Procfs, pid: int) -> Iterator[ProcessLog]:
-    """The regular files behind a process's standard output and error."""
-    for descriptor in (1, 2):
-        link = f"{procfs.root}/{pid}/fd/{descriptor}"
-        with suppress(OSError):
-            # The link's own mode tells how the file was opened. What a job cannot write is not its log.
-            if os.lstat(link).st_mode & stat.S_IWUSR and stat.S_ISREG((found := os.stat(link)).st_mode):
-                yield ProcessLog((found.st_dev, found.st_ino), _mounts(procfs, pid) + os.readlink(link), link)
-
-
-def _mounts(procfs: Procfs, pid: int) -> str:
-    """A container chooses its own paths, so they must not pass for this node's or for another container's."""
-    namespace = os.readlink(f"{procfs.root}/{pid}/ns/mnt")
-    return "" if namespace == os.readlink("/proc/self/ns/mnt") else namespace
+_LOG_SEARCHES = 24  # two minutes' worth
 
 
 class Replaced(Exception):
@@ -44,26 +30,30 @@ class Replaced(Exception):
 
 
 class TrackedProcess:
-    def __init__(self, procfs: Procfs, candidate: Candidate) -> None:
+    def __init__(self, procfs: Procfs, candidate: Candidate, sockets: NodeSockets) -> None:
         """Raises PermissionError where the daemon may not look into the process. Each exec makes a new rank of it."""
         self._procfs = procfs
         self.pid = pid = candidate.pid
-        self._start_ticks = candidate.stat.start_ticks
-        self._parent = candidate.stat.parent
+        self.start_ticks = candidate.stat.start_ticks
+        self.parent = candidate.stat.parent
         self.reader: RecordReader | None = None
         self.exit_is_watched = False
         self._probe_tried = False
         self._probe: tuple[str, str] | None = None  # its thread, and its descriptor's link
         self.logs: tuple[ProcessLog, ...] = ()
         self._own_logs: tuple[ProcessLog, ...] = ()
-        env = environment.kept_variables(procfs.read(pid, "environ", limits.MIB))
-        if b"--multiprocessing-fork" in procfs.read(pid, "cmdline") and "LOCAL_RANK" not in env:
+        self._traffic = RankTraffic(procfs, sockets)
+        self._log_searches = 0
+        self.hosts_store = False
+        self.started_with = env = environment.kept_variables(procfs.read(pid, "environ", limits.MIB))
+        self.is_spawned = b"--multiprocessing-fork" in procfs.read(pid, "cmdline") and "LOCAL_RANK" not in env
+        if self.is_spawned:
             # What `mp.spawn` starts inherits the node's rank, and sets its own where /proc does not show it.
             env = {name: value for name, value in env.items() if not name.endswith(("RANK", "PROCID"))}
         pod_uid, slurm_id = cgroups.owner(procfs.read(pid, "cgroup").decode(errors="replace"))
         self.process = Process(
-            key=process_key(pid, self._start_ticks, candidate.execs),
-            started=time.time() if candidate.execs else started_at(self._start_ticks),
+            key=process_key(pid, self.start_ticks, candidate.execs),
+            started=time.time() if candidate.execs else started_at(self.start_ticks),
             proof=Proof.LAUNCHED,
             pid=pid,
             env=env,
@@ -78,12 +68,21 @@ class TrackedProcess:
             return False  # Any GPU program under srun or mpirun has those launchers' numbers.
         return self.reader is not None or environment.rank_and_world(self.process.env) is not None
 
+    def number(self, env: Mapping[str, str]) -> None:
+        launcher = self.parent if self.is_spawned else None
+        self.process = replace(self.process, env={**self.process.env, **env}, launcher=launcher)
+
     def update(self, candidate: Candidate, use_probe: bool, emit: Emit) -> None:
         if use_probe and candidate.probe_descriptor is not None and not self._probe_tried:
             self._probe_tried = True
             self._open_probe(candidate.probe_descriptor, candidate.probe_thread or "", emit)
         proof = Proof.PROBE if self.reader else Proof.BACKEND_THREADS if candidate.backend else Proof.LAUNCHED
-        if (proof, candidate.backend) != (self.process.proof, self.process.backend) or not self.logs:
+        self.hosts_store = candidate.hosts_store
+        if use_probe and candidate.probe_thread and not self.process.has_probe:
+            self.process = replace(self.process, has_probe=True)
+        is_due = not self.logs and self._log_searches < _LOG_SEARCHES
+        if (proof, candidate.backend) != (self.process.proof, self.process.backend) or is_due:
+            self._log_searches += 1
             self._find_logs()
             logs = tuple(log.file_id for log in self.logs)
             self.process = replace(self.process, proof=proof, backend=candidate.backend, logs=logs)
@@ -95,7 +94,7 @@ class TrackedProcess:
             if not _MEMORY_FILE.fullmatch(os.readlink(link)):
                 raise OSError("its descriptor is not the probe's memory file")
             inner_pid = (self._procfs.status(self.pid, b"NSpid") or [self.pid])[-1]
-            self.reader = RecordReader(open_regular(link), f"pid {self.pid}", (inner_pid, self._start_ticks))
+            self.reader = RecordReader(open_regular(link), f"pid {self.pid}", (inner_pid, self.start_ticks))
             self._probe = thread, link
         except (PermissionError, FileNotFoundError):
             self._probe_tried = False
@@ -105,18 +104,12 @@ class TrackedProcess:
 
     def _find_logs(self) -> None:
         own = {log.file_id: log for log in output_files(self._procfs, self.pid)}
-        parents = {log.file_id: log for log in output_files(self._procfs, self._parent)} if self._launched() else {}
+        parents = {log.file_id: log for log in Relayed(self._procfs, self.pid).files()}
         self._own_logs = tuple(log for file_id, log in own.items() if file_id not in parents and worker_of(log.path))
         # The launcher's descriptors outlive the rank's.
         self.logs = tuple({**own, **parents}.values())
 
-    def _launched(self) -> bool:
-        try:
-            return self._procfs.stat(self._parent).comm == LAUNCHER
-        except OSError:
-            return False
-
-    def look(self, closely: bool, emit: Emit) -> RankSeen:
+    def look(self, closely: bool, thread: int | None, emit: Emit) -> RankSeen:
         """Raises ProcessLookupError or FileNotFoundError once the process has ended, and Replaced after an exec."""
         record = self.reader.read(emit) if self.reader else None
         # A probe that has just written shows that its process is not stopped.
@@ -124,11 +117,13 @@ class TrackedProcess:
         run_state = "S" if is_writing and self.exit_is_watched and not closely else self._run_state()
         if not is_writing and self._has_execed():
             raise Replaced
+        if not closely:
+            self._traffic.forget()
         return RankSeen(
             process=self.process,
             record=record,
             run_state=run_state,
-            activity=self._activity(run_state) if closely else None,
+            activity=self._activity(run_state, thread) if closely else None,
             at=time.monotonic(),
         )
 
@@ -148,18 +143,22 @@ class TrackedProcess:
 
     def _run_state(self) -> str:
         now = self._procfs.stat(self.pid)
-        if now.start_ticks != self._start_ticks or now.state in "ZX":
+        if now.start_ticks != self.start_ticks or now.state in "ZX":
             raise ProcessLookupError(self.pid)
         return now.state
 
-    def _activity(self, run_state: str) -> Activity | None:
+    def _activity(self, run_state: str, thread: int | None) -> Activity | None:
+        procfs = self._procfs
         try:
+            family, task = procfs.family(self.pid), procfs.task_of(self.pid, thread)
+            moved = self._traffic.total(family, has_probe=self.reader is not None)
             return Activity(
-                work=self._procfs.work(self.pid),
-                main_switches=sum(self._procfs.status(self.pid, b"voluntary_ctxt_switches")),
-                main_call=self._procfs.main_call(self.pid),
+                work=replace(procfs.work(family), socket_bytes=moved),
+                main_switches=sum(procfs.status(self.pid, b"voluntary_ctxt_switches", task)),
+                main_call=procfs.call(self.pid, task),
+                main_io_calls=procfs.io_calls(self.pid, task),
                 log_bytes=sum(self._written(log) for log in self._own_logs),
-                launcher_stopped=run_state == "T" and self._procfs.stat(self._parent).state == "T",
+                launcher_stopped=run_state == "T" and self._procfs.stat(self.parent).state == "T",
             )
         except OSError:
             return None
@@ -172,7 +171,7 @@ class TrackedProcess:
         """Known only until the parent reaps the process."""
         with suppress(OSError, ValueError):
             last = self._procfs.stat(self.pid)
-            if last.start_ticks == self._start_ticks and last.wait_status is not None:
+            if last.start_ticks == self.start_ticks and last.wait_status is not None:
                 return os.waitstatus_to_exitcode(last.wait_status)
         return None
 
