@@ -318,7 +318,8 @@ COMMUNICATION_FILES = (
 DISPATCHER_FILES = ("torch/_ops.py", "torch/_library/autograd.py")
 # Waits in the standard library have Python frames of their own, so any other `wait` is a Work's or a store's.
 STANDARD_WAITS = ("/threading.py", "/synchronize.py", "/connection.py")
-TELLING_WORDS = ("wait", "wait_tensor", "sleep", "acquire")
+SOCKET_WORDS = ("recv", "recv_into", "send", "sendall", "connect")
+TELLING_WORDS = ("wait", "wait_tensor", "sleep", "acquire", *SOCKET_WORDS)
 TRAINING_FILES = (*COMMUNICATION_FILES, "torch/autograd/__init__.py", "torch/optim/optimizer.py")
 
 _INSTALLED = re.compile(r"/(?:site|dist)-packages/([^/]+)")
@@ -573,7 +574,7 @@ import gc
 import sys
 from types import CodeType, FrameType
 
-from .frames import COMMUNICATION_FILES, DISPATCHER_FILES, STANDARD_WAITS, TELLING_WORDS
+from .frames import COMMUNICATION_FILES, DISPATCHER_FILES, SOCKET_WORDS, STANDARD_WAITS, TELLING_WORDS
 from .pristine import get_ident
 from .trainer import Trainer, outwards
 from .wire import Json, clean
@@ -600,7 +601,7 @@ def is_plainly_elsewhere(stack: Json) -> bool:
     """The training thread runs Python, sleeps or takes a lock, so it is not in a call that waits for the GPU."""
     return not stack["blocked"] and bool(
         stack["interpreting"]
-        or stack["words"]
+        or set(stack["words"]).difference(SOCKET_WORDS)
         or any(frame[0].endswith(STANDARD_WAITS) for frame in stack["frames"][:1])
     )
 

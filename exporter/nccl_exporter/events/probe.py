@@ -28,7 +28,7 @@ class Stack(Struct, frozen=True, kw_only=True):
 
     frames: Annotated[tuple[Frame, ...], Meta(max_length=128)] = ()
     thread: Count | None = None  # the kernel's number for it, in the rank's PID namespace; None for the main thread
-    # Telling words on the innermost line (wait, sleep, acquire, with), since a C call has no frame.
+    # Telling words on the innermost line (such as wait, sleep, recv, with), since a C call has no frame.
     words: Annotated[tuple[Text, ...], Meta(max_length=16)] = ()
     blocked: bool = False  # some thread is inside a collective, send, receive or store call
     interpreting: bool = False  # Python code is seen to run, so the thread is not inside one long call

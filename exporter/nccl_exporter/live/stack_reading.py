@@ -3,7 +3,7 @@
 from typing import Literal
 
 from nccl_exporter.events.probe import Stack
-from nccl_probe.probe_parts.frames import COMMUNICATION_FILES, DISPATCHER_FILES, is_standard
+from nccl_probe.probe_parts.frames import COMMUNICATION_FILES, DISPATCHER_FILES, SOCKET_WORDS, is_standard
 
 Blocked = Literal["communication", "elsewhere", "unsure"]
 
@@ -35,7 +35,9 @@ def blocked_on(
     if not stack.frames:
         return "unsure"
     top = stack.frames[0]
-    plainly_elsewhere = main_call == "sleep" or is_plainly_elsewhere(stack)
+    # The store waits on a socket too, and a backend has a `recv` too, so it takes both signs.
+    uses_own_socket = main_call == "socket" and not set(SOCKET_WORDS).isdisjoint(stack.words)
+    plainly_elsewhere = main_call == "sleep" or uses_own_socket or is_plainly_elsewhere(stack)
     if backend == "gloo":
         # A gloo wait is always on a futex, and a store's is on a socket.
         if plainly_elsewhere or main_call in _NO_WAITS:

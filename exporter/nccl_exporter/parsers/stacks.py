@@ -24,6 +24,9 @@ class _SpyFrame(msgspec.Struct):
     filename: str
     line: int
 
+    def __post_init__(self) -> None:
+        self.name = self.name.rpartition(".")[2]  # Some versions put the class first; the probe does not.
+
 
 class _SpyThread(msgspec.Struct):
     frames: list[_SpyFrame]

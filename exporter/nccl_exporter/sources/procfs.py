@@ -103,7 +103,7 @@ class Procfs:
     def status(self, pid: int, field: bytes, task: str = "") -> list[int]:
         """`task` is a thread's folder, as `task_of` gives it."""
         _, _, rest = self.read(pid, task + "status", 64 * limits.KIB).partition(b"\n" + field + b":")
-        return [int(number) for number in rest.partition(b"\n")[0].split()]
+        return [int(word) for word in rest.partition(b"\n")[0].split() if word.isdigit()]
 
     def threads(self, pid: int) -> list[str]:
         return os.listdir(f"{self.root}/{pid}/task")

@@ -17,7 +17,8 @@ COMMUNICATION_FILES = (
 DISPATCHER_FILES = ("torch/_ops.py", "torch/_library/autograd.py")
 # Waits in the standard library have Python frames of their own, so any other `wait` is a Work's or a store's.
 STANDARD_WAITS = ("/threading.py", "/synchronize.py", "/connection.py")
-TELLING_WORDS = ("wait", "wait_tensor", "sleep", "acquire")
+SOCKET_WORDS = ("recv", "recv_into", "send", "sendall", "connect")
+TELLING_WORDS = ("wait", "wait_tensor", "sleep", "acquire", *SOCKET_WORDS)
 TRAINING_FILES = (*COMMUNICATION_FILES, "torch/autograd/__init__.py", "torch/optim/optimizer.py")
 
 _INSTALLED = re.compile(r"/(?:site|dist)-packages/([^/]+)")

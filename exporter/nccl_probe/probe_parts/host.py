@@ -7,7 +7,7 @@ import gc
 import sys
 from types import CodeType, FrameType
 
-from .frames import COMMUNICATION_FILES, DISPATCHER_FILES, STANDARD_WAITS, TELLING_WORDS
+from .frames import COMMUNICATION_FILES, DISPATCHER_FILES, SOCKET_WORDS, STANDARD_WAITS, TELLING_WORDS
 from .pristine import get_ident
 from .trainer import Trainer, outwards
 from .wire import Json, clean
@@ -34,7 +34,7 @@ def is_plainly_elsewhere(stack: Json) -> bool:
     """The training thread runs Python, sleeps or takes a lock, so it is not in a call that waits for the GPU."""
     return not stack["blocked"] and bool(
         stack["interpreting"]
-        or stack["words"]
+        or set(stack["words"]).difference(SOCKET_WORDS)
         or any(frame[0].endswith(STANDARD_WAITS) for frame in stack["frames"][:1])
     )
 

@@ -8,6 +8,7 @@ from nccl_exporter.events.base import CollectorHealth
 from nccl_exporter.events.files import LogRead
 from nccl_exporter.events.probe import Frame, Stack, Work
 from nccl_exporter.events.ranks import Activity, LoaderSeen, UnnumberedSeen
+from nccl_exporter.live.stack_reading import blocked_on
 from nccl_exporter.outputs.summary import summarise
 from nccl_exporter.state.signs import Signs
 from nccl_probe.probe_parts.traffic import Traffic
@@ -186,3 +187,13 @@ def test_cancelling_a_stalled_job_does_not_rewrite_its_record(victim_moves_first
     opened, closed = node.incidents
     assert (closed.stall.cause, closed.stall.suspects, closed.outcome) == ("stuck", (1, 2), "ended")
     assert (opened.stall.suspects, len(closed.job.ranks)) == ((1, 2), len(ranks))
+
+
+@pytest.mark.parametrize("backend", ["gloo", "nccl"])
+@pytest.mark.parametrize(
+    ("words", "call", "expected"),
+    [(("recv",), "socket", "elsewhere"), ((), "socket", "unsure"), (("recv",), "futex", "unsure")],
+)
+def test_a_socket_of_the_jobs_own_is_told_from_the_store_and_the_backend(backend, words, call, expected):
+    stack = Stack(frames=(Frame("train.py", "main", 9),), words=words)
+    assert blocked_on(stack, backend=backend, main_call=call, gpu_utilization=None, nothing_pending=True) == expected

@@ -34,3 +34,8 @@ def test_a_wait_of_the_standard_library_is_no_communication():
 def test_other_output_is_refused(data):
     with pytest.raises(ValueError, match="py-spy"):
         parse_dump(data, 1, lambda frame: "")
+
+
+def test_a_method_has_the_name_that_the_probe_gives_it():
+    data = json.dumps([{"frames": [{"name": "Samples.__getitem__", "filename": "data.py", "line": 1}]}]).encode()
+    assert parse_dump(data, 1, lambda frame: "").frames[0].function == "__getitem__"
