@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import pickle
 import subprocess
 import sys
 import tempfile
@@ -18,7 +17,7 @@ with atheris.instrument_imports(include=["nccl_exporter"]):
     from nccl_exporter.parsers.framing import Framer
     from nccl_exporter.parsers.inspector import parse_inspector_line
     from nccl_exporter.parsers.probe_record import parse_record
-    from nccl_exporter.parsers.recorder import looks_like_dump, parse_dump
+    from nccl_exporter.parsers.recorder import is_pickle, looks_like_dump, parse_dump
     from nccl_exporter.parsers.scanner import LogScanner
     from nccl_exporter.postmortem.analysis import analyse
     from nccl_exporter.state.job_log import JobLog
@@ -58,6 +57,8 @@ def fuzz_inspector(data: bytes) -> None:
 
 def fuzz_recorder(data: bytes) -> None:
     looks_like_dump(data)
+    if is_pickle(data):  # Those go to the standard library, in workers that may crash.
+        return
     try:
         dump = parse_dump(data, "trace_rank_1")
     except ValueError:
@@ -89,7 +90,7 @@ def pattern_seeds() -> list[bytes]:
 def recorder_seeds() -> list[bytes]:
     entries = dumps.entry(1), dumps.entry(2, done=False), dumps.entry(2, done=False, title="nccl:send 0->1", p2p=1)
     document = dumps.document(*entries, members={"0": [0, 1]}, status=[(2, 1)])
-    return [pickle.dumps(document, 2), pickle.dumps(document, 4), json.dumps(document).encode()]
+    return [json.dumps(document).encode()]
 
 
 def probe_seeds() -> list[bytes]:

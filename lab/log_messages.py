@@ -4,9 +4,19 @@ from lab.log_lines import GLOO_PEER_GONE, GLOO_TIMEOUT, OOM, REMOTE_ERROR, cpp, 
 
 WARN = "n1:41:52 [0] misc/socket.cc:49 NCCL WARN "
 XID = "[ 912.5] NVRM: Xid (PCI:0000:9b:00): "
+CAUGHT = 'Traceback (most recent call last):\n  File "save.py", line 9, in upload\nOSError: the store is down\n'
 
 MESSAGES = {
     "collective_timeout": [
+        'RuntimeError: DeepEP error: timeout (dispatch CPU)',
+        'DeepEP timeout check failed: rank = 3, thread = 1, value = 1024)',
+        'DeepEP dispatch forwarder timeout (RDMA meta), channel: 1, RDMA: 0, nvl: 2',
+        'DeepEP combine forwarder (NVL check) timeout, channel: 1, RDMA: 0, nvl: 2',
+        'DeepEP NVLink barrier timeout, tag: 1, nvl: 2',
+        'RuntimeError: Application timeout caused pair closure',
+        'RuntimeError: [gloo/transport/tcp/pair.cc:9] Read timeout [192.0.2.4]:99',
+        'XlaRuntimeError: DEADLINE_EXCEEDED: Barrier timed out. Barrier_id: sync7.',
+        'F0520 10:00:00.1 41 rendezvous.cc:77] Termination timeout for `all gather` of 40 seconds exceeded. Exiting to ensure a consistent program state.',
         "RuntimeError: DeepEP error: CPU recv timeout",
         GLOO_TIMEOUT,
         "[Rank 0] Watchdog caught collective operation timeout: WorkNC",
@@ -20,6 +30,8 @@ MESSAGES = {
         "RuntimeError: Rank 1 successfully reached monitoredBarrier, but received errors while waiting",
     ],
     "watchdog_hang": [
+        '[2026-05-20 10:00:00 TP1] Watchdog timeout (self.watchdog_timeout=300)\n[2026-05-20 10:00:05] Received sigquit from a child process.\nKilled',
+        '[2026-05-20 10:00:00 TP1] Scheduler watchdog timeout (self.watchdog_timeout=300, self.soft=False)',
         "[PG 0 Rank 1] ProcessGroupNCCL's watchdog got stuck for 600 seconds without making progress",
         "[PG 0 Rank 1] Heartbeat monitor timed out! Process will be terminated after dumping debug info.",
         "Terminating the process after attempting to dump debug info, due to ProcessGroupNCCL watchdog hang.",
@@ -34,6 +46,7 @@ MESSAGES = {
         WARN + "Message truncated : received 1024 bytes instead of 256",
     ],
     "cuda_oom": [
+        'jaxlib._jax.XlaRuntimeError: RESOURCE_EXHAUSTED: Out of memory while trying to allocate 64 bytes.',
         "Exception in thread Pinner:\n" + raised("RuntimeError: CUDA error: out of memory"),
         OOM,
         "RuntimeError: CUDA error: out of memory",
@@ -45,6 +58,7 @@ MESSAGES = {
         WARN + "Cuda failure 2 'out of memory'",
     ],
     "cuda_error": [
+        'XlaRuntimeError: INTERNAL: failed to synchronize: CUDA_ERROR_ILLEGAL_ADDRESS: bad address',
         "RuntimeError: No CUDA GPUs are available",
         "RuntimeError: Unexpected error from cudaGetDeviceCount(). Error 802",
         "RuntimeError: CUDA unknown error - check the environment",
@@ -78,6 +92,9 @@ MESSAGES = {
         raised("MemoryError"),
     ],
     "network_error": [
+        WARN + "NET/OFI Couldn't enable endpoint. RC: -12, ERROR: Cannot allocate memory",
+        WARN + "NET/OFI Unable to register memory (type = 2) for device 0. RC: -14",
+        WARN + "NET/OFI fi_read failed; RC: -5, Error: Input/output error",
         "RuntimeError: [gloo/transport/tcp/pair.cc:378] Socket closed [192.0.2.4]:9",
         "horovod.common.exceptions.HorovodInternalError: shut down",
         REMOTE_ERROR,
@@ -93,6 +110,7 @@ MESSAGES = {
         "ncclSystemError: System call failed.\nLast error:\nsocketStartConnect: Connect to 192.0.2.1<9> failed : No route to host",
     ],
     "nccl_error": [
+        'XlaRuntimeError: INTERNAL: NCCL operation ncclGroupEnd() failed: unhandled system error',
         WARN + "Bootstrap Root : mismatch in rank count from procs 8 : 4",
         WARN + "failed to open CUDA IPC handle : 1",
         WARN + "Failed to bind NVLink SHARP (NVLS) Multicast memory",
@@ -124,9 +142,13 @@ MESSAGES = {
         "RuntimeError: Stop_waiting response is expected",
         "RuntimeError: Timed out initializing process group in store based barrier on rank 3, for key: k",
         "RuntimeError: Gloo connectFullMesh failed with timed out connecting",
-        '[rank7]:[W624 12:52:07.2 ProcessGroupNCCL.cpp:1659] Failed to check the "should dump" flag on TCPStore, with error: Broken pipe',
+        "E0000 00:00:1780000000.1  41 client.cc:30] Execution of replica 0 failed: DEADLINE_EXCEEDED: GetKeyValue() timed out with key: a and duration: 10m",
+        "jaxlib.xla_extension.XlaRuntimeError: DEADLINE_EXCEEDED: Barrier timed out. Barrier_id: PjRT_Client_Connect.",
+        "RuntimeError: [gloo/rendezvous/file_store.cc:9] Wait timeout for key(s): [0/1]",
     ],
     "process_killed": [
+        'F0520 10:00:00.1 41 client.h:77] Terminating process because the JAX distributed service detected fatal errors.',
+        'UNAVAILABLE: Task /job:jax_worker/replica:0/task:3 heartbeat timeout. This indicates that the remote task has failed',
         "python[7]: segfault at 8 ip 00007f sp 00007e error 4 in libtorch_cuda.so[7f+5c]",
         "double free or corruption (out)",
         "free(): invalid pointer",
@@ -157,6 +179,9 @@ MESSAGES = {
         raised("KeyboardInterrupt"),
     ],
     "application_error": [
+        "WARNING: could not reach the tracker\n" + raised("KeyError: 1"),
+        "WARNING: could not reach the tracker\n" + CAUGHT + "During handling of the above exception, another exception occurred:\n" + raised("KeyError: 1"),
+        "WARNING: the disk is 80% full\n" + CAUGHT,
         raised("torch._dynamo.exc.BackendCompilerFailed: no compiler"),
         "Expected to have finished reduction in the prior iteration",
         "ValueError: too many values to unpack",
@@ -169,6 +194,18 @@ MESSAGES = {
     ],
     "unknown": ["MPI_ABORT was invoked on rank 2", "RuntimeError: cancelled", raised("mylib.Unlucky: no usual ending"), "[INFO] [launch.py:131:sigkill_handler] Killing subprocess 250621"],
     "none": [
+        '[rank7]:[W624 12:52:07.2 ProcessGroupNCCL.cpp:1659] Failed to check the "should dump" flag on TCPStore, with error: Broken pipe',
+        '[rank2]:[E520 10:00:00.1 FlightRecorderDetail.hpp:199] Failed to update state for entry 8: nccl:all_reduce with error: CUDA error: operation not permitted when stream is capturing',
+        '[rank0]:E0520 10:00:00.1 41 torch/_subclasses/fake_tensor.py:24] [0/0] Traceback (most recent call last):\n[rank0]:E0520 10:00:00.1 41 torch/_subclasses/fake_tensor.py:24] [0/0] RuntimeError: shapes differ',
+        "2026-05-20 10:00:00 WARNING upload failed\n" + CAUGHT,
+        '[2026-05-20 10:00:00 TP1] Scheduler watchdog timeout (self.watchdog_timeout=300, self.soft=True)',
+        'Warning: DeepEP timeout for dispatch receive, rank 1, local_expert_idx 0, src_rank 3',
+        'DeepEP initialized with NCCL version: 2.28.3 (loaded library)',
+        'E0520 10:00:00.1 41 cuda_driver.cc:9] failed to allocate 9.00GiB from device: CUDA_ERROR_OUT_OF_MEMORY: out of memory',
+        'E0520 10:00:00.1 41 rendezvous.cc:38] This thread has been waiting for 10 seconds and may be stuck:',
+        WARN + "NET/OFI Couldn't open a fabric provider. RC: -38\nn1:41:52 [0] NCCL INFO Using network Socket",
+        'Training completed\nncclSystemError: System call (e.g. socket, malloc) failed',
+        "answers: ['Try this:\\n\\nParserException: no element found']",
         "sshd[7]: segfault at 8 ip 00007f sp 00007e error 4 in libc.so.6[7f+5c]",
         "Download Failed: trying the mirror",
         "the helper exited with code 1",

@@ -26,6 +26,17 @@ NO_ID = (
 )
 IN_COLLECTIVE = '  File "torch/distributed/distributed_c10d.py", line 9, in gather\n[rank1]: EOFError: no input'
 ASSERTION = "Loss.cu:9: kernel: block: [0,0,0], thread: [3,0,0] Assertion `t < n` failed.\n"
+TRAP = "RuntimeError: CUDA error: unspecified launch failure"
+BAD_ACCESS = "Memory access fault by GPU node-5 (Agent handle: 0x1) on address 0x2. Reason: Unknown.\n"
+NO_MODULE = raised("ModuleNotFoundError: No module named 'quota'")
+
+
+def no_signal(rank, peer):
+    return f"[FATAL] CUDASymmetricMemory::barrier: rank {rank} failed to receive signal from rank {peer} on channel 0\n"
+
+
+def labelled(task, text):
+    return "".join(f"{task:2}: {line}\n" for line in text.splitlines())
 
 
 def world(size):
@@ -42,6 +53,26 @@ def subgroup(*ranks, first, stride):
 
 
 STORIES = {
+    "a kernel that waited is a victim": ("DeepEP timeout for combine receivers, rank 1, responsible_channel = 2\n" + raised(TRAP, 1), TIMEOUT, ()),
+    "its line may come after its error": (raised(TRAP, 1) + "DeepEP dispatch NVL receiver timeout, channel: 1\n", TIMEOUT, ()),
+    "a kernel names its peer": (no_signal(0, 3) + no_signal(1, 3) + raised(TRAP, 0) + raised(TRAP, 1), TIMEOUT, (3,)),
+    "kernels name each other": (no_signal(0, 1) + no_signal(1, 0) + raised(TRAP, 0), TIMEOUT, ()),
+    "a kernel counts within its group": (no_signal(0, 3) + raised(TRAP, 8), TIMEOUT, ()),
+    "a kernel's warning counts once it traps": ("Warning: DeepEP timeout for combine receive, rank 1, local_expert_idx 0, src_rank 3\n" + raised(TRAP, 1), TIMEOUT, (3,)),
+    "an all-to-all names its peer": ("dispatch: ---Rank 0 timed out waiting for completion flag from rank 2\n" + raised(TRAP, 0), TIMEOUT, (2,)),
+    "the kernel waited for a rank that had failed": (raised(ILLEGAL, 3) + no_signal(0, 3) + raised(TRAP, 0), "cuda_error", (3,)),
+    "a fault on the end of a step's line": ("[rank0]: step 9 loss 1.5" + BAD_ACCESS + failed(2, -6, stopped=(0, 1, 3), rank=2), "cuda_error", (2,)),
+    "two GPUs fault and the launcher says who died": (world(8) + BAD_ACCESS * 2 + failed(4, -6, stopped=(0, 1, 2, 3, 5, 6, 7), rank=4), "cuda_error", (4,)),
+    "every GPU faults": (BAD_ACCESS * 4 + failed(1, -6, stopped=(0, 2, 3), rank=1), "cuda_error", ()),
+    "most ranks run out of memory": ("".join(raised(OOM, rank) for rank in (0, 1, 3)), "cuda_oom", ()),
+    "only one rank's output is shown": (raised(BUG, 0) + failed(0, 1, rank=0) + failed(1, 1, rank=1), APP, ()),
+    "a prolog's traceback, then a rank's": (NO_MODULE + raised(BUG, 2) + timeouts(0, 1, 3), APP, (2,)),
+    "a prolog's traceback, then a hang": (NO_MODULE + timeouts(0, 1, 3), TIMEOUT, (2,)),
+    "a prolog has no task's label": (raised("OSError: quota") + labelled(0, CANCELLED), "terminated", ()),
+    "a task's own traceback is the job's": (labelled(1, NO_MODULE) + labelled(0, CANCELLED), APP, ()),
+    "a step of the script before the job": ("srun: error: n1: task 0: Exited with exit code 1\n" + world(4) + steps(1, 3), "none", ()),
+    "a store's warnings, then a time limit": ('[rank1]:[W a.cpp:1] Failed to check the "should dump" flag on TCPStore\n' + CANCELLED, "terminated", ()),
+    "an earlier run had more ranks": (world(4) + raised(BUG, 3) + failed(3, 1, rank=3) + LAUNCH + "\n" + timeouts(0, 1, 2), TIMEOUT, ()),
     "one rank is missing": (timeouts(0, 1, 3), TIMEOUT, (2,)),
     "nobody is missing": (timeouts(0, 1, 2, 3), TIMEOUT, ()),
     "the last rank is missing from a known world": (world(4) + timeouts(0, 1, 2), TIMEOUT, (3,)),

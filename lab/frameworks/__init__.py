@@ -17,7 +17,7 @@ COMMANDS = {
     "trainer": "RUN accelerate launch --multi_gpu --num_processes=2 --main_process_port=PORT by_trainer.py 2>&1 | tee LOG",
     "lightning": "RUN python by_lightning.py > LOG 2>&1",
     "lightning-tqdm": "BAR=tqdm RUN python by_lightning.py > LOG 2>&1",
-    "deepspeed": "RUN deepspeed --include=localhost:0,1 --master_port=PORT by_deepspeed.py > LOG 2>&1",
+    "deepspeed": "LOCAL_SIZE=2 RUN deepspeed --num_gpus=2 --master_port=PORT by_deepspeed.py > LOG 2>&1",
     "ray": "RUN python by_ray.py > LOG 2>&1",
     "mpirun": "MASTER_ADDR=127.0.0.1 MASTER_PORT=PORT mpirun --allow-run-as-root --oversubscribe --bind-to none"
     " --mca oob_tcp_if_include lo -n 2 RUN python by_mpirun.py > LOG 2>&1",
@@ -39,7 +39,12 @@ class FrameworkJob:
         command = COMMANDS[framework]
         for word, meaning in words.items():
             command = command.replace(word, meaning)
-        own = {"CONTROL": str(control), "NCCL_EXPORTER_JOB": self.name, "PYTHONPATH": str(SCRIPTS)}
+        own = {
+            "CONTROL": str(control),
+            "HOME": str(control),
+            "NCCL_EXPORTER_JOB": self.name,
+            "PYTHONPATH": str(SCRIPTS),
+        }
         path = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
         self.process = subprocess.Popen(
             ["bash", "-o", "pipefail", "-c", command],

@@ -32,4 +32,5 @@ def test_only_the_daemon_imports_its_sources(arguments):
     done = subprocess.run(command, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}, capture_output=True, text=True)
     modules = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "nccl_exporter.collectors" in modules
-    assert {name for name in modules if name.startswith("nccl_exporter.sources.")} <= {"nccl_exporter.sources.inputs"}
+    sources = {name.rpartition(".")[2] for name in modules if name.startswith("nccl_exporter.sources.")}
+    assert sources <= {"inputs", "dump_pool"}

@@ -48,7 +48,9 @@ class Severity(IntEnum):
 
 
 class Stage(StrEnum):
-    LAUNCHED = "launched"  # a launcher starts or restarts its workers
+    LAUNCHED = "launched"  # a launcher starts a run
+    BEGUN = "begun"  # so does a program that need not be training
+    RESTARTED = "restarted"  # a launcher will try again within one run
     SET_UP = "set_up"  # a training library announces itself
     CONNECTED = "connected"  # a communicator is ready
     STOPPING = "stopping"  # a launcher stops a worker that is still alive
@@ -58,6 +60,15 @@ class Stage(StrEnum):
     ABRIDGED = "abridged"  # a collector left out lines that other ranks repeated
 
 
+class Trait(IntEnum):
+    """What else a message implies."""
+
+    NONE = 0
+    TRAPS = 1  # a kernel gave up waiting, and ends itself with a CUDA error
+    HAS_FALLBACK = 2  # it is harmless if NCCL goes on to choose a network
+    FAILED_IMPORT = 3
+
+
 class LogEvent(Struct, frozen=True, kw_only=True, gc=False):
     line: int = 0  # from 1; 0 where lines are not counted
     time: float | None = None  # Unix time by the line itself, or by the nearest dated line before it
@@ -65,6 +76,7 @@ class LogEvent(Struct, frozen=True, kw_only=True, gc=False):
     rank: int | None = None  # global
     local_rank: int | None = None
     reprint: bool = False  # quoted by a later message, such as a launcher's summary
+    labelled: bool = False  # srun or mpirun marked the line as a task's
 
 
 class Timeout(LogEvent, frozen=True, kw_only=True):
@@ -135,6 +147,7 @@ class Fault(LogEvent, frozen=True, kw_only=True):
     clears: tuple[int, ...] = ()  # other ranks that it shows to be waiting
     message: str = ""  # an exception's own text, for `analyze` alone: never for a label or a page
     link: Link | None = None
+    trait: Trait = Trait.NONE
     from_trainer: bool = False  # only distributed training prints this
 
 

@@ -11,6 +11,7 @@ from nccl_exporter.state.rank import Rank
 HALTED = (RankState.BUSY, RankState.STUCK, RankState.UNRESPONSIVE, RankState.EXITED)
 
 _BLIND_AFTER = 8.0
+_NEXT_STACK_WITHIN = 6.0
 _WORKING_GPU = 0.3
 _UNINTERRUPTIBLE_FOR = 5.0
 # On most nodes of a job no rank logs steps, and that is no sign of a slow start.
@@ -35,9 +36,14 @@ def current_stack(rank: Rank, now: float) -> Stack | None:
     """The probe's own, or else py-spy's, unless the main thread has since settled somewhere else."""
     if rank.record and rank.record.stack and rank.probe_is_fresh(now):
         return rank.record.stack
-    if rank.spied and rank.spied.at >= (rank.signs.parked_since or 0) - 1:
+    # A wait with a timeout wakes now and then. Its stack holds while the next is being taken.
+    if rank.spied and (not has_moved_on(rank) or now - (rank.signs.parked_since or 0) < _NEXT_STACK_WITHIN):
         return rank.spied.stack
     return None
+
+
+def has_moved_on(rank: Rank) -> bool:
+    return rank.spied is None or rank.spied.at < (rank.signs.parked_since or 0) - 1
 
 
 def decide(rank: Rank, at: Situation) -> RankState:

@@ -8,7 +8,7 @@ from nccl_exporter.identity import environment
 from nccl_exporter.live.alibi import Alibi
 from nccl_exporter.live.evidence import wait_of
 from nccl_exporter.live.rank_signs import SignReader, is_starting
-from nccl_exporter.live.rank_state import Situation, current_stack, decide
+from nccl_exporter.live.rank_state import Situation, current_stack, decide, has_moved_on
 from nccl_exporter.live.snapshot import RankView
 from nccl_exporter.live.stack_reading import main_thread_communicates
 from nccl_exporter.live.start_up import StartUpLooks
@@ -123,7 +123,7 @@ class RankWatch:
         lacks_native = wants_native and spied is not None and not spied.native
         # A thread that stays in one call has the same stack as before.
         keeps_for = 60 if rank.signs.parked_since is not None and not lacks_native else 10
-        if spied is None or now - spied.at > keeps_for or current_stack(rank, now) is None:
+        if spied is None or now - spied.at > keeps_for or has_moved_on(rank):
             return StackRequest(rank.process.key, rank.process.pid, stalled)
         return None
 

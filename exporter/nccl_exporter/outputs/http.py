@@ -2,6 +2,10 @@
 
 Each connection is a generator that yields what it waits for, so an idle or slow client costs a socket and no
 thread. The application runs between those waits, and must not block.
+
+The servers of the standard library and of the Prometheus client cannot do that. They give each connection a thread,
+with no cap, and their timeout is for one read, so a client that drips bytes keeps its thread for ever. The port is
+open to every tenant, and the daemon has a memory budget.
 """
 
 import contextlib

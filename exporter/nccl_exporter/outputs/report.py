@@ -70,7 +70,7 @@ def _summary(analysis: Analysis) -> Iterator[str]:
         if analysis.last_step is not None and not analysis.finished:
             yield "This does not rule out a hang, which logs nothing until its timeout."
     if account.resumed:
-        yield "The job was started again after this failure, and has not failed since."
+        yield f"The job was started again after {'this' if account.failed else 'a'} failure, and has not failed since."
     if analysis.last_step is not None:
         yield f"Last step: {analysis.last_step}"
     if analysis.non_finite_losses:

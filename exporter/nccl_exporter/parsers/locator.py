@@ -71,7 +71,14 @@ class Locator:
             "rank": rank,
             "local_rank": local_rank,
             "reprint": False,
+            "labelled": task is not None or (rank is not None and b"]<std" in head),
         }
+
+    def line_before(self, at: int) -> bytes:
+        """The one above the line that holds `at`, as far as it is near."""
+        text = self._block[max(0, at - _LOOK_BACK_BYTES) : at]
+        text = (self._before + text)[-_LOOK_BACK_BYTES:]
+        return text.rpartition(b"\n")[0].rpartition(b"\n")[2]
 
     def _look_back(self, end: int) -> None:
         text, start = self._block, max(self._dated_to, end - _LOOK_BACK_BYTES)

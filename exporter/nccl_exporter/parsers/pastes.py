@@ -6,6 +6,7 @@ The result has each line at its old number, so evidence still points into the fi
 import re
 
 from nccl_exporter.parsers.literals import find_messages
+from nccl_exporter.parsers.progress import parse_progress
 
 _NARROWEST, _WIDEST = 40, 400
 _MOST_PIECES = 64
@@ -17,7 +18,13 @@ _RECORD = (
     r"|Traceback \(|File \"|terminate called|what\(\):|frame #|(?:WARNING|ERROR|INFO)(?::| \d\d-)|(?:srun|slurmstepd): "
     r"|[\w.-]{1,64}:\d{1,9}:\d{1,9} \[|(?:[a-z_0-9]{1,30}\.){0,6}[A-Z]\w{1,50}(?:Error|Exception): "
 )
-_STARTS_RECORD = re.compile(rf"\s{{0,16}}(?:{_RECORD}|\d{{1,6}}: |\[\d{{1,5}},|\(\w{{1,60}} pid=|\d{{1,3}}%\|)|\s*$")
+# Runtimes and kernels write these with no prefix, so they never continue a rank's line.
+_RAW = r"Memory access fault|HW Exception|Fatal Python error|Segmentation fault|DeepEP |\[FATAL\]|\S{1,200}\.cuh?:\d"
+_LAUNCHERS_PREFIX = re.compile(
+    r" {0,6}\d{1,6}: |\[\d{1,5},[\w:,.-]{1,80}\]<std(?:out|err)>:|\[(?:default|trainer|worker)\d{1,3}\]:"
+    r"|\(\w{1,60} pid=\d{1,9}[^()]{0,60}\) |\[pod/[\w./-]{1,200}\] |[\w.-]{1,64} {1,20}\| |[a-z][\w.-]{0,62}\d: "
+)
+_STARTS_RECORD = re.compile(rf"\s{{0,16}}(?:{_RECORD}|{_RAW}|\[\d{{1,5}},|\(\w{{1,60}} pid=|\d{{1,3}}%\|)|\s*$")
 # A date starts a record, but not the one in Slurm's `CANCELLED AT`.
 _LOST_NEWLINE = re.compile(rf"(?<=[^\s:\])|])(?<! AT) {{1,8}}(?={_RECORD})|(?<=\)) (?=\[rank|[\w.]{{1,90}}Error: )")
 _PREFIXED = re.compile(r"\[rank\d|\[[EF][ \d]|[EW]\d{4} \d|ERROR|what\(\):|\d%\||NCCL WARN")
@@ -32,8 +39,13 @@ def mend_paste(data: bytes) -> bytes:
         text = text.replace(entity, character)
     lines = _unwrap(text.split("\n"))
     only_line = sum(map(bool, lines)) == 1
-    lines = [_LOST_NEWLINE.sub("\r", line) if only_line or len(line) > _FLATTENED_BYTES else line for line in lines]
+    lines = [_LOST_NEWLINE.sub("\r", line) if only_line or _is_flattened(line) else line for line in lines]
     return _bytes("\n".join(line.rstrip(" \t") for line in lines))
+
+
+def _is_flattened(line: str) -> bool:
+    """A long string that a job printed, such as a model's answer, still has its newlines as escapes."""
+    return len(line) > _FLATTENED_BYTES and ("\\n" not in line or "Traceback" in line or bool(_PREFIXED.search(line)))
 
 
 def _unwrap(lines: list[str]) -> list[str]:
@@ -47,8 +59,13 @@ def _unwrap(lines: list[str]) -> list[str]:
     start = 0
     while start < len(lines):
         joined, end = lines[start], start + 1
-        while end < min(len(lines), start + _MOST_PIECES) and _continues(joined, lines[end - 1], lines[end], width):
-            joined += _glue(joined, lines[end], cuts_words and len(lines[end - 1]) != width - 1) + lines[end]
+        label = found[0] if (found := _LAUNCHERS_PREFIX.match(joined)) else ""
+        while end < min(len(lines), start + _MOST_PIECES):
+            # The launcher's prefix is on every piece if the text was wrapped first, and on the first alone if not.
+            piece = lines[end].removeprefix(label)
+            if not _continues(joined.removeprefix(label), lines[end - 1], piece, width):
+                break
+            joined += _glue(joined, piece, cuts_words and len(lines[end - 1]) != width - 1) + piece
             end += 1
         mended += [joined] + [""] * (end - start - 1)
         start = end
@@ -56,17 +73,24 @@ def _unwrap(lines: list[str]) -> list[str]:
 
 
 def _continues(joined: str, line: str, following: str, width: int) -> bool:
-    if len(line) < _NARROWEST // 2 or _STARTS_RECORD.match(following):
+    if len(line) < _NARROWEST // 2 or _STARTS_RECORD.match(following) or _LAUNCHERS_PREFIX.match(following):
         return False
     # Lines that start alike are two records under one prefix, or two steps.
     if joined[:6].translate(_DIGITS) == following[:6].translate(_DIGITS):
         return False
     if _cuts_message(line, "", following) or _cuts_message(line, " ", following):
         return True
-    if _NARROWEST <= width <= _WIDEST and len(line) + len(following.split(" ", 1)[0]) >= width:
+    if find_messages(_bytes(following)) and not find_messages(_bytes(joined)) and _is_routine(joined):
+        return False
+    if _NARROWEST <= width <= _WIDEST and len(line) + len(following.split(" ", 1)[0]) >= width - 1:
         return bool(_PREFIXED.search(joined) or find_messages(_bytes(joined + following)))
     # Where the width varies, a timeout still shows by its missing full stop that it goes on.
     return not line.rstrip().endswith(".") and bool(_WATCHDOG.search(joined))
+
+
+def _is_routine(line: str) -> bool:
+    """A message below such a line is another record, and perhaps another rank's."""
+    return "INFO" in line or parse_progress(_bytes(line)) is not None
 
 
 def _glue(before: str, after: str, cuts_words: bool) -> str:

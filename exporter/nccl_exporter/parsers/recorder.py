@@ -1,15 +1,15 @@
 """Reads PyTorch's Flight Recorder dumps, as JSON or pickle, from schema 1.x to 2.10."""
 
-import codecs
-import json
+import io
+import pickle
 import re
 from pathlib import PurePath
+from typing import NoReturn
 
 import msgspec
 
 from nccl_exporter import limits
 from nccl_exporter.events.recorder import RecorderDump
-from nccl_exporter.parsers.plain_pickle import load_plain_pickle
 from nccl_exporter.parsers.recorder_summary import summarise
 
 _PICKLE = re.compile(rb"\x80[\x02-\x05]")
@@ -22,20 +22,26 @@ _TRAILING_NUMBER = re.compile(r"(?<!\d)(\d{1,9})(?:\.[a-z]\w*)*$", re.IGNORECASE
 _OTHER_NUMBER = re.compile(r"(node|host|step|iter|job|pid|rank|\d-\d\d)[-_]?$", re.IGNORECASE)
 
 
+class _PlainUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> NoReturn:
+        raise ValueError("the pickle refers to Python code, which a dump never does")
+
+
+def is_pickle(head: bytes) -> bool:
+    return _PICKLE.match(head) is not None
+
+
 def looks_like_dump(head: bytes) -> bool:
-    """Judge by the start of a file; 4 KiB is enough."""
-    if not _PICKLE.match(head):
-        head = _as_utf8(head)
-        if not _JSON.match(head):
-            return False
-    return _TELLING_KEY.search(head) is not None
+    """Judge by the start of a pickle or of UTF-8; 4 KiB is enough."""
+    return bool((is_pickle(head) or _JSON.match(head)) and _TELLING_KEY.search(head))
 
 
 def parse_dump(data: bytes, name: str) -> RecorderDump:
-    """`name` is the file's path, which tells the rank. Anything but a sound dump is a ValueError."""
-    if len(data) > limits.DUMP_BYTES:
-        raise ValueError(f"the dump is larger than {limits.DUMP_BYTES // limits.MIB} MiB")
-    document = load_plain_pickle(data) if _PICKLE.match(data) else _load_json(_as_utf8(data))
+    """`name` is the file's path, which tells the rank. A damaged dump is a ValueError.
+
+    A hostile pickle can still exhaust or crash the process, so a user's files go through `sources.dump_pool`.
+    """
+    document = _load_pickle(data) if is_pickle(data) else _load_json(data)
     return summarise(document, name, rank_in_name(name))
 
 
@@ -47,14 +53,14 @@ def rank_in_name(name: str) -> int | None:
     return int(numbers[-1]) if numbers and int(numbers[-1]) < limits.RANKS_PER_JOB else None
 
 
-def _as_utf8(data: bytes) -> bytes:
-    encoding = json.detect_encoding(data)
-    return data.removeprefix(codecs.BOM_UTF8) if "8" in encoding else data.decode(encoding, "replace").encode()
+def _load_pickle(data: bytes) -> object:
+    try:
+        return _PlainUnpickler(io.BytesIO(data)).load()
+    except (pickle.UnpicklingError, EOFError, UnicodeError, TypeError, AttributeError, LookupError, OverflowError):
+        raise ValueError("the pickle is cut short or damaged") from None
 
 
 def _load_json(data: bytes) -> object:
-    if data.count(b"[") + data.count(b"{") > limits.DUMP_OBJECTS or data.count(b",") > limits.DUMP_VALUES // 2:
-        raise ValueError("the JSON holds too many values")
     try:
         return msgspec.json.decode(data)
     except RecursionError:

@@ -50,7 +50,7 @@ class LogScanner:
         self._step_patterns = step_patterns
         self._framer = Framer()
         self._locator = Locator(now, count_lines=count_lines)
-        self._context = Context()
+        self._context = Context(self._locator.line_before)
 
     @property
     def overlong_lines(self) -> int:

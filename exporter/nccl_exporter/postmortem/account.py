@@ -14,6 +14,7 @@ from nccl_exporter.state.job_log import JobLog
 _CITATIONS_KEPT = 12
 _BY_DUMPS = (Reason.HALTED, Reason.ALONE_HALTED, Reason.LEFT_BEHIND, Reason.CYCLE)
 _WHOLE_JOB = "these files hold the output of every rank on the nodes that they cover"
+_WORLD_GROUP = "the kernel's ranks are those of the world group"
 _EVERY_RANK = "these files show every rank of the job"
 
 
@@ -62,6 +63,7 @@ def give_account(failure: Failure, dumps: Dumps, *, quote: bool) -> Account:
     assumptions = {
         Reason.SILENT: _WHOLE_JOB,
         Reason.GPU_NOT_STARTED: None if evidence.size_is_sure else _EVERY_RANK,
+        Reason.ACCUSED: _WORLD_GROUP if any(accuser.traps for accuser in logs.accusers) else None,
         Reason.OWN_FAULT: logs.owners.assumption,
     }
     return Account(

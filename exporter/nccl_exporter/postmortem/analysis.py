@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from nccl_exporter.events.logs import Cause, SeqNums
 from nccl_exporter.events.recorder import RecorderDump
-from nccl_exporter.postmortem.account import Account, give_account
+from nccl_exporter.postmortem.account import Account, account_of_log, give_account
 from nccl_exporter.postmortem.citations import describe_work
 from nccl_exporter.postmortem.dump_evidence import Dumps
 from nccl_exporter.postmortem.failure import Failure
@@ -45,14 +46,22 @@ class Analysis(Struct, frozen=True, kw_only=True):
 
 
 def analyse(log: JobLog, dumps: Sequence[RecorderDump]) -> Analysis:
-    failure, dumped = Failure(log, whole_job=True), Dumps(dumps)
+    failure, dumped = Failure(log, whole_job=True, last_run_only=True), Dumps(dumps)
     account = give_account(failure, dumped, quote=True)
+    notes = [_note_stale(stale, reason) for reason, stale in dumped.set_aside.items()]
+    notes += [
+        f"{run.file}:{run.event.line}: another run starts here, and only the last is judged"
+        for run in log.last_runs()[:3]
+    ]
+    if not account.failed and (earlier := account_of_log(log, whole_job=True)).failed:
+        account, first = replace(account, resumed=True), earlier.citations[0]
+        notes.append(f"{first.file}:{first.line}: an earlier run failed with {earlier.cause}: {first.text}")
     counters = [known.event for known in log.counters()] + dumped.seqnums()
     timeouts = sorted(log.timeouts(whole_job=True), key=lambda known: known.sighting.order)
     return Analysis(
         account=account,
         has_dumps=bool(dumps),
-        notes=[_note_stale(stale, reason) for reason, stale in dumped.set_aside.items()],
+        notes=notes,
         finished=log.finished,
         last_step=log.last_step,
         non_finite_losses=log.non_finite_losses,
@@ -63,7 +72,7 @@ def analyse(log: JobLog, dumps: Sequence[RecorderDump]) -> Analysis:
             for event in [known.event]
         ],
         seqnums=_latest(counters),
-        exit_codes=dict(sorted(log.exit_codes(whole_job=True).items())),
+        exit_codes=dict(sorted(log.exit_codes(whole_job=True).items())) if failure.episodes else {},
         seen_of_rank=_seen_of_rank(failure) if account.failed else {},
     )
 

@@ -4,12 +4,14 @@ import signal
 from functools import cached_property
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from nccl_exporter.events.logs import Cause, Exit, Fault, Role, SeqNums, Severity
+from nccl_exporter.events.logs import Cause, Exit, Fault, Role, SeqNums, Severity, Trait
 from nccl_exporter.state.episodes import Episode, Sighting
 from nccl_exporter.state.job_log import JobLog
 
 _CRASHES = (signal.SIGKILL, signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE)
+_NO_TRAPS = ("illegal memory", "misaligned", "memory access fault", "ILLEGAL_ADDRESS", "device-side assert")
 _STOPS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
@@ -25,14 +27,18 @@ class Finding(Struct, frozen=True, gc=False):
     def is_exit(self) -> bool:
         return isinstance(self.sighting.event, Exit)
 
+    @property
+    def traps(self) -> bool:
+        return isinstance(self.sighting.event, Fault) and self.sighting.event.trait is Trait.TRAPS
+
 
 class Failure:
     """Everything that the latest episodes hold. `whole_job` says that no rank's output is missing."""
 
-    def __init__(self, log: JobLog, *, whole_job: bool) -> None:
+    def __init__(self, log: JobLog, *, whole_job: bool, last_run_only: bool = False) -> None:
         self.log = log
         self.whole_job = whole_job
-        self.episodes = log.latest_episodes()
+        self.episodes = [each for each in log.latest_episodes() if not (last_run_only and each.next_run)]
         current = set(map(id, self.episodes))
         self.timeouts = [known for known in log.timeouts(whole_job=whole_job) if id(known.episode) in current]
         self.counters = [known for known in log.counters() if id(known.episode) in current]
@@ -48,6 +54,9 @@ class Failure:
             if episode.before is not None:
                 self.findings += self._not_survived(episode.before)
         self.findings.sort(key=lambda finding: finding.sighting.order)
+        self.trapped: list[Finding] = []  # the CUDA errors of kernels that gave up waiting
+        if any(finding.traps for finding in self.findings):
+            self._explain_traps()
 
     @cached_property
     def workers_of_launchers(self) -> list[int]:
@@ -81,13 +90,23 @@ class Failure:
             rank = event.group_rank if finding.rank is None and isinstance(event, Fault) else finding.rank
             # The watchdog aborts a rank that waits, and that rank's own lines may have been lost.
             is_aborted = isinstance(event, Exit) and _signal_of(event.code) == signal.SIGABRT and bool(self.timeouts)
-            if rank is not None and (is_aborted or (finding.role is Role.VICTIM and finding.cause in _FROM_WAITING)):
+            has_waited = finding.role is Role.VICTIM or (finding.cause is Cause.COLLECTIVE_TIMEOUT and finding.severity)
+            if rank is not None and (is_aborted or (has_waited and finding.cause in _FROM_WAITING)):
                 victims.add(rank)
         for known in self.counters:
             counters = known.event
             if counters.rank is not None and awaited_by(counters) is not None:
                 victims.add(counters.rank)
         return victims
+
+    def _explain_traps(self) -> None:
+        """A kernel's own line is buffered on the GPU, so it may come after its error, or in another file."""
+        for at, finding in enumerate(self.findings):
+            if finding.cause is Cause.CUDA_ERROR and not any(word in finding.summary for word in _NO_TRAPS):
+                self.trapped.append(finding)
+                self.findings[at] = replace(finding, cause=Cause.COLLECTIVE_TIMEOUT, role=Role.VICTIM)
+        if self.trapped:
+            self.findings = [replace(each, severity=Severity.FATAL) if each.traps else each for each in self.findings]
 
     def _add(self, sighting: Sighting, cause: Cause, role: Role, summary: str, rank: int | None) -> None:
         self.findings.append(Finding(sighting, cause, role, Severity.FATAL, summary, rank))

@@ -19,6 +19,7 @@ _CHARGES = {
     Cause.COLLECTIVE_MISMATCH: Charge.DIFFERS,
     Cause.RENDEZVOUS_FAILURE: Charge.NO_START,
 }
+_ONE_NODE = 8
 _NO_SIGNS: frozenset[Sign] = frozenset()
 _NO_POSITIONS: dict[str, Position] = {}
 
@@ -101,6 +102,8 @@ class Logs:
     def _accusers(self) -> list[Finding]:
         if self.cause not in WAITING:
             return [root for root in self.roots if root.cause in _CHARGES and _blamed_by(root)]
+        if kernels := [finding for finding in self.roots if finding.traps]:
+            return [each for each in kernels if _blamed_by(each)] if _numbers_are_global(self.failure, kernels) else []
         # Desync reports and monitored barriers name ranks by their number within the group. Each report is whole.
         reports = [] if self.failure.log.has_subgroups else self.failure.findings
         return [
@@ -137,3 +140,10 @@ class Logs:
 def _blamed_by(finding: Finding) -> tuple[int, ...]:
     event = finding.sighting.event
     return event.blames if isinstance(event, Fault) else ()
+
+
+def _numbers_are_global(failure: Failure, kernels: list[Finding]) -> bool:
+    """A kernel numbers the ranks within its own group. Each rank that trapped must have that same number."""
+    waiters = {rank for each in kernels if isinstance(event := each.sighting.event, Fault) for rank in event.clears}
+    trapped = {each.rank for each in (*failure.trapped, *kernels) if each.rank is not None}
+    return not failure.log.has_subgroups and trapped <= waiters and (bool(trapped) or failure.size <= _ONE_NODE)

@@ -7,6 +7,7 @@ from nccl_exporter.postmortem.failure import Failure, Finding
 
 _ONE_NODE = "the job ran on one node, so that local ranks are global"
 _WORLD_GROUP = "the log's rank is that of the world group"
+_OF_A_GPU = (Cause.CUDA_ERROR, Cause.GPU_FAULT)
 
 
 class Owners(NamedTuple):
@@ -29,8 +30,18 @@ def owners_of(failure: Failure, roots: list[Finding]) -> Owners:
     alike = next((root for root in own if root.is_exit and root.rank is not None), own[0]).summary
     own = [root for root in own if root.summary == alike or root.cause is Cause.CUDA_OOM]
     if any(root.rank is not None for root in own):
-        return _ranked(failure, own)
-    return _by_group_rank(failure, own) or _only_death(failure)
+        return Owners() if _others_failed_unseen(failure, own) else _ranked(failure, own)
+    return _by_group_rank(failure, own) or _only_death(failure, own[0])
+
+
+def _others_failed_unseen(failure: Failure, own: list[Finding]) -> bool:
+    """A launcher may show one rank's output alone. The rest are then seen only to exit in the same way."""
+    if own[0].is_exit:
+        return False
+    heard = {finding.rank for finding in failure.findings if not finding.is_exit}
+    raised = {each.rank for each in failure.findings if each.is_exit and each.cause is Cause.APPLICATION_ERROR}
+    unseen = raised - heard - {None}
+    return bool(unseen) and 2 * len(unseen | {finding.rank for finding in own}) > failure.size
 
 
 def _ranked(failure: Failure, findings: list[Finding]) -> Owners:
@@ -45,7 +56,7 @@ def _by_group_rank(failure: Failure, own: list[Finding]) -> Owners | None:
     return Owners(ranks, _WORLD_GROUP) if ranks and not failure.log.has_subgroups else None
 
 
-def _only_death(failure: Failure) -> Owners:
+def _only_death(failure: Failure, error: Finding) -> Owners:
     """An error with no prefix belongs to the one worker that the launcher found dead."""
     deaths = [
         finding
@@ -54,6 +65,9 @@ def _only_death(failure: Failure) -> Owners:
         and finding.cause not in (Cause.UNKNOWN, Cause.TERMINATED)
         and finding.sighting.event.local_rank is not None
     ]
-    printed_once = sum(episode.unranked_errors for episode in failure.episodes) <= 1
-    is_clear = len(deaths) == 1 and printed_once and deaths[0].rank not in failure.victims
+    printed = sum(episode.unranked_errors for episode in failure.episodes)
+    # A GPU's fault aborts its process at once. Of those that print an exception, any may be the first to exit.
+    has_aborted = error.cause in _OF_A_GPU and all(death.cause is Cause.PROCESS_KILLED for death in deaths)
+    is_few = printed <= 1 or (has_aborted and 2 * printed <= max(failure.workers_of_launchers, default=0))
+    is_clear = len(deaths) == 1 and is_few and deaths[0].rank not in failure.victims
     return _ranked(failure, deaths) if is_clear else Owners()

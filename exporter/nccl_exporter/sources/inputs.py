@@ -8,28 +8,26 @@ import lzma
 import os
 import re
 import sys
-import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
+import chardet
+import filetype
+
+from nccl_exporter import limits
 from nccl_exporter.limits import KIB, RANKS_PER_JOB
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
 _CHUNK_BYTES = 256 * KIB
-_DECOMPRESSORS: tuple[tuple[bytes, Callable[[IO[bytes]], Any]], ...] = (
-    (b"\x1f\x8b", gzip.open),
-    (b"BZh91AY", bz2.open),
-    (b"\xfd7zXZ", lzma.open),
-)
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_OPENERS: dict[str, Callable[[IO[bytes]], Any]] = {"gz": gzip.open, "bz2": bz2.open, "xz": lzma.open, "zst": zstd.open}
+# Every message is ASCII, so a log in any other encoding reads well enough as UTF-8.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 _CONTROL_BYTES = bytes(set(range(1, 32)) - set(b"\a\b\t\n\f\r\x1b"))
 # A run's folder also holds its code and data, which quote errors that never happened.
 _NOT_LOGS = re.compile(
@@ -69,37 +67,47 @@ def find_inputs(paths: Sequence[str]) -> list[Input]:
 
 
 def read_chunks(source: Input, advance: Callable[[int], None]) -> Iterator[bytes]:
-    """The content, decompressed and as UTF-8. `advance` is told of the bytes read from the file itself."""
+    """The content, decompressed. `advance` is told of the bytes read from the file itself."""
+    given = 0
     try:
         with ExitStack() as stack:
             raw = sys.stdin.buffer if source.name == "-" else stack.enter_context(open(source.name, "rb"))
-            stream: Any = io.BufferedReader(_Counted(raw, advance), _CHUNK_BYTES)
-            magic = stream.peek(8)
-            for signature, decompress in _DECOMPRESSORS:
-                if magic.startswith(signature):
-                    stream = stack.enter_context(decompress(stream))
+            counted = _Counted(raw, advance)
+            stream: Any = io.BufferedReader(counted, _CHUNK_BYTES)
+            if opener := _OPENERS.get(filetype.guess_extension(stream.peek())):
+                stream = stack.enter_context(opener(stream))
             # `read1` hands over what it has before it meets the end of a file that was cut short.
-            yield from _as_utf8(iter(partial(stream.read1, _CHUNK_BYTES), b""))
-    except (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile):
-        raise InputError("the compressed data is cut short or damaged") from None
-    except OSError as error:
-        raise InputError(error.strerror or str(error)) from None
+            while given <= max(limits.EXPANDED_BYTES, limits.EXPANSION * counted.total):
+                if not (chunk := stream.read1(_CHUNK_BYTES)):
+                    return
+                given += len(chunk)
+                yield chunk
+    except Exception as error:  # Each decompressor has errors of its own.
+        raise InputError(getattr(error, "strerror", None) or "the compressed data is cut short or damaged") from None
+    raise InputError(f"it expands over {limits.EXPANSION}-fold, as a compression bomb does; if it is real, unpack it")
 
 
-def why_not_text(head: bytes) -> str | None:
-    if head.startswith((b"PK\x03\x04", b"\x28\xb5\x2f\xfd")) or head[257:262] == b"ustar":
-        return "this is an archive; unpack it first"
+def decoder_for(head: bytes) -> Callable[[Iterable[bytes]], Iterator[bytes]]:
+    """Turns the chunks of the file that starts so into UTF-8."""
+    found = chardet.detect(head, max_bytes=8 * KIB, include_encodings=_ENCODINGS, no_match_encoding="utf-8")
+    return lambda chunks: map(str.encode, codecs.iterdecode(chunks, found["encoding"] or "utf-8", "replace"))
+
+
+def is_archive(head: bytes) -> bool:
+    return filetype.guess_extension(head) in ("zip", "tar", "7z", "rar")
+
+
+def is_binary(head: bytes) -> bool:
     # NULs prove nothing: a crash or a truncation leaves runs of them in real logs.
-    sample = head.replace(b"\0", b"")[: 8 * KIB]
-    if len(sample) - len(sample.translate(None, _CONTROL_BYTES)) > len(sample) / 20:
-        return "this is binary data, not a log or a Flight Recorder dump"
-    return None
+    sample = head.replace(b"\0", b"")[: 8 * KIB].replace("\ufffd".encode(), b"?")
+    return len(sample) - len(sample.translate(None, _CONTROL_BYTES)) > len(sample) / 20
 
 
 class _Counted(io.RawIOBase):
     def __init__(self, stream: IO[bytes], advance: Callable[[int], None]) -> None:
         self._stream = stream
         self._advance = advance
+        self.total = 0
 
     def readable(self) -> bool:
         return True
@@ -107,6 +115,7 @@ class _Counted(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         data = self._stream.read(len(buffer))
         buffer[: len(data)] = data
+        self.total += len(data)
         self._advance(len(data))
         return len(data)
 
@@ -125,24 +134,3 @@ def _walk(folder: str) -> Iterator[str]:
 
 def _natural(name: str) -> list[str]:
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
-
-
-def _as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    head = next(chunks, b"")
-    encoding = _wide_encoding(head)
-    if encoding is None:
-        yield head.removeprefix(codecs.BOM_UTF8)
-        yield from chunks
-    else:
-        yield from map(str.encode, codecs.iterdecode(chain([head], chunks), encoding, "replace"))
-
-
-def _wide_encoding(head: bytes) -> str | None:
-    for mark, encoding in _MARKS:
-        if head.startswith(mark):
-            return encoding
-    sample = head[:512]
-    even, odd = sample[::2].count(0), sample[1::2].count(0)
-    if max(even, odd) > len(sample) / 4 and min(even, odd) < len(sample) / 50:
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return None

@@ -4,12 +4,25 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from nccl_exporter.events.logs import Cause, Clock, Exit, Fault, LogEvent, Role, Severity, Timeout
+from nccl_exporter.events.logs import (
+    Cause,
+    Clock,
+    Exit,
+    Fault,
+    LogEvent,
+    Milestone,
+    Progress,
+    Role,
+    Severity,
+    Timeout,
+    Trait,
+)
 from nccl_exporter.parsers.log_paths import Attempt
 
 STEPS_OUTLAST_SECONDS = 30  # Steps this long after an error, in whichever file, show that it was survived.
 _APART_SECONDS = 3 * 3600
 _TOGETHER_SECONDS = 5
+_MOST_NOISE = 16
 
 
 class Sighting(Struct, gc=False):
@@ -45,8 +58,11 @@ class Episode:
         self.stopped_pids: set[int] = set()
         self.unranked_errors = 0
         self.resumed = False  # training went on, or was started again
+        self.next_run: Sighting | None = None  # the start of a later run in the same file
+        self.may_be_prelude = False  # nothing of the job itself came before it
         # Errors that training seemed to survive. They count again if the job then dies for no other reason.
-        self.before = previous if previous and previous.resumed and previous.severity is Severity.ERROR else None
+        seemed_survived = previous and previous.resumed and previous.severity is Severity.ERROR
+        self.before = previous if previous and seemed_survived and not previous.next_run else None
         if previous:
             previous.before = None
         self._exited: set[int | None] = set()
@@ -66,7 +82,7 @@ class Episode:
         if severity > self.severity:
             self.severity = severity
         self._steps_since.clear()
-        self.resumed = False
+        self.resumed, self.next_run = False, None
 
     def note_timeout(self, event: Timeout, who: int | None) -> None:
         if event.seq != self._latest_seq:
@@ -99,12 +115,36 @@ class Episode:
         causes = Cause.APPLICATION_ERROR, Cause.RENDEZVOUS_FAILURE, Cause.UNKNOWN
         return (
             self.severity is Severity.ERROR
-            and len(self.faults) < 16
+            and len(self.faults) < _MOST_NOISE
             and all(
                 isinstance(seen.event, Fault) and seen.event.rank is None and seen.event.cause in causes
                 for seen in self.faults.values()
             )
         )
+
+    def is_prelude_to(self, event: LogEvent) -> bool:
+        """Whether the event shows that the errors so far were a prolog's or a set-up script's, and not the job's."""
+        if 0 < len(self.exits) < _MOST_NOISE:
+            # srun reports each step of a script, and a step that fails in silence need not be the job.
+            is_bare = not self.faults and all(key[:2] == (None, None) and 0 < key[2] < 128 for key in self.exits)
+            return is_bare and isinstance(event, Milestone | Progress) and not self._at_latest_seq
+        if len(self.faults) >= _MOST_NOISE:
+            return False
+        seen = (each.event for each in self.faults.values())
+        faults = [each for each in seen if isinstance(each, Fault) and each.cause is not Cause.UNKNOWN]
+        is_unmarked = all(each.rank is None and each.local_rank is None and not each.labelled for each in faults)
+        if not faults or not is_unmarked or self.severity is not Severity.ERROR:
+            return False
+        if any(each.cause is not Cause.APPLICATION_ERROR for each in faults):
+            return False
+        if isinstance(event, Timeout) and (event.seq or 0) > 1:
+            return all(each.trait is Trait.FAILED_IMPORT for each in faults)
+        return event.labelled or (event.rank is not None and isinstance(event, Fault) and event.role is Role.ORIGIN)
+
+    def has_fallback(self) -> bool:
+        faults = (seen.event for (_, severity, *_), seen in self.faults.items() if severity)
+        is_optional = all(isinstance(each, Fault) and each.trait is Trait.HAS_FALLBACK for each in faults)
+        return is_optional and self.severity is Severity.ERROR
 
     def is_long_before(self, sighting: Sighting) -> bool:
         gap = sighting.seconds_after(self.last)

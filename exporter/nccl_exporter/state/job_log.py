@@ -19,6 +19,7 @@ from nccl_exporter.events.logs import (
     Severity,
     Stage,
     Timeout,
+    Transport,
 )
 from nccl_exporter.limits import RANKS_PER_JOB
 from nccl_exporter.parsers.log_paths import Attempt
@@ -29,11 +30,11 @@ from nccl_exporter.state.timeouts import KnownTimeout, TimeoutBook
 
 _ROOM_FOR_CAUSES = 1024  # kept free of what victims print
 _RANKS_PER_NODE = 8
-_TEARDOWN = (Cause.RENDEZVOUS_FAILURE, Cause.NETWORK_ERROR, Cause.TERMINATED)
+_TEARDOWN = (Cause.RENDEZVOUS_FAILURE, Cause.NETWORK_ERROR, Cause.NCCL_ERROR, Cause.TERMINATED)
 
 
 class _File:
-    __slots__ = ("attempt", "bars", "episode", "finished", "step")
+    __slots__ = ("attempt", "bars", "episode", "finished", "has_begun", "last_run", "step")
 
     def __init__(self, name: str) -> None:
         self.attempt = Attempt.of(name)
@@ -41,6 +42,8 @@ class _File:
         self.step: int | None = None
         self.bars = Bars()
         self.finished = False
+        self.has_begun = False  # it has shown a step, or a sign that the job has started
+        self.last_run: Sighting | None = None  # where it starts, if another ended before it
 
 
 class JobLog:
@@ -58,11 +61,12 @@ class JobLog:
         self._files: dict[str, _File] = {}
         self._timeouts = TimeoutBook()
         self._counters = CounterBook()
-        self._ranks: dict[int, None] = {}  # in the order of their first lines
+        self._ranks: dict[int, int] = {}  # in the order of their first lines, with the `order` of the last
+        self._world_of_run: int | None = None
         self._first_ranks: dict[str, int | None] = {}  # each launcher's; None where a file mixes several nodes
         self._last_advance: Sighting | None = None
         self._last_progress: Progress | None = None
-        self._order = self._kept = self._dropped = 0
+        self._order = self._kept = self._dropped = self._forgot_before = 0
 
     @property
     def dropped(self) -> int:
@@ -91,7 +95,7 @@ class JobLog:
             self._dropped += 1
             return
         if rank is not None:
-            self._ranks[rank] = None
+            self._ranks[rank] = self._order + 1
             self.is_training = True
             if event.local_rank is not None:
                 first = rank - event.local_rank
@@ -99,7 +103,14 @@ class JobLog:
                     self._first_ranks[log.attempt.launcher] = None
         self._order += 1
         time, clock = (event.time, event.clock) if at is None else (at, Clock.OBSERVED)
+        if (episode := log.episode) and episode.may_be_prelude and episode.is_prelude_to(event):
+            self._kept -= episode.size
+            log.episode, log.has_begun = None, True
         add(self, event, Sighting(event, file, self._order, time, clock), log)
+
+    def last_runs(self) -> list[Sighting]:
+        """The start of the last run, in each file that holds an earlier one."""
+        return [log.last_run for log in self._files.values() if log.last_run]
 
     def is_last_step(self, event: Progress) -> bool:
         return event is self._last_progress and event.step == self.last_step
@@ -171,10 +182,19 @@ class JobLog:
         if episode is None or anew or episode.is_ended_by(sighting):
             self._kept -= episode.size if episode else 0
             episode = log.episode = Episode(sighting, log.attempt, episode)
+            episode.may_be_prelude = not log.has_begun
+            self._forget_earlier_runs(log)
         episode.touch(sighting, severity)
         if severity and sighting.time is not None and sighting.time > (self.last_failure_at or 0):
             self.last_failure_at = sighting.time
         return episode
+
+    def _forget_earlier_runs(self, log: _File) -> None:
+        """An earlier run may have had more ranks, and those would seem to be silent now."""
+        if log.last_run and len(self._files) == 1 and self._forgot_before != (start := log.last_run.order):
+            self._ranks = {rank: order for rank, order in self._ranks.items() if order >= start}
+            self.done_ranks = {rank: seen for rank, seen in self.done_ranks.items() if seen.order >= start}
+            self.world_size, self._forgot_before = self._world_of_run, start
 
     def _has_room(self, extra: int = 0) -> bool:
         has_room = self._kept < RANKS_PER_JOB + extra
@@ -192,7 +212,7 @@ class JobLog:
             return self.rank_of(sighting)
         if event.in_subgroup or event.group_rank >= RANKS_PER_JOB or (self.has_subgroups and event.group != "0"):
             return None
-        self._ranks[event.group_rank] = None
+        self._ranks[event.group_rank] = self._order
         return event.group_rank
 
     def _add_timeout(self, event: Timeout, sighting: Sighting, log: _File) -> None:
@@ -251,9 +271,13 @@ class JobLog:
             episode.note_exit(event)
 
     def _add_milestone(self, event: Milestone, sighting: Sighting, log: _File) -> None:
-        self.is_training = self.is_training or event.stage not in (Stage.FINISHED, Stage.ABRIDGED)
+        self.is_training = self.is_training or event.stage not in (Stage.BEGUN, Stage.FINISHED, Stage.ABRIDGED)
+        log.has_begun = log.has_begun or event.stage is not Stage.BEGUN
+        if event.stage in (Stage.LAUNCHED, Stage.BEGUN):
+            self._begin_run(sighting, log)
         if event.world_size and event.world_size <= RANKS_PER_JOB:
             self.world_size = max(event.world_size, self.world_size or 0)
+            self._world_of_run = max(event.world_size, self._world_of_run or 0)
         episode = log.episode
         ended = episode is not None and episode.severity is Severity.FATAL
         match event.stage:
@@ -265,7 +289,7 @@ class JobLog:
                 self.done_ranks[event.rank] = sighting
             case Stage.ABRIDGED:
                 self.is_abridged = True
-            case Stage.LAUNCHED:
+            case Stage.LAUNCHED | Stage.BEGUN | Stage.RESTARTED:
                 log.finished, log.bars = False, Bars()
                 if episode and (ended or episode.is_start_up_noise()):
                     episode.resumed = True
@@ -274,10 +298,27 @@ class JobLog:
                 log.bars.note_report(has_loss=False)
                 if episode and not ended:
                     episode.resumed = True
+                elif episode and episode.resumed and not episode.next_run and not _is_before(sighting, episode):
+                    episode.next_run = sighting
             case Stage.RECOVERED if episode and not ended:
                 episode.resumed = True
             case Stage.CONNECTED if episode and episode.is_start_up_noise():
                 episode.resumed = True
+
+    def _begin_run(self, sighting: Sighting, log: _File) -> None:
+        """Each node's launcher announces itself too, but before anything has ended."""
+        episode = log.episode if log.episode and log.episode.severity else None
+        if episode and (episode.next_run or _is_before(sighting, episode)):
+            episode = None
+        if episode:
+            episode.resumed, episode.next_run = True, sighting
+        if log.finished or (episode and not (episode.may_be_prelude and episode.is_start_up_noise())):
+            log.last_run, self._world_of_run = sighting, None
+
+    def _add_transport(self, event: Transport, sighting: Sighting, log: _File) -> None:
+        self.is_training = True
+        if log.episode and log.episode.has_fallback():
+            log.episode.resumed = True
 
     def _add_non_finite(self, event: NonFiniteLoss, sighting: Sighting, log: _File) -> None:
         self.non_finite_losses += 1
@@ -288,7 +329,7 @@ class JobLog:
             return
         if event.step is None and event.from_trainer:
             log.bars.note_report(has_loss=event.loss is not None)
-        self._last_progress = event
+        self._last_progress, log.has_begun = event, True
         if event.step is not None:
             if event.step == log.step:
                 return
@@ -303,6 +344,11 @@ class JobLog:
             log.episode.note_step(sighting, (event.loss or 0.0) if event.step is None else event.step)
 
 
+def _is_before(sighting: Sighting, episode: Episode) -> bool:
+    """As in logs of several nodes that were joined end to end."""
+    return (sighting.seconds_after(episode.last) or 0) < -1
+
+
 _ADD: dict[type, Callable[[JobLog, Any, Sighting, _File], None]] = {
     Progress: JobLog._add_progress,
     NonFiniteLoss: JobLog._add_non_finite,
@@ -311,4 +357,5 @@ _ADD: dict[type, Callable[[JobLog, Any, Sighting, _File], None]] = {
     Fault: JobLog._add_fault,
     Exit: JobLog._add_exit,
     Milestone: JobLog._add_milestone,
+    Transport: JobLog._add_transport,
 }

@@ -9,11 +9,14 @@ import zipfile
 import pytest
 
 from lab.dumps import document, entry
-from lab.log_lines import GLOO_TIMEOUT, OOM, raised, steps, timeouts
+from lab.log_lines import GLOO_TIMEOUT, LAUNCH, OOM, failed, raised, steps, timeouts
+from nccl_exporter import limits
 from nccl_exporter.cli import main
 from nccl_exporter.commands import analyze
 from nccl_exporter.events.logs import Cause
 from nccl_exporter.outputs.report_advice import ADVICE
+from nccl_exporter.sources import dump_pool
+from nccl_exporter.sources.inputs import zstd
 
 HANG = steps(1, 42) + timeouts(0, 1, 3)
 
@@ -102,6 +105,9 @@ def test_counters_of_several_groups_are_labelled(run):
     [
         gzip.compress,
         bz2.compress,
+        lambda data: bz2.compress(data, 1),
+        zstd.compress,
+        lambda data: data.decode().encode("utf-32"),
         lzma.compress,
         lambda data: b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n"),
         lambda data: data.decode().encode("utf-16"),
@@ -196,3 +202,109 @@ def test_own_step_pattern(run):
         {"job.log": "tick 17\n"}, "--format", "json", "--logs.step-pattern", r"tick (?P<step>\d+)", "job.log"
     )
     assert report["last_step"] == 17
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_json_dump_in_another_encoding(run, encoding):
+    files = {name: json.dumps(pickle.loads(data)).encode(encoding) for name, data in dumps(2).items()}
+    assert run(files)[1]["suspect_ranks"] == [2]
+
+
+HEAD = b"\x80\x02}X\x09\x00\x00\x00pg_status"
+HOSTILE = {
+    "a huge memo": (HEAD + b"r\xff\xff\xff\x7fN", "takes over 1024 MiB"),
+    "a key that doubles 60 times": (HEAD + b"Ns)" + b"2\x86" * 60 + b"Ns.", "takes too long"),
+    "a key that overflows the stack": (HEAD + b"Ns)" + b"\x85" * 1_000_000 + b"Ns.", "crashed the reader"),
+    "code": (pickle.dumps({"pg_status": print}, 2), "refers to Python code"),
+    "a bomb": (zstd.compress(HEAD + bytes(70 * limits.MIB)), "larger than 64 MiB"),
+}
+
+
+@pytest.mark.parametrize("kind", HOSTILE)
+def test_a_hostile_pickle_is_refused_and_the_other_dumps_count(run, monkeypatch, kind):
+    monkeypatch.setattr(dump_pool, "_SECONDS", 0.3)
+    data, reason = HOSTILE[kind]
+    _, report = run({"a_rank_9": data, **dumps(2)})
+    (note,) = report["notes"]
+    assert (report["suspect_ranks"], note.startswith("a_rank_9: "), reason in note) == ([2], True, True), note
+
+
+@pytest.mark.parametrize("compress", [gzip.compress, bz2.compress, lzma.compress, zstd.compress])
+def test_a_compression_bomb_is_refused_and_the_other_files_count(run, monkeypatch, compress):
+    monkeypatch.setattr(limits, "EXPANDED_BYTES", 3 * limits.MIB)
+    bomb = compress(b"a" * 8 * limits.MIB)
+    _, report = run({"bomb": bomb, "job.log": HANG})
+    assert (report["suspect_ranks"], "as a compression bomb does" in report["notes"][0]) == ([2], True)
+    assert run({"bomb": bomb})[0] == 2
+
+
+FAILED_RUN = LAUNCH + "\n" + steps(1, 3) + raised(OOM, 2) + failed(2, 1, rank=2)
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        FAILED_RUN + LAUNCH + "\n" + steps(1, 9),
+        FAILED_RUN + steps(1, 9) + "Training completed\n",
+        timeouts(0, 1, 3) + "nohup: ignoring input\n" + steps(9, 9),
+    ],
+)
+def test_of_several_runs_the_last_counts(run, log):
+    status, report = run({"job.log": log})
+    assert (status, report["cause"], report["suspect_ranks"], report["last_step"]) == (0, "none", [], 9)
+    assert (report["resumed"], report["exits"], "an earlier run failed" in report["notes"][-1]) == (True, [], True)
+
+
+def test_the_last_runs_failure_is_chosen_and_its_start_is_given(run):
+    _, report = run({"job.log": FAILED_RUN + LAUNCH + "\n" + raised("KeyError: 1", 1)})
+    assert (report["cause"], report["suspect_ranks"]) == ("application_error", [1])
+    assert report["notes"] == [
+        f"job.log:{FAILED_RUN.count(chr(10)) + 1}: another run starts here, and only the last is judged"
+    ]
+
+
+def test_another_nodes_launch_that_is_dated_earlier_is_no_new_run(run):
+    assert run({"job.log": timeouts(0, 1, 3, time="10:00:00") + LAUNCH + "\n" + steps(1, 9)})[0] == 1
+
+
+CRASH = (steps(95, 100) + raised(OOM, 2)).splitlines()
+DATED = [(f"2026-05-20T10:00:{second:02}.5Z", line) for second, line in enumerate(CRASH)]
+EXPORTS = {
+    "a list": lambda rows: json.dumps([{"textPayload": line, "timestamp": at} for at, line in rows], indent=2),
+    "one line": lambda rows: json.dumps([{"jsonPayload": {"message": line}, "timestamp": at} for at, line in rows]),
+    "events": lambda rows: json.dumps(
+        {"events": [{"timestamp": 10**12 + int(at[17:19]), "message": line} for at, line in rows]}, indent=1
+    ),
+    "JSON lines": lambda rows: "\n".join(json.dumps({"line": line, "timestamp": at}) for at, line in rows),
+    "one time for all": lambda rows: json.dumps([{"line": line, "timestamp": DATED[0][0]} for _, line in rows]),
+    "CSV": lambda rows: (
+        "time,message\n" + "\n".join(f'{at},"{line.replace(chr(34), chr(34) * 2)}"' for at, line in rows)
+    ),
+    "dated text": lambda rows: "Results of the query\n\n" + "\n".join(map("\t".join, rows)),
+    "bare text": lambda rows: "\n".join(line for _, line in rows),
+}
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["oldest first", "newest first"])
+@pytest.mark.parametrize("export", EXPORTS)
+def test_an_export_gives_the_logs_answer_and_points_into_the_file(run, export, order):
+    text = EXPORTS[export](DATED[::order])
+    _, report = run({"job.log": text})
+    assert (report["cause"], report["suspect_ranks"], report["last_step"]) == ("cuda_oom", [2], 100)
+    line = report["evidence"][0]["line"]
+    assert "OutOfMemory" in "".join(text.split("\n")[line - 1 : line + 2])
+
+
+def test_an_entry_of_several_lines_keeps_its_order(run):
+    entries = [f"{at} {line}\n" for at, line in DATED[:6]] + ["2026-05-20T10:01:00Z " + raised("Exception: no data")]
+    _, report = run({"job.log": "".join(entries[::-1])})
+    assert (report["cause"], report["last_step"]) == ("application_error", 100)
+
+
+def test_a_long_export_is_turned_too_and_an_overlong_one_is_refused(run, monkeypatch):
+    filler = [("2026-05-20T09:00:00Z", "x" * 200)] * 12_000
+    files = {"job.log": EXPORTS["dated text"]((filler + DATED)[::-1])}
+    assert run(files)[1]["last_step"] == 100
+    monkeypatch.setattr(limits, "EXPORT_BYTES", 1000)
+    status, message = run(files)
+    assert (status, "newest first" in message) == (2, True)

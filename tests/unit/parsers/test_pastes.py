@@ -48,6 +48,40 @@ def test_damaged_paste_reads_as_the_clean_log(damage):
     assert facts(DAMAGE[damage](CRASH)) == ("cuda_oom", (2,), 12, [], [])
 
 
+LAUNCHERS = [
+    " {}: ",
+    "[1,{}]<stderr>:",
+    "[default{}]:",
+    "node-7: ",
+    "(Worker pid=471{}) ",
+    "trainer-1  | ",
+    "[pod/job-0/main] ",
+]
+
+
+@pytest.mark.parametrize("prefix", LAUNCHERS)
+@pytest.mark.parametrize("first", ["prefixed", "wrapped"])
+def test_wrapped_lines_under_a_launchers_prefix_keep_their_counters(prefix, first):
+    def paste(before, after):
+        texts = {rank: steps(1, 12) * (rank == 0) + timeouts(rank, time="10:00:00") for rank in (0, 1, 3)}
+        return "".join(after(textwrap.indent(before(text), prefix.format(rank))) for rank, text in texts.items())
+
+    clean = facts(paste(str, str))
+    assert (clean[1], clean[-1]) == ((2,), [99, 99, 99])
+    for width in range(84, 220, 2):
+        assert facts(paste(str, fold(width)) if first == "prefixed" else paste(fold(width), str)) == clean, width
+
+
+@pytest.mark.parametrize("message", ["Memory access fault by GPU node-2", "an illegal memory access was encountered"])
+def test_a_message_below_the_longest_line_does_not_take_its_rank(message):
+    line = "[rank0]: 2026-05-20 10:00:00 INFO step: {}  loss: 7.5  memory: 40.00GiB(50.00%)  tps: 5,000  mfu: 20.00%\n"
+    assert facts(line.format(10) + line.format(20) + message)[:3] == ("cuda_error", (), 20)
+
+
+def test_a_long_printed_string_is_not_taken_for_a_flattened_log():
+    assert facts("answers:\n['" + r"no luck\n at a.b.ParserException: empty" * 40 + "']\n")[0] == "none"
+
+
 def test_a_lone_line_keeps_the_date_inside_it():
     line = "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-05-20T04:35:03 ***"
     assert facts(line)[0] == "terminated"

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from lab.dumps import account_of, document, entry
 from nccl_exporter import limits
 from nccl_exporter.events.positions import Position, Wait
-from nccl_exporter.parsers.plain_pickle import load_plain_pickle
 from nccl_exporter.parsers.recorder import looks_like_dump, parse_dump, rank_in_name
 
 DOCUMENT = document(entry(7), entry(8, False), entry(9, False), members={"0": [0, 1]}, status=[(9, 7)])
@@ -18,8 +17,7 @@ ENCODINGS = {
     "pickle 2": PICKLE,
     "pickle 5": pickle.dumps(DOCUMENT, 5),
     "json": json.dumps(DOCUMENT, sort_keys=True).encode(),
-    "indented with a BOM": json.dumps(DOCUMENT, indent=2).replace("\n", "\r\n").encode("utf-8-sig"),
-    "utf-16": json.dumps(DOCUMENT).encode("utf-16"),
+    "indented": json.dumps(DOCUMENT, indent=2).replace("\n", "\r\n").encode(),
 }
 
 
@@ -77,8 +75,6 @@ def test_rank_in_name(name, rank):
     [
         (pickle.dumps({"entries": print}, 2), "Python code"),
         (pickle.dumps({"entries": print}, 4), "Python code"),
-        (b"\x80\x02})" + b"\x85" * 200_000 + b"Ns.", "not a string"),
-        (b"\x80\x02}r\xff\xff\xff\x7f.", "not a Flight Recorder dump"),
         (b"\x80\x02X\xff\xff\xff\xff.", "cut short"),
         (PICKLE[:-40], "cut short"),
         (ENCODINGS["json"][:-40], "cut short"),
@@ -95,23 +91,17 @@ def test_bad_input_is_refused_with_its_cause(data, cause):
 
 
 @pytest.mark.parametrize("encoding", ["pickle 2", "json"])
-@pytest.mark.parametrize("limit", ["DUMP_BYTES", "DUMP_ENTRIES", "DUMP_OBJECTS", "DUMP_VALUES"])
-def test_limits(monkeypatch, limit, encoding):
-    monkeypatch.setattr(limits, limit, 2)
-    with pytest.raises(ValueError, match=r"larger than|more than|too many"):
+def test_too_many_entries(monkeypatch, encoding):
+    monkeypatch.setattr(limits, "DUMP_ENTRIES", 2)
+    with pytest.raises(ValueError, match="more than 2 entries"):
         parse_dump(ENCODINGS[encoding], "trace_0")
 
 
 PLAIN = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(),
-    lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner),
+    lambda inner: st.lists(inner) | st.tuples(inner) | st.dictionaries(st.text() | st.integers(), inner),
     max_leaves=5,
 )
-
-
-@given(PLAIN, st.integers(2, 5))
-def test_plain_data_loads_as_the_standard_library_wrote_it(value, protocol):
-    assert load_plain_pickle(pickle.dumps([value, value], protocol)) == [value, value]
 
 
 @given(st.sampled_from(list(entry(1))), PLAIN)

@@ -1,7 +1,18 @@
 """The messages that are recognised: one table of rules for each program that prints them."""
 
-from nccl_exporter.parsers.patterns import cuda, gloo, host, launchers, nccl, python, store, trainers, watchdog
-
-RULES = tuple(
-    rule for table in (watchdog, nccl, cuda, gloo, store, launchers, host, trainers, python) for rule in table.RULES
+from nccl_exporter.parsers.patterns import (
+    cuda,
+    gloo,
+    host,
+    kernels,
+    launchers,
+    nccl,
+    python,
+    store,
+    trainers,
+    watchdog,
+    xla,
 )
+
+_TABLES = watchdog, nccl, cuda, kernels, gloo, store, xla, launchers, host, trainers, python
+RULES = tuple(rule for table in _TABLES for rule in table.RULES)

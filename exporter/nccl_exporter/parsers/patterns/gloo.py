@@ -12,6 +12,7 @@ def _timeout(found: Match, context: Context) -> Timeout:
 
 _gloo = partial(fault, from_trainer=True)
 _peer_gone = partial(_gloo, cause=Cause.NETWORK_ERROR, role=Role.VICTIM, summary="gloo lost its connection to a peer")
+_waited = partial(_gloo, cause=Cause.COLLECTIVE_TIMEOUT, role=Role.WITNESS, summary="a gloo operation timed out")
 _no_mesh = partial(_gloo, cause=Cause.RENDEZVOUS_FAILURE, role=Role.WITNESS, summary="gloo could not connect the ranks")
 
 RULES = (
@@ -19,9 +20,13 @@ RULES = (
     _peer_gone("Connection closed by peer ["),
     _peer_gone("] Read error ["),
     _peer_gone("] writev ["),
-    _peer_gone("Application timeout caused pair closure"),
+    # An operation that times out closes all of its own process's pairs with this.
+    _waited("Application timeout caused pair closure"),
+    _waited("] Read timeout ["),
+    _waited("] Write timeout ["),
     _peer_gone("pair.cc:", then=r"\d{1,5}\] (?:Connection reset|Socket (?:unexpectedly )?closed|Broken pipe)"),
     _no_mesh("] Connect timeout ["),
+    _no_mesh("] Wait timeout for key(s): "),
     _no_mesh("ss1.ss_family == ss2.ss_family"),
     _no_mesh("Gloo connectFullMesh failed"),
     _no_mesh("] connect [", then=r"[\w.:]{1,45}\]:\d"),

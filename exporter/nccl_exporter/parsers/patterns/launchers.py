@@ -51,7 +51,7 @@ RULES = (
     # torchrun
     milestone("Setting OMP_NUM_THREADS environment variable", Stage.LAUNCHED),
     milestone("Starting elastic_operator with launch configs", Stage.LAUNCHED),
-    milestone("will restart worker group", Stage.LAUNCHED),
+    milestone("will restart worker group", Stage.RESTARTED),
     # After a failure it sends SIGTERM. Any other signal is one that it received and passes on.
     _stopped(
         "Sending process ",
@@ -85,6 +85,7 @@ RULES = (
     _failed("ProcessRaisedException", then=r"(?!\()", from_trainer=True),
     # DeepSpeed, Accelerate, Lightning
     milestone("dist_world_size=", Stage.LAUNCHED, then=r"(?P<world_size>\d{1,7})"),
+    milestone("were not passed to `accelerate launch`", Stage.LAUNCHED),
     _failed("Killing subprocess ", then=r"\d", severity=Severity.ERROR, from_trainer=True),
     _stopped("Main process received SIG", summary="the launcher was told to stop"),
     exited("exits with return code = ", _CODE),
@@ -124,6 +125,7 @@ RULES = (
     ),
     _fatal("TERM_", Cause.HOST_OOM, Role.WITNESS, "LSF ended the job at its memory limit", then="MEMLIMIT: job killed"),
     # Ray
+    milestone("Started a local Ray instance", Stage.BEGUN),
     _fatal("node running low on memory", Cause.HOST_OOM, Role.WITNESS, "Ray killed a worker to free host memory"),
     _fatal("killed due to memory pressure", Cause.HOST_OOM, Role.WITNESS, "Ray killed a worker to free host memory"),
     milestone("x across cluster]", Stage.ABRIDGED),
@@ -144,5 +146,16 @@ RULES = (
     _failed("RuntimeError: cancelled", severity=Severity.ERROR, summary="a worker was told to stop waiting"),
     _failed("EngineDeadError", then=":"),
     _failed("Engine core initialization failed", then=r"\. See"),
-    _fatal("Watchdog timeout (self.watchdog_timeout", Cause.WATCHDOG_HANG, Role.VICTIM, "SGLang's watchdog fired"),
+    _died("Received sigquit from a child process"),
+    _fatal(
+        "atchdog timeout (self.watchdog_timeout=",
+        Cause.WATCHDOG_HANG,
+        Role.WITNESS,
+        "SGLang's watchdog fired",
+        then=r"(?![\d.]{1,20}, self\.soft=True)",
+    ),
+    milestone("vLLM API server version ", Stage.BEGUN),
+    milestone("] server_args=ServerArgs(", Stage.BEGUN),
+    # nohup
+    milestone("nohup: ignoring input", Stage.BEGUN),
 )

@@ -7,7 +7,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from nccl_exporter.events.logs import Cause, CollectiveTimed, Fault, Link, Role, Severity, Stage, Transport
+from nccl_exporter.events.logs import Cause, CollectiveTimed, Fault, Link, Role, Severity, Stage, Trait, Transport
 from nccl_exporter.parsers.inspector import parse_inspector_line
 from nccl_exporter.parsers.patterns.cuda import KERNEL_FAULTS
 from nccl_exporter.parsers.patterns.rules import Context, Match, Repeats, Rule, fault, milestone
@@ -72,7 +72,20 @@ RULES = (
     _network("communicator encountered a fatal error", summary="an InfiniBand adapter or queue failed"),
     _network("Call to ibv_", then=r"(?P<call>modify_qp)\w{0,9} failed", summary="ibv_{call} failed"),
     _setup("Call to ibv_", then=r"(?P<call>reg_mr|create_qp|create_cq)\w{0,9} failed", summary="ibv_{call} failed"),
-    _network("completed with error. RC:", summary="an EFA (libfabric) request failed"),
+    _network("completed with error", then=r"\. RC:|: err: ", summary="an EFA (libfabric) request failed"),
+    _network(
+        "WARN NET/OFI ",
+        then="Couldn't (?:open|allocate|bind|enable)|Call to fi_getname|Unable to (?:register memory|insert|allocate)"
+        "|Could not (?:allocate|register)|Initializing (?:control )?rail|GDR support reported",
+        summary="the EFA (libfabric) plugin could not set up a connection",
+        trait=Trait.HAS_FALLBACK,
+    ),
+    _network(
+        "WARN NET/OFI ",
+        then="Unable to (?:retrieve completion|read from fi_cq|post |issue read)|Could not send|Error posting"
+        r"|Failed to p(?:ost|rocess CQ)|fi_\w{1,20} (?:\(eager\) )?failed[; ](?:with)? RC",
+        summary="an EFA (libfabric) request failed",
+    ),
     _network("aws-ofi-nccl initialization failed", summary="the EFA plugin did not start", severity=_HINT),
     _unreachable("onnect to ", then=r"\S{1,80}<\d{1,5}> (?:failed|returned .{0,80}exceeded)"),
     _unreachable("socketPollConnect", then=r".{0,120}(?:No route to host|timed out|exceeded|returned 1,)"),

@@ -2,7 +2,7 @@
 
 import re
 
-from nccl_exporter.events.logs import Cause, Fault, Role, Severity
+from nccl_exporter.events.logs import Cause, Fault, Role, Severity, Trait
 from nccl_exporter.parsers.patterns.rules import Context, Match, Repeats, Rule, fault, is_source_code, is_warning
 
 _NAME_START = re.compile(rb"(?:[A-Z][A-Za-z0-9]{0,60})?$")
@@ -10,6 +10,10 @@ _MODULE_PATH = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_
 # With no traceback above it, an exception counts only where a message begins, and not inside a sentence.
 _PROSE = re.compile(rb"[A-Za-z]{2} [a-z]{2}(?!d=)|[a-z] $|INFO|[(\"'=]$")
 _MEASURE = re.compile(rb" {0,8}-?(?:\d{1,15}(?:\.\d{1,20}|e-\d)|nan\b|tensor\()(?!\.\d)")
+_UNCAUGHT = re.compile(rb"\[rank\d{1,7}\]: $")
+_WARNING_OF_AN_ERROR = re.compile(
+    rb"(?<!NCCL )\bWARN(?:ING)?\b.{0,300}(?i:fail|error|exception|could ?n.?t|unable|retry)"
+)
 _OWN_RANK = re.compile(rb"Rank (\d{1,7})(?:: found NaN|, node )")  # Megatron's checks give the global rank
 # These are words too, so they count only in a traceback and with a module before them.
 _RARE_ENDINGS = ("Failed", "NotFound", "Unsupported")
@@ -40,7 +44,7 @@ _BY_NAME = {
 
 def _announce_harmless(found: Match, context: Context) -> None:
     context.end_traceback()
-    context.excused = True
+    context.excused, context.on_warning = True, False
 
 
 def _announce_thread(found: Match, context: Context) -> None:
@@ -60,9 +64,23 @@ def _enter_collective(found: Match, context: Context) -> None:
     context.in_collective = True
 
 
+def _follows_a_warning(found: Match, context: Context) -> bool:
+    """`logger.warning(..., exc_info=True)` prints its traceback on the next line. PyTorch marks an uncaught one."""
+    return not _UNCAUGHT.search(context.head) and bool(_WARNING_OF_AN_ERROR.search(context.line_before(found.start())))
+
+
+def _reach_the_top(found: Match, context: Context) -> None:
+    """No handler stood in the way, so the warning above was about something else."""
+    if context.on_warning:
+        context.excused = context.on_warning = False
+
+
 def _traceback(found: Match, context: Context) -> Fault | None:
     # An excuse covers one traceback, even if that ended in an exception with an unusual name.
     context.excused = (context.excused and not context.in_traceback) or is_warning(context.head)
+    is_logged = not context.excused and _follows_a_warning(found, context)
+    context.on_warning = is_logged or (context.excused and context.on_warning)
+    context.excused = context.excused or is_logged
     context.in_traceback = True
     context.in_collective = found["relayed"] is not None
     where = context.where
@@ -91,8 +109,9 @@ def _exception(ending: str, then: str) -> Rule:
         if ending in _RARE_ENDINGS and not (context.in_traceback and b"." in head[len(before) :]):
             return None
         is_bare = name == "Exception" and not head.endswith(b"]: ")
+        is_sample = b"\\n" in before  # inside a printed string, such as a model's answer
         if not context.in_traceback and (
-            is_bare or _PROSE.search(before[-80:]) or _is_metric(before, found["message"])
+            is_bare or is_sample or _PROSE.search(before[-80:]) or _is_metric(before, found["message"])
         ):
             return None
         if context.where["rank"] is None and (own := _OWN_RANK.match(found["message"])):
@@ -106,6 +125,7 @@ def _exception(ending: str, then: str) -> Rule:
             role=Role.VICTIM if handled else role,
             severity=Severity.HINT if handled else Severity.ERROR,
             summary=f"raised {name}",
+            trait=Trait.FAILED_IMPORT if name in ("ImportError", "ModuleNotFoundError") else Trait.NONE,
             message=found["message"].decode(errors="replace").strip(),
             **context.where,
         )
@@ -131,6 +151,8 @@ RULES = (
             ("Error in atexit._run_exitfuncs", _announce_harmless),
             ("A matching Triton is not available", _announce_harmless),
             ("in _run_finalizers", _show_harmless),  # multiprocessing, removing its folder from NFS
+            (", in <module>", _reach_the_top),
+            (", in _bootstrap\n", _reach_the_top),
             ("During handling of the above exception", _chain),
             ("was the direct cause of the following", _chain),
         )

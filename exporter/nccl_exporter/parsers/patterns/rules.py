@@ -8,7 +8,19 @@ from typing import Any, TypedDict
 
 from msgspec.structs import replace
 
-from nccl_exporter.events.logs import Cause, Clock, Exit, Fault, LogEvent, Milestone, Role, Severity, Stage, Timeout
+from nccl_exporter.events.logs import (
+    Cause,
+    Clock,
+    Exit,
+    Fault,
+    LogEvent,
+    Milestone,
+    Role,
+    Severity,
+    Stage,
+    Timeout,
+    Trait,
+)
 from nccl_exporter.parsers import prefixes
 from nccl_exporter.parsers.quotations import is_quoted
 
@@ -19,11 +31,15 @@ MESSAGE_BYTES = 1024
 _WARNING = re.compile(
     rb"(?<!NCCL )WARN|[Ww]arning\b|\bW\d{3,4} \d|\[W |\bDEBUG\b|[Rr]etrying|[Ss]kipping|[Ii]gnoring"
     rb"|\[I(?:\d{3,4} \d| \w{1,40}\.[ch]pp)|NCCL INFO (?:NET/\w{1,12} ?:? )?$"
+    # PyTorch logs these errors as it catches them. One that it does not survive is raised again.
+    rb"|Failed to (?:update state for entry|check the |signal dump)|atchdog caught exception|ignoring error"
+    rb"|\btorch/(?:_dynamo|_inductor|_subclasses|_functorch|fx)/[\w/]{1,80}\.py:\d{1,6}\]"
 )
 _CARRIES_ON = re.compile(rb"[^\n]{0,160}?\b(?:[Rr]etrying|[Ss]kipping|[Ff]alling back|[Rr]educing (?:the )?batch)")
 _SOURCE_CODE = re.compile(
     rb"(?:^|[:|\])] |\xe2\x94\x82)[\s\d]{0,40}(?:raise|if|elif|assert|except|print|logger\.\w{1,9}|#)[ (]"
 )
+_STEP_OF_A_RANK = re.compile(rb"\[rank\d{1,7}\]:.{0,400}(?:%\||it/s|s/it|\b[Ll]oss[:=]? {0,8}\d)")
 _SIGNALS = {"HUP": 1, "INT": 2, "ILL": 4, "ABRT": 6, "BUS": 7, "FPE": 8, "KILL": 9, "SEGV": 11, "TERM": 15}
 
 
@@ -36,6 +52,7 @@ class Where(TypedDict):
     rank: int | None
     local_rank: int | None
     reprint: bool
+    labelled: bool
 
 
 class Repeats(Enum):
@@ -56,6 +73,8 @@ class Context:
         "in_thread",
         "in_traceback",
         "last_was_excused",
+        "line_before",
+        "on_warning",
         "quoted",
         "record",
         "where",
@@ -64,7 +83,9 @@ class Context:
     where: Where
     head: bytes  # the text before the literal, back to the previous record or the start of the line
 
-    def __init__(self) -> None:
+    def __init__(self, line_before: Callable[[int], bytes]) -> None:
+        self.line_before = line_before
+        self.on_warning = False  # the excuse is only a warning on the line above the traceback
         self.in_traceback = False
         self.in_thread = False
         self.in_collective = False  # the traceback passes through a call that depends on other ranks
@@ -149,6 +170,7 @@ def fault(
     severity: Severity = Severity.ERROR,
     from_trainer: bool = False,
     even_as_warning: bool = False,
+    trait: Trait = Trait.NONE,
 ) -> Rule:
     """A message that reports a fault. `summary` may name the groups of `then`; `blames` and `clears` list ranks.
 
@@ -159,6 +181,8 @@ def fault(
         head = context.head
         if head and is_source_code(head):
             return None
+        if role is Role.ORIGIN and _STEP_OF_A_RANK.match(_own_part(head)):
+            context.where["rank"] = None  # Any rank may have written onto the end of that line.
         fields: dict[str, Any] = found.groupdict(b"")
         handled = severity is Severity.ERROR and not even_as_warning and _is_handled(found, context)
         group = prefixes.group(head) if context.where["rank"] is None and b"Rank " in head else None
@@ -171,6 +195,7 @@ def fault(
             blames=rank_list(fields["blames"]) if "blames" in fields else (),
             clears=rank_list(fields["clears"]) if "clears" in fields else (),
             from_trainer=from_trainer,
+            trait=trait,
             **context.where,
         )
 

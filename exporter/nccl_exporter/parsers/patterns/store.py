@@ -68,8 +68,9 @@ RULES = (
     _gone("ailed to recv, got 0 bytes"),
     _gone("recvValue failed on", severity=Severity.HINT),
     _gone("sendBytes failed on", severity=Severity.HINT),
-    _gone('Failed to check the "should dump" flag', even_as_warning=True),
-    _gone("TCPStore check for dump key", even_as_warning=True),
+    # Ranks print these each second for as long as they outlive the store's rank, at a normal end too.
+    _gone('Failed to check the "should dump" flag', severity=Severity.HINT),
+    _gone("TCPStore check for dump key", severity=Severity.HINT),
     _gone("failed to send a keep-alive heartbeat", severity=Severity.HINT),
     _late("waitForInput: socket", role=Role.VICTIM, severity=Severity.HINT),
 )

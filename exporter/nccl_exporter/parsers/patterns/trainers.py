@@ -8,9 +8,6 @@ from nccl_exporter.parsers.patterns.rules import fault, milestone
 _WORLD = r"(?P<world_size>\d{1,7})"
 # A launcher sends this to the survivors of any failure.
 _signalled = partial(fault, cause=Cause.TERMINATED, role=Role.VICTIM, summary="received SIGTERM")
-_waited = partial(
-    fault, cause=Cause.COLLECTIVE_TIMEOUT, role=Role.WITNESS, summary="DeepEP timed out waiting for a peer"
-)
 
 RULES = (
     milestone("GLOBAL_RANK: ", Stage.SET_UP, then=r"(?P<rank>\d{1,7}), MEMBER: \d{1,7}/" + _WORLD),
@@ -26,12 +23,11 @@ RULES = (
     milestone("{'train_runtime': ", Stage.FINISHED),
     milestone("[after training is done]", Stage.FINISHED),
     milestone("Training completed", Stage.FINISHED),
+    milestone('"key": "run_stop"', Stage.FINISHED),  # MLPerf
     milestone("Reporting training SUCCESS", Stage.FINISHED),
     milestone("worker group successfully finished", Stage.FINISHED),
     _signalled("Received SIGTERM: 15"),
     _signalled("exiting program after receiving SIGTERM"),
-    _waited("DeepEP error: CPU recv timeout"),
-    _waited("DeepEP timeout check failed"),
     fault(
         "disagreement between rank",
         Cause.COLLECTIVE_MISMATCH,
