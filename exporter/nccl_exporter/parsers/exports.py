@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from nccl_exporter.parsers.pastes import plain_characters
 from nccl_exporter.parsers.progress import parse_progress
 from nccl_exporter.parsers.stamps import first_stamp
 
@@ -51,7 +52,7 @@ def read_export(data: bytes) -> Export | None:
         entries = _reversed(entries)
     elif not is_decoded:
         return None
-    return Export(b"\n".join(entry.text for entry in entries), [entry.line for entry in entries])
+    return Export(plain_characters(b"\n".join(entry.text for entry in entries)), [entry.line for entry in entries])
 
 
 def _of_list(data: bytes) -> list[_Entry]:

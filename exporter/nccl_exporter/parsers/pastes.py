@@ -33,11 +33,15 @@ _TELLING_BYTES = 9  # a shorter literal spans two lines by chance
 _DIGITS = str.maketrans("123456789", "000000000")
 
 
-def mend_paste(data: bytes) -> bytes:
+def plain_characters(data: bytes) -> bytes:
     text = data.decode(errors="surrogateescape").translate(_TYPOGRAPHY).replace("\r\n", "\n")
     for entity, character in _ENTITIES.items():
         text = text.replace(entity, character)
-    lines = _unwrap(text.split("\n"))
+    return _bytes(text)
+
+
+def mend_paste(data: bytes) -> bytes:
+    lines = _unwrap(plain_characters(data).decode(errors="surrogateescape").split("\n"))
     only_line = sum(map(bool, lines)) == 1
     lines = [_LOST_NEWLINE.sub("\r", line) if only_line or _is_flattened(line) else line for line in lines]
     return _bytes("\n".join(line.rstrip(" \t") for line in lines))

@@ -281,6 +281,9 @@ EXPORTS = {
         "time,message\n" + "\n".join(f'{at},"{line.replace(chr(34), chr(34) * 2)}"' for at, line in rows)
     ),
     "dated text": lambda rows: "Results of the query\n\n" + "\n".join(map("\t".join, rows)),
+    "no-break spaces": lambda rows: json.dumps(
+        [{"line": line.replace(" ", "\u00a0"), "time": at} for at, line in rows]
+    ),
     "bare text": lambda rows: "\n".join(line for _, line in rows),
 }
 
