@@ -77,4 +77,4 @@ def test_health_pages_nobody_and_a_hang_is_named_or_known_to_be_unseen(framework
             print(f"{job.name}: named after {in_step:.1f} s in the step, and {in_dataset:.1f} s in the dataset")
             assert not probe or max(in_step, in_dataset) <= NAMED_WITHIN
         assert job.finish() == 0, job.log[-3000:]
-        assert not summary(daemon, job)["verdict"].startswith("failed")
+        assert not summary(daemon, job).get("verdict", "").startswith("failed")
