@@ -58,7 +58,7 @@ def run_series(kind_of_platform, folder, layout, kinds):
         kind_of_platform(folder / f"{layout}-{kinds[0]}") as platform,
         # With the threshold capped, the daemon cannot learn that the faults are normal.
         Daemon("--stall.max=10s", **platform.daemon_options()) as daemon,
-        Job(platform.folder, *script, platform=platform, launcher=PATIENT_LAUNCHER) as job,
+        Job(platform.folder, *script, platform=platform, launcher=PATIENT_LAUNCHER, forks=True) as job,
     ):
         for index, kind in enumerate(kinds):
             wait_until_running(daemon, job)

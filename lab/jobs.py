@@ -72,6 +72,7 @@ class Job:
         probe=True,
         timing=False,
         launcher=(),
+        forks=False,
         env=None,
         prefix=(),
         log=None,
@@ -85,7 +86,8 @@ class Job:
             launcher = (*launcher, "--master-addr=127.0.0.1", f"--master-port={free_port()}")
         if platform:
             script, env = (f"--backend={platform.backend}", *script), {**platform.env, **(env or {})}
-        torchrun = [TORCH_PYTHON, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}", *launcher]
+        program = [TRAINING / "forking_torchrun.py"] if forks else ["-m", "torch.distributed.run"]
+        torchrun = [TORCH_PYTHON, *program, f"--nproc-per-node={ranks}", *launcher]
         command = [*torchrun, TRAINING / "train.py", self.control, *script]
         with self.log_path.open("ab") as output:
             self.process = subprocess.Popen(
@@ -124,7 +126,20 @@ class Job:
 
     def wait_for_steps(self, count=3, timeout=240):
         target = self.step + count
-        wait_until(lambda: self.step >= target, lambda: f"step {target}\n{self.log[-3000:]}", timeout)
+        self._wait(lambda: self.step >= target, f"step {target}", timeout)
+
+    def _wait(self, condition, what, timeout, interval=0.2):
+        """A job that has ended fails at once."""
+
+        def is_met():
+            has_ended = self.process.poll() is not None
+            with suppress(OSError):
+                if result := condition():
+                    return result
+            assert not has_ended, f"the job ended before {what}\n{self.log[-3000:]}"
+            return None
+
+        return wait_until(is_met, lambda: f"{what}\n{self.log[-3000:]}", timeout, interval)
 
     def pid(self, rank):
         return int((self.control / f"pid.{rank}").read_text())
@@ -140,9 +155,7 @@ class Job:
 
     def wait_for_fault(self, timeout=120):
         """Returns the Unix time at which it began."""
-        return float(
-            wait_until(self._marker.read_text, lambda: f"the fault\n{self.log[-3000:]}", timeout, interval=0.05)
-        )
+        return float(self._wait(self._marker.read_text, "the fault", timeout, interval=0.05))
 
     def inject(self, kind, *ranks, **options):
         self.arm(kind, *ranks, **options)

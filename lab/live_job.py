@@ -14,7 +14,7 @@ from lab.simulation.schedule import Layout
 from nccl_exporter.events.base import CollectorHealth, Dropped
 from nccl_exporter.events.files import LogRead, LogTotals
 from nccl_exporter.events.gpus import OomKilled
-from nccl_exporter.events.logs import CollectiveTimed, Timeout
+from nccl_exporter.events.logs import CollectiveTimed, Progress, Timeout
 from nccl_exporter.outputs.http import WebServer
 from nccl_exporter.outputs.routes import Routes
 from nccl_exporter.sources.nvml import NvmlSource
@@ -104,6 +104,10 @@ class LiveJob(contextlib.ExitStack):
         # After the simulation has said that all is well, as it does at each tick.
         observe, down = self.node.observe, CollectorHealth("stacks", up=False)
         self.node.observe = lambda events, now: observe([*events, down], now)
+
+    def add_a_job_out_of_sight(self):
+        """Its log shows steps, and no node has its ranks."""
+        self.tell(LogRead("/logs/elsewhere.out", (1, 2), (Progress(step=1, loss=2.0, time=self.job.now),)))
 
     def time_out(self):
         """The watchdog fires, and every rank ends."""

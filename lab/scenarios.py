@@ -10,6 +10,7 @@ from lab.jobs import Job
 from lab.servers import fetch
 
 AT_STEP = 12
+_PATIENCE = 90
 TIMED = {"TORCH_NCCL_ENABLE_TIMING": "1"}
 # Faults that are a file of the stand-in's.
 DEVICE_FAULTS = ("hang", "slow", "error", "driver", "network", "sleep_locked")
@@ -110,19 +111,21 @@ def start(scenario, platform, *flags, **options):
     return job
 
 
-def run(scenario, kind, folder, *, seconds, timeout=600, to_the_end=False):
+def run(scenario, kind, folder, *, seconds, timeout=600, to_the_end=False, forks=False):
     """Watch for `seconds` after the fault. Without `to_the_end`, stop a moment after the culprit is named."""
     with ExitStack() as stack:
         platform = stack.enter_context(kind(folder))
         daemon = stack.enter_context(Daemon(**platform.daemon_options()))
-        job = stack.enter_context(start(scenario, platform, f"--timeout={timeout}"))
+        job = stack.enter_context(start(scenario, platform, f"--timeout={timeout}", forks=forks))
         if scenario.fault:
             began = job.wait_for_fault(timeout=300)
         else:
             job.wait_for_ranks() if "--start-delay" in scenario.flags else job.wait_for_steps()
             began = time.time()
         named, named_after, stalled_after, states, deadline = set(), None, None, {}, began + seconds
-        while (now := time.time()) < deadline:
+        # A daemon raises its threshold for a job that has paused before, as jobs do on a busy machine.
+        patience = _PATIENCE if scenario.expect in ("named", "stalled") else 0
+        while (now := time.time()) < max(deadline, began + patience):
             seen = [
                 each for each in json.loads(fetch(f"{daemon.url}/status"))["jobs"] if each["training_job"] == job.name
             ]
@@ -135,6 +138,8 @@ def run(scenario, kind, folder, *, seconds, timeout=600, to_the_end=False):
                     states = {rank["rank"]: rank["state"] for rank in view["ranks"]}
             if job.process.poll() is not None or (named and not to_the_end):
                 deadline = min(deadline, now + 4)
+            if job.process.poll() is not None or named or (stalled_after and scenario.expect == "stalled"):
+                patience = 0
             time.sleep(1)
         outcomes = [record["outcome"] for record in daemon.incidents(job.name) if record["outcome"]]
         return Result(named, named_after, stalled_after, states, outcomes, job.log[-3000:])

@@ -25,7 +25,8 @@ def run(folder, names, *, seconds, speed=1):
         jobs = {}
         for name in names:
             platform = stack.enter_context(StandIn(folder / name))
-            jobs[name] = stack.enter_context(scenarios.start(scenarios.SCENARIOS[name], platform, "--save-trace"))
+            job = scenarios.start(scenarios.SCENARIOS[name], platform, "--save-trace", forks=True)
+            jobs[name] = stack.enter_context(job)
         for job in jobs.values():
             job.wait_for_steps(scenarios.AT_STEP)
         daemon = stack.enter_context(Daemon(collectors=LIVE_COLLECTORS))

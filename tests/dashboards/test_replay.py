@@ -11,7 +11,8 @@ def verdict(live, end):
     """The Job dashboard's sentence, and the job's state on the Fleet dashboard, which must be the same."""
     said, *more = live.visit("nccl-job", end).panel("Verdict")[0].series
     assert more == [], said
-    (listed,) = live.visit("nccl-fleet", end).panel("Jobs, worst first")[0].series
+    jobs = live.visit("nccl-fleet", end).panel("Jobs, worst first")[0].series
+    (listed,) = [job for job in jobs if job["metric"]["training_job"] == "llama"]
     assert said["value"][1] == listed["value"][1]
     return said["metric"]["text"], list(JOB_STATES)[int(listed["value"][1])]
 
@@ -38,7 +39,8 @@ def test_replay(tmp_path):
         live.break_the_node()
         stalled = live.play_until('nccl_rank:suspect:info and on () ALERTS{alertname="NcclJobStalled"}')
         live.time_out()
-        failed = live.play_until('sum(nccl_job:ranks:sum{state="exited"}) == 32')
+        live.add_a_job_out_of_sight()
+        failed = live.play_until('sum(nccl_job:ranks:sum{state="exited"}) == 32 and on () nccl_job:unwatched:info')
 
         assert live.prometheus.rule_errors() == {}
         assert verdict(live, healthy) == ("Running", "running")
@@ -51,6 +53,8 @@ def test_replay(tmp_path):
         check_the_job(live.visit("nccl-job", stalled))
         check_the_node_and_fleet(live, stalled)
         assert live.visit("nccl-job", failed).labels("Suspects in this time range", "rank") == [str(CULPRIT)]
+        unwatched = live.visit("nccl-fleet", failed).labels("Jobs that could not be paged for", "training_job")
+        assert unwatched == ["/logs/elsewhere.out"]
         assert (
             live.visit("nccl-job", stalled, training_job="other").labels("Verdict", "text")[0].startswith("No such job")
         )

@@ -14,7 +14,7 @@ def runs(platform, tmp_path_factory):
     folder = tmp_path_factory.mktemp("scenarios")
     with ThreadPoolExecutor(min(platform.side_by_side, 4)) as pool:
         return {
-            name: pool.submit(scenarios.run, scenario, platform, folder / name, seconds=20)
+            name: pool.submit(scenarios.run, scenario, platform, folder / name, seconds=20, forks=True)
             for name, scenario in scenarios.SCENARIOS.items()
             if scenario.runs_on(platform)
         }
