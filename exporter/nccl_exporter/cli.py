@@ -15,6 +15,7 @@ commands:
   serve               the daemon (the default)
   run -- COMMAND      launch a job with the probe switched on
   status              the live jobs and ranks
+  inspect [JOB]       a whole job, from all its nodes: who holds it up, and every stack
   analyze PATH...     the post-mortem of one job's logs and recorder dumps
   doctor              what this node lets the exporter see, and how to fix the rest
   install-probe DIR   write the probe into a folder, for a job's PYTHONPATH
@@ -61,23 +62,43 @@ def _analyze(argv: list[str]) -> int:
     return analyze.run(parser.parse_args(argv))
 
 
+def _inspect(argv: list[str]) -> int:
+    from nccl_exporter.commands import inspect
+
+    description = (
+        "Show a whole job as it is now, or list the jobs. Exit 0: healthy; 1: stalled or failed; 2: could not tell."
+    )
+    parser = Parser("nccl-exporter inspect", description)
+    inspect.add_arguments(parser)
+    return inspect.run(parser.parse_args(argv))
+
+
 def _run(argv: list[str]) -> int:
     from nccl_exporter.commands.probe import run_with_probe
 
     description = "Launch COMMAND with the probe on its PYTHONPATH. NCCL_EXPORTER_PROBE=0 switches the probe off."
-    parser = Parser("nccl-exporter run", description, usage="%(prog)s [--timing] -- COMMAND...")
+    parser = Parser("nccl-exporter run", description, usage="%(prog)s [--timing] [--daemon] -- COMMAND...")
     parser.add_argument(
         "--timing",
         action="store_true",
         help="also switch on PyTorch's timing of NCCL collectives, which gives latency and finds a slow GPU",
     )
+    parser.add_argument(
+        "--daemon",
+        action="store_true",
+        help="also run a daemon on this node, as you and until the job ends, so that `inspect` needs no installed one",
+    )
     flags = list(takewhile(lambda word: word.startswith("-") and word != "--", argv))
-    timing = parser.parse_args(flags).timing
+    args = parser.parse_args(flags)
     command = argv[len(flags) :]
     command = command[1:] if command[:1] == ["--"] else command
     if not command or not command[0]:
         raise UsageError("run needs a command, as in: nccl-exporter run -- torchrun train.py")
-    return run_with_probe(command, timing=timing)
+    if args.daemon:
+        from nccl_exporter.commands.job_daemon import start_beside
+
+        start_beside(command)
+    return run_with_probe(command, timing=args.timing)
 
 
 def _install_probe(argv: list[str]) -> int:
@@ -94,6 +115,7 @@ _COMMANDS: dict[str, Callable[[list[str]], int]] = {
     "serve": _serve,
     "run": _run,
     "status": _status,
+    "inspect": _inspect,
     "analyze": _analyze,
     "doctor": _doctor,
     "install-probe": _install_probe,

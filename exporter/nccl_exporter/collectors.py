@@ -45,7 +45,8 @@ def _processes(settings: Settings, built: Built) -> "Source":
 
     logs = built.get("logs")
     follow = logs.follow if isinstance(logs, LogSource) else None
-    return ProcessSource(settings.procfs, use_probe="probe" in settings.collectors, follow_logs=follow)
+    use_probe = "probe" in settings.collectors
+    return ProcessSource(settings.procfs, use_probe=use_probe, own_user_only=settings.own_user_only, follow_logs=follow)
 
 
 def _probe(settings: Settings, _: Built) -> "Source":

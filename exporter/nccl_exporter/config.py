@@ -96,16 +96,16 @@ class Parser(configargparse.ArgumentParser):  # type: ignore[misc]
         self.add_argument(flag, help=summary, env_var=variable, **options)
 
 
-def _checked(convert: Callable[[str], T]) -> Callable[[str], T]:
+def checked(convert: Callable[[str], T]) -> Callable[[str], T]:
     """Keeps the converter's own message, which argparse would replace."""
 
-    def checked(text: str) -> T:
+    def parse(text: str) -> T:
         try:
             return convert(text)
         except ValueError as error:
             raise argparse.ArgumentTypeError(str(error)) from None
 
-    return checked
+    return parse
 
 
 def _address(text: str) -> tuple[str, int]:
@@ -130,7 +130,7 @@ def add_parsing_settings(parser: Parser) -> None:
         dest="step_patterns",
         action="append",
         default=[],
-        type=_checked(compile_step_pattern),
+        type=checked(compile_step_pattern),
         metavar="REGEX",
     )
 
@@ -138,18 +138,25 @@ def add_parsing_settings(parser: Parser) -> None:
 def daemon_parser(prog: str = "nccl-exporter", description: str = "") -> Parser:
     parser = Parser(prog, description, usage="%(prog)s [FLAGS]")
     add, switch = parser.setting, argparse.BooleanOptionalAction
-    duration = {"type": _checked(parse_duration), "metavar": "DURATION"}
-    folder = {"type": _checked(_folder), "metavar": "DIR"}
+    duration = {"type": checked(parse_duration), "metavar": "DURATION"}
+    folder = {"type": checked(_folder), "metavar": "DIR"}
     parser.add_argument("--version", action="version", version=f"nccl-exporter {__version__}")
     add(
         "--web.listen-address",
         "where to serve",
         dest="address",
         default=":10128",
-        type=_checked(_address),
+        type=checked(_address),
         metavar="HOST:PORT",
     )
     add("--web.config.file", "TLS settings, in the format of exporter-toolkit", dest="web_config", metavar="FILE")
+    add(
+        "--web.evidence",
+        "serve /evidence, which `inspect` reads and which shows the stacks of stalled ranks",
+        dest="serves_evidence",
+        action=switch,
+        default=True,
+    )
     add(
         "--logs",
         f"a log file, glob or folder to follow (repeatable; default: {POD_LOGS} where it exists)",
@@ -163,6 +170,14 @@ def daemon_parser(prog: str = "nccl-exporter", description: str = "") -> Parser:
     add("--job.retention", "how long a finished job's series stay", dest="retention", default="15m", **duration)
     for name, collector in COLLECTORS.items():
         add(f"--collector.{name}", collector.summary, action=switch, default=collector.default)
+    add("--processes.own-user", "pass over other users' processes", dest="own_user_only", action=switch, default=False)
+    add(
+        "--exit-with",
+        "stop once this process has ended, and so have the ranks of the daemon's own Slurm job",
+        dest="exit_with",
+        type=int,
+        metavar="PID",
+    )
     add("--metrics.groups", "export sequence numbers for each group", dest="group_metrics", action=switch, default=True)
     add(
         "--stacks.native",

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 class Settings:
     address: tuple[str, int]
     web_config: str | None
+    serves_evidence: bool
     logs: list[str]
     step_patterns: list[re.Pattern[bytes]]
     node: str
@@ -15,6 +16,8 @@ class Settings:
     stall_max: float
     retention: float
     collectors: frozenset[str]
+    own_user_only: bool
+    exit_with: int | None
     group_metrics: bool
     native_stacks: bool
     probe_dir: str | None

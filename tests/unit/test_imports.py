@@ -33,4 +33,4 @@ def test_only_the_daemon_imports_its_sources(arguments):
     modules = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "nccl_exporter.collectors" in modules
     sources = {name.rpartition(".")[2] for name in modules if name.startswith("nccl_exporter.sources.")}
-    assert sources <= {"inputs", "dump_pool"}
+    assert sources <= {"inputs", "dump_pool", "bundles"}

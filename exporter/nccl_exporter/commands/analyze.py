@@ -1,11 +1,12 @@
 """`nccl-exporter analyze`: the post-mortem of one job's logs and Flight Recorder dumps."""
 
 import argparse
-import os
 import sys
 
 from nccl_exporter.commands.reader import Reader
+from nccl_exporter.inspection.whole_job import Status
 from nccl_exporter.outputs import report
+from nccl_exporter.outputs.terminal import print_report
 from nccl_exporter.postmortem.analysis import analyse
 from nccl_exporter.sources.inputs import InputError, find_inputs
 from nccl_exporter.text import printable
@@ -15,7 +16,7 @@ _HEALTHY, _FAILED, _COULD_NOT_RUN = 0, 1, 2
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "paths", nargs="+", metavar="PATH", help="one job's logs, dumps or folders of them; - is standard input"
+        "paths", nargs="+", metavar="PATH", help="one job's logs, dumps, bundle or folders of them; - is standard input"
     )
     parser.add_argument("--format", choices=("text", "json"), default="text", help="of the report (default: text)")
 
@@ -24,19 +25,15 @@ def run(args: argparse.Namespace) -> int:
     try:
         reader = Reader(args.step_patterns)
         reader.read_all(find_inputs(args.paths))
-        analysis = analyse(reader.log, reader.dumps)
+        analysis = analyse(reader.log, reader.dumps, reader.bundles)
+        if analysis.saved and analysis.saved.status is Status.UNKNOWN and reader.has_only_bundles:
+            raise InputError(
+                "too little of the job was in sight when the bundle was saved; `inspect --bundle` shows it"
+            )
         write = report.as_json if args.format == "json" else report.as_text
-        _print(write(analysis, [*analysis.notes, *reader.notes()]))
+        print_report(write(analysis, [*analysis.notes, *reader.notes()]))
     except Exception as error:  # Python would exit with 1, which here means that the job failed.
         reason = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
         print(f"nccl-exporter analyze: {printable(reason, 1000)}", file=sys.stderr)
         return _COULD_NOT_RUN
     return _FAILED if analysis.account.failed else _HEALTHY
-
-
-def _print(text: str) -> None:
-    try:
-        sys.stdout.buffer.write(text.encode())
-        sys.stdout.flush()
-    except BrokenPipeError:  # `| head` has what it wanted; this keeps the exit from trying again
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,4 +1,4 @@
-"""Reads one job's files, each as what it turns out to be: a log, a paste, an export or a dump."""
+"""Reads one job's files, each as what it turns out to be: a log, a paste, an export, a dump or a bundle."""
 
 import os
 import re
@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from nccl_exporter import limits
 from nccl_exporter.events.logs import LogEvent
+from nccl_exporter.inspection.whole_job import WholeJob
 from nccl_exporter.limits import KIB, LINE_BYTES, MIB
 from nccl_exporter.parsers.error_file import traceback_in
 from nccl_exporter.parsers.exports import may_be_export, read_export
@@ -19,6 +20,8 @@ from nccl_exporter.parsers.log_paths import worker_of
 from nccl_exporter.parsers.pastes import mend_paste
 from nccl_exporter.parsers.recorder import is_pickle, looks_like_dump
 from nccl_exporter.parsers.scanner import LogScanner
+from nccl_exporter.postmortem.bundles import Saved
+from nccl_exporter.sources.bundles import decode_bundle, looks_like_bundle
 from nccl_exporter.sources.dump_pool import DumpPool
 from nccl_exporter.sources.inputs import Input, InputError, decoder_for, is_archive, is_binary, read_chunks
 from nccl_exporter.state.job_log import JobLog
@@ -34,6 +37,7 @@ class Reader:
         self.log = JobLog()
         self._pool = DumpPool()
         self.dumps = self._pool.dumps
+        self.bundles: list[Saved] = []
         self._step_patterns = step_patterns
         self._problems = self._pool.problems
         self._has_text = False
@@ -48,8 +52,12 @@ class Reader:
                 except InputError as error:
                     self._problems.append(f"{source.name}: {error}")
             self._pool.finish()
-        if not (self._has_text or self._events or self.dumps):
+        if not (self._has_text or self._events or self.dumps or self.bundles):
             raise InputError(self._problems[0] if self._problems else "the input is empty")
+
+    @property
+    def has_only_bundles(self) -> bool:
+        return not (self._events or self.dumps)
 
     def notes(self) -> list[str]:
         notes = self._problems[:_NOTES_KEPT]
@@ -59,7 +67,7 @@ class Reader:
             notes.append(f"lines over {LINE_BYTES // KIB} KiB, read in pieces: {self._overlong_lines}")
         if self.log.dropped:
             notes.append(f"events left out, being past a limit on ranks, groups or errors: {self.log.dropped}")
-        if not self._events and not self.dumps:
+        if not (self._events or self.dumps or self.bundles):
             notes.append("no training step or known message was found; is this the job's whole output?")
         return notes
 
@@ -70,7 +78,10 @@ class Reader:
         chunks = chain([start], chunks)
         chunks = chunks if is_pickle(start) else decoder_for(start)(chunks)
         head, is_whole = self._take(source, chunks, _PASTE_BYTES)
-        if looks_like_dump(head[: 4 * KIB]):
+        if looks_like_bundle(head):
+            bundle = decode_bundle(chain([head], chunks))
+            self.bundles.append(Saved(WholeJob(bundle), source.name))
+        elif looks_like_dump(head[: 4 * KIB]):
             self._pool.add(head + self._take(source, chunks, limits.DUMP_BYTES)[0], source.name)
         elif is_pickle(head) or is_binary(head):
             if source.named:

@@ -8,6 +8,7 @@ import time
 from nccl_exporter import __version__
 from nccl_exporter.commands.probe import install_probe
 from nccl_exporter.config import UsageError
+from nccl_exporter.daemon.job_task import JobTask
 from nccl_exporter.daemon.journal import log, start_logging
 from nccl_exporter.daemon.loop import StateLoop
 from nccl_exporter.outputs.http import WebServer
@@ -21,7 +22,9 @@ def run(settings: Settings) -> int:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda number, _: received.append(number))
     loop = StateLoop(settings)
-    server = _listen(settings, Routes(lambda: loop.snapshot, groups=settings.group_metrics))
+    routes = Routes(lambda: loop.snapshot, groups=settings.group_metrics, evidence=settings.serves_evidence)
+    server = _listen(settings, routes)
+    task = None if settings.exit_with is None else JobTask(settings.exit_with, os.environ.get("SLURM_JOB_ID"))
     if settings.probe_install_dir:
         install_probe(settings.probe_install_dir)
     unwritten = start_logging(settings.log_level)
@@ -31,8 +34,8 @@ def run(settings: Settings) -> int:
     gc.set_threshold(10_000)  # One chunk of a noisy log makes thousands of short-lived objects.
     server.start()
     try:
-        loop.run(until=lambda: bool(received))
-        log.info("stopped by %s", signal.Signals(received[0]).name)
+        loop.run(until=lambda: bool(received) or (task is not None and task.is_over(loop.snapshot)))
+        log.info("stopped by %s", signal.Signals(received[0]).name if received else "the end of its job")
     finally:
         server.close()
         for _ in range(50):

@@ -8,7 +8,7 @@ from nccl_exporter.events.gpus import GpuReading
 from nccl_exporter.events.ranks import Process, StackRequest
 from nccl_exporter.identity import environment
 from nccl_exporter.live.blindness import blindness
-from nccl_exporter.live.evidence import evidence_of
+from nccl_exporter.live.evidence import evidence_of, with_hardware
 from nccl_exporter.live.incidents import Incident, Incidents
 from nccl_exporter.live.log_watch import LogWatch
 from nccl_exporter.live.own_verdict import halted_here, own_verdict
@@ -102,11 +102,12 @@ class _JobWatch:
         mixes_worlds = job.mixes_worlds()
         members: list[Rank | Process] = [*ranks, *job.unnumbered]
         stacks = state.health.collector("stacks", now.mono)
-        evidence = (
-            evidence_of(views, state, world_size or 0, mixes_worlds) if any(view.signs for view in views) else None
-        )
+        evidence = None
+        if any(view.signs for view in views):
+            evidence = with_hardware(evidence_of(views, state.node, world_size or 0, mixes_worlds), state)
         return JobView(
             key=job.key,
+            slurm_id=next(filter(None, (each.env.get("SLURM_JOB_ID") for each in members)), ""),
             ranks=views,
             world_size=world_size,
             restarts=job.restarts,

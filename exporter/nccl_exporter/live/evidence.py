@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from nccl_exporter.blame import Exit, JobEvidence, RankEvidence, Sign
 from nccl_exporter.events.collectives import op_label
 from nccl_exporter.events.positions import Position, Wait
@@ -31,15 +33,19 @@ def wait_of(pending: Pending) -> Wait:
     )
 
 
-def evidence_of(ranks: Sequence[RankView], state: NodeState, world_size: int, mixes_worlds: bool) -> JobEvidence:
-    node, breakdowns = state.node, (*state.ports.breakdowns(), *state.gpus.breakdowns())
+def evidence_of(ranks: Sequence[RankView], node: str, world_size: int, mixes_worlds: bool) -> JobEvidence:
     return JobEvidence(
         ranks=tuple(_rank(rank, node) for rank in ranks),
         world_size=world_size,
         mixes_worlds=mixes_worlds,
         group_sizes={group.name: group.size for rank in ranks for group in rank.groups},
-        breakdowns={node: breakdowns} if breakdowns else {},
-        watched_since={node: state.ports.watched_since},
+    )
+
+
+def with_hardware(evidence: JobEvidence, state: NodeState) -> JobEvidence:
+    node, breakdowns = state.node, (*state.ports.breakdowns(), *state.gpus.breakdowns())
+    return replace(
+        evidence, breakdowns={node: breakdowns} if breakdowns else {}, watched_since={node: state.ports.watched_since}
     )
 
 

@@ -6,6 +6,7 @@ from nccl_exporter.events.probe import Stack
 from nccl_exporter.events.ranks import Basis, FaultOf, LoaderSeen, RankState, StackRequest
 from nccl_exporter.identity import environment
 from nccl_exporter.live.alibi import Alibi
+from nccl_exporter.live.communication import CommunicationWindow
 from nccl_exporter.live.evidence import wait_of
 from nccl_exporter.live.rank_signs import SignReader, is_starting
 from nccl_exporter.live.rank_state import Situation, current_stack, decide, has_moved_on
@@ -30,6 +31,7 @@ class RankWatch:
     def __init__(self, state: NodeState, rank: Rank) -> None:
         self._node, self._rank = state, rank
         self._alibi, self._signs, self._start_up_looks = Alibi(), SignReader(), StartUpLooks()
+        self._communication = CommunicationWindow()
         self._state = RankState.STARTING
         self._frame, self._frame_at = "", 0.0
         self.is_quiet = False  # so the sources should look at it more closely
@@ -76,12 +78,14 @@ class RankWatch:
             # A code in the log may be of an earlier run, so it gives way to what is seen of the rank itself.
             exit_code=logged_exit_code if rank.ended and rank.exit_code is None else rank.exit_code,
             communication_seconds=record.communication_seconds if record else None,
+            communication_share=self._communication.share(record) if record and record.progress else None,
             groups=record.groups if record and rank.has_seqnums else (),
             waits=waits if signs & {Sign.WAITING, Sign.CONNECTING} else (),
             main_thread_waits=stack is not None and main_thread_communicates(stack),
             fault=self._fault(signs, at, now),
             frame=self._frame,
             frames=stack.frames if stack else (),
+            worker_frames=loader.frames if loader else (),
             native_frames=rank.spied.native if stack and rank.spied else (),
             notes=tuple(map(printable, rank.notes)),
         )

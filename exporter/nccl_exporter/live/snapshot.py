@@ -36,12 +36,14 @@ class RankView(Struct, frozen=True, kw_only=True):
     ended: float | None = None
     exit_code: int | None = None
     communication_seconds: float | None = None
+    communication_share: float | None = None  # of its last minute or two
     groups: tuple[Group, ...] = ()
     waits: tuple[Wait, ...] = ()  # while it is waiting
     main_thread_waits: bool = False
     fault: FaultOf = FaultOf.JOB
     frame: str = ""
     frames: tuple[Frame, ...] = ()
+    worker_frames: tuple[Frame, ...] = ()  # of the DataLoader worker that it waits for
     native_frames: tuple[Frame, ...] = ()
     notes: tuple[str, ...] = ()  # why its probe gives less than it might
 
@@ -98,6 +100,7 @@ class Stall(Struct, frozen=True, kw_only=True):
 
 class JobView(Struct, frozen=True, kw_only=True):
     key: JobKey
+    slurm_id: str  # by its ranks' own word
     ranks: tuple[RankView, ...]
     world_size: int | None
     restarts: int

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from nccl_exporter.outputs.report_advice import ADVICE, RECORDER
+from nccl_exporter.events.logs import Cause
+from nccl_exporter.outputs.report_advice import ADVICE, HALTED_ADVICE, RECORDER, STALL_ADVICE
 from nccl_exporter.postmortem.analysis import Analysis
 from nccl_exporter.postmortem.citations import Citation
 from nccl_exporter.postmortem.failure import describe_exit
@@ -17,12 +18,17 @@ _PATH_CHARS = 4096
 
 
 def as_json(analysis: Analysis, notes: Sequence[str]) -> str:
+    return msgspec.json.encode(as_fields(analysis, notes)).decode() + "\n"
+
+
+def as_fields(analysis: Analysis, notes: Sequence[str]) -> dict[str, object]:
     account = analysis.account
-    report = {
+    return {
         "schema_version": SCHEMA_VERSION,
         "failed": account.failed,
         "cause": account.cause,
         "suspect_ranks": account.suspect_ranks,
+        "suspect_nodes": [printable(node) for node in _suspect_nodes(analysis)],
         "assumption": account.assumption,
         "resumed": account.resumed,
         "last_step": analysis.last_step,
@@ -34,7 +40,6 @@ def as_json(analysis: Analysis, notes: Sequence[str]) -> str:
         "next_steps": _next_steps(analysis),
         "notes": [printable(note, _PATH_CHARS) for note in notes],
     }
-    return msgspec.json.encode(report).decode() + "\n"
 
 
 def as_text(analysis: Analysis, notes: Sequence[str]) -> str:
@@ -52,16 +57,27 @@ def as_text(analysis: Analysis, notes: Sequence[str]) -> str:
     return "\n".join(lines) + "\n"
 
 
+def _suspect_nodes(analysis: Analysis) -> list[str]:
+    """Only a bundle tells where a rank ran."""
+    verdict = analysis.account.verdict
+    return [verdict.node] if verdict.node else analysis.saved.nodes_of(verdict.suspects) if analysis.saved else []
+
+
 def _next_steps(analysis: Analysis) -> list[str]:
-    return [step for step in ADVICE[analysis.account.cause].steps if step != RECORDER or not analysis.has_dumps]
+    account = analysis.account
+    if account.is_stall and account.cause is Cause.COLLECTIVE_TIMEOUT:
+        return [STALL_ADVICE.get(account.verdict.reason, HALTED_ADVICE)]
+    return [step for step in ADVICE[account.cause].steps if step != RECORDER or not analysis.has_dumps]
 
 
 def _summary(analysis: Analysis) -> Iterator[str]:
     account = analysis.account
     advice = ADVICE[account.cause]
     if account.failed:
-        yield f"FAILED: {advice.headline} ({account.cause})"
+        yield f"FAILED: {'the job stalled' if account.is_stall else advice.headline} ({account.cause})"
         suspects = printable(name_ranks(account.suspect_ranks)) if account.suspect_ranks else "none can be named"
+        if nodes := printable(", ".join(_suspect_nodes(analysis))):
+            suspects = f"{suspects} on {nodes}" if account.suspect_ranks else f"node {nodes}"
         yield f"Suspect: {suspects}" + (f", assuming that {account.assumption}" if account.assumption else "")
         if account.citations:
             yield "Why: " + "; ".join(_printable(item).text for item in account.citations[: account.reason_items])

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from nccl_exporter.blame import Reason
 from nccl_exporter.events.logs import Cause
 
 
@@ -113,4 +114,15 @@ ADVICE = {
         "the job ended, and these logs do not say why",
         ("Analyze the whole output of every node, standard error included.", _LIVE),
     ),
+}
+
+# For a stall that was seen live.
+HALTED_ADVICE = "The waiting ranks are victims. Start with the suspect's line of code, and the stack that leads to it."
+_GPU = (
+    "Run `nvidia-smi` and `dmesg | grep Xid` on the suspect's node. If they show no fault, suspect an earlier kernel."
+)
+STALL_ADVICE = {
+    Reason.NONE: "Check the nodes that are out of sight first, and then the links and GPUs of the others.",
+    Reason.GPU_NOT_STARTED: _GPU,
+    Reason.LEFT_BEHIND: _GPU,
 }

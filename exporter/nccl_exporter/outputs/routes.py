@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable
+from urllib.parse import parse_qsl
 from wsgiref.types import StartResponse, WSGIEnvironment
 
 import msgspec
@@ -17,9 +18,15 @@ _TEXT = "text/plain; charset=utf-8"
 
 class Routes:
     def __init__(
-        self, latest: Callable[[], Snapshot], *, groups: bool = True, clock: Callable[[], float] = time.monotonic
+        self,
+        latest: Callable[[], Snapshot],
+        *,
+        groups: bool = True,
+        evidence: bool = True,
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._latest = latest
+        self._serves_evidence = evidence
         self._clock = clock
         registry = CollectorRegistry(auto_describe=False)
         registry.register(SnapshotCollector(latest, groups=groups))
@@ -38,7 +45,7 @@ class Routes:
             chunks: Iterable[bytes] = self._metrics({**environ, "REQUEST_METHOD": "GET"}, start_response)
             return chunks if method == "GET" else []
         else:
-            status, kind, body = self._page(path)
+            status, kind, body = self._page(path, environ.get("QUERY_STRING", ""))
         headers = [
             ("Content-Type", kind),
             ("Content-Length", str(len(body))),
@@ -48,13 +55,23 @@ class Routes:
         start_response(status, headers + ([("Allow", "GET, HEAD")] if status.startswith("405") else []))
         return [body] if method != "HEAD" else []
 
-    def _page(self, path: str) -> tuple[str, str, bytes]:
+    def _page(self, path: str, query: str) -> tuple[str, str, bytes]:
         if path == "/healthz":
             return "200 OK", _TEXT, b"ok\n"
         if path == "/status":
             return "200 OK", "application/json", msgspec.json.encode(summarise(self._latest()))
+        if path == "/evidence":
+            return self._evidence(dict(parse_qsl(query)).get("job"))
         if path == "/":
             from nccl_exporter.outputs.landing import landing_page  # Most daemons never serve it.
 
             return "200 OK", "text/html; charset=utf-8", landing_page(summarise(self._latest()))
         return "404 Not Found", _TEXT, b"not found\n"
+
+    def _evidence(self, job: str | None) -> tuple[str, str, bytes]:
+        if not self._serves_evidence:
+            return "403 Forbidden", _TEXT, b"switched off by --no-web.evidence\n"
+        from nccl_exporter.outputs.evidence import node_evidence
+
+        document = node_evidence(self._latest(), self._clock(), job)
+        return "200 OK", "application/json", msgspec.json.encode(document, order="deterministic")

@@ -25,6 +25,7 @@ class Account(Struct, frozen=True, kw_only=True):
     reason_items: int = 1  # how many of those it takes
     assumption: str | None = None  # what the suspects rest on
     resumed: bool = False  # the job was started again after this failure
+    is_stall: bool = False  # it was seen to stand still, and no log has to show that it failed
 
     @property
     def failed(self) -> bool:
@@ -45,7 +46,7 @@ def give_account(failure: Failure, dumps: Dumps, *, quote: bool) -> Account:
     logs = Logs(failure)
     if not logs.roots and not dumps.waiting:
         return Account()
-    evidence = _evidence(logs, dumps)
+    evidence = joint_evidence(logs, dumps)
     verdict = judge(evidence)
     cause = _cause(logs.cause, verdict, bool(dumps.waiting))
     root_ids = set(map(id, logs.roots))
@@ -76,7 +77,7 @@ def give_account(failure: Failure, dumps: Dumps, *, quote: bool) -> Account:
     )
 
 
-def _evidence(logs: Logs, dumps: Dumps) -> JobEvidence:
+def joint_evidence(logs: Logs, dumps: Dumps) -> JobEvidence:
     logged = logs.evidence()
     if not dumps.waiting:  # They were not taken in this stall.
         return logged

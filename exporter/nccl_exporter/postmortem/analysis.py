@@ -7,7 +7,9 @@ from msgspec.structs import replace
 
 from nccl_exporter.events.logs import Cause, SeqNums
 from nccl_exporter.events.recorder import RecorderDump
+from nccl_exporter.inspection.whole_job import WholeJob
 from nccl_exporter.postmortem.account import Account, account_of_log, give_account
+from nccl_exporter.postmortem.bundles import Saved, choose_bundle, exit_codes_of, seqnums_of, with_bundle
 from nccl_exporter.postmortem.citations import describe_work
 from nccl_exporter.postmortem.dump_evidence import Dumps
 from nccl_exporter.postmortem.failure import Failure
@@ -43,9 +45,10 @@ class Analysis(Struct, frozen=True, kw_only=True):
     seqnums: list[SeqNumsRow]
     exit_codes: dict[int, int]
     seen_of_rank: dict[int, str]  # what each rank itself reported in the latest failure
+    saved: WholeJob | None = None  # the bundle that the account rests on
 
 
-def analyse(log: JobLog, dumps: Sequence[RecorderDump]) -> Analysis:
+def analyse(log: JobLog, dumps: Sequence[RecorderDump], bundles: Sequence[Saved] = ()) -> Analysis:
     failure, dumped = Failure(log, whole_job=True, last_run_only=True), Dumps(dumps)
     account = give_account(failure, dumped, quote=True)
     notes = [_note_stale(stale, reason) for reason, stale in dumped.set_aside.items()]
@@ -56,14 +59,20 @@ def analyse(log: JobLog, dumps: Sequence[RecorderDump]) -> Analysis:
     if not account.failed and (earlier := account_of_log(log, whole_job=True)).failed:
         account, first = replace(account, resumed=True), earlier.citations[0]
         notes.append(f"{first.file}:{first.line}: an earlier run failed with {earlier.cause}: {first.text}")
-    counters = [known.event for known in log.counters()] + dumped.seqnums()
+    saved, passed_over = choose_bundle(bundles, failure, dumped)
+    if saved:
+        account = with_bundle(account, saved, failure, dumped)
+    job = saved.job if saved else None
+    counters = [*(seqnums_of(job) if job else ()), *(known.event for known in log.counters()), *dumped.seqnums()]
+    exit_codes = log.exit_codes(whole_job=True) if failure.episodes else {}
+    seen_of_rank = {number: rank.detail.state.value for number, rank in job.ranks.items()} if job else {}
     timeouts = sorted(log.timeouts(whole_job=True), key=lambda known: known.sighting.order)
     return Analysis(
         account=account,
         has_dumps=bool(dumps),
-        notes=notes,
+        notes=notes + passed_over,
         finished=log.finished,
-        last_step=log.last_step,
+        last_step=job.step if job and log.last_step is None else log.last_step,
         non_finite_losses=log.non_finite_losses,
         world_size=log.world_size,
         timeouts=[
@@ -72,8 +81,9 @@ def analyse(log: JobLog, dumps: Sequence[RecorderDump]) -> Analysis:
             for event in [known.event]
         ],
         seqnums=_latest(counters),
-        exit_codes=dict(sorted(log.exit_codes(whole_job=True).items())) if failure.episodes else {},
-        seen_of_rank=_seen_of_rank(failure) if account.failed else {},
+        exit_codes=dict(sorted({**(exit_codes_of(job) if job else {}), **exit_codes}.items())),
+        seen_of_rank=seen_of_rank | _seen_of_rank(failure) if account.failed else {},
+        saved=job,
     )
 
 

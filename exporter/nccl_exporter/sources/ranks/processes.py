@@ -35,10 +35,11 @@ class ProcessSource(Source):
         procfs: str,
         *,
         use_probe: bool = True,
+        own_user_only: bool = False,
         follow_logs: Callable[[Collection[ProcessLog]], None] | None = None,
     ) -> None:
         self._procfs = Procfs(procfs)
-        self._scanner = Scanner(self._procfs)
+        self._scanner = Scanner(self._procfs, os.geteuid() if own_user_only else None)
         self._sockets = NodeSockets()
         self._use_probe = use_probe
         self._follow_logs = follow_logs

@@ -44,8 +44,8 @@ class Candidate:
 class Scanner:
     """A process whose thread count has not changed costs one `stat` per scan; a kernel thread costs none."""
 
-    def __init__(self, procfs: Procfs) -> None:
-        self._procfs = procfs
+    def __init__(self, procfs: Procfs, only_user: int | None = None) -> None:
+        self._procfs, self._only_user = procfs, only_user
         self._known: dict[str, Candidate] = {}
 
     def scan(self, gpu_pids: Collection[int]) -> list[Candidate]:
@@ -54,7 +54,8 @@ class Scanner:
             for entry in entries:
                 if entry.name.isdigit():
                     try:
-                        self._known[entry.name] = self._examine(entry, known.get(entry.name))
+                        if self._only_user is None or entry.stat().st_uid == self._only_user:
+                            self._known[entry.name] = self._examine(entry, known.get(entry.name))
                     except OSError:
                         continue
         for process in self._known.values():

@@ -26,9 +26,14 @@ def ask(squeue: str, cgroup_id: str) -> JobRecord:
     # Only a Slurm that names cgroups by SLUID knows that field. The account is free text, so it comes last.
     fields = ("JobID" if cgroup_id.isdigit() else "SLUID", "JobID", "HetJobID", "State", "PreemptTime", "NumNodes")
     columns = "".join(f"{field}:0|," for field in fields) + "Account:0"
-    command = [squeue, "--noheader", "--local", "--states=all", f"--jobs={cgroup_id}", f"--Format={columns}"]
-    # Each SQUEUE_ variable would filter or reshape the answer.
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
+    flags = "--noheader", "--local", "--states=all", f"--jobs={cgroup_id}", f"--Format={columns}"
+    return parse(run_slurm(squeue, *flags), cgroup_id)
+
+
+def run_slurm(*command: str) -> str:
+    name = os.path.basename(command[0])
+    # Each of these variables would filter or reshape the answer.
+    environment = {key: value for key, value in os.environ.items() if not key.startswith(("SQUEUE_", "SINFO_"))}
     try:
         result = subprocess.run(
             command,
@@ -40,12 +45,12 @@ def ask(squeue: str, cgroup_id: str) -> JobRecord:
             timeout=_TIMEOUT_SECONDS,
         )
     except subprocess.TimeoutExpired as error:
-        raise SqueueError(f"squeue gave no answer in {_TIMEOUT_SECONDS} s: is slurmctld up?") from error
+        raise SqueueError(f"{name} gave no answer in {_TIMEOUT_SECONDS} s: is slurmctld up?") from error
     except OSError as error:
-        raise SqueueError(f"cannot run squeue ({error.strerror}): put Slurm's bin folder on the PATH") from error
+        raise SqueueError(f"cannot run {name} ({error.strerror}): put Slurm's bin folder on the PATH") from error
     if result.returncode != 0:
-        raise SqueueError(f"squeue failed: {printable(result.stderr.strip())}")
-    return parse(result.stdout, cgroup_id)
+        raise SqueueError(f"{name} failed: {printable(result.stderr.strip())}")
+    return result.stdout
 
 
 def parse(output: str, cgroup_id: str) -> JobRecord:

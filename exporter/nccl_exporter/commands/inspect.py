@@ -1,0 +1,108 @@
+"""`nccl-exporter inspect`: a whole job as it is now, or the list of jobs."""
+
+import argparse
+import os
+import sys
+
+from nccl_exporter.commands.gather import Answers, gather
+from nccl_exporter.config import Parser, UsageError, checked
+from nccl_exporter.inspection import findings
+from nccl_exporter.inspection.survey import jobs_of
+from nccl_exporter.inspection.whole_job import Status, WholeJob
+from nccl_exporter.outputs.inspected import as_html, as_json, as_text
+from nccl_exporter.outputs.terminal import print_report
+from nccl_exporter.parsers.durations import parse_duration
+from nccl_exporter.sources.bundles import encode_bundle, read_bundle, write_bundle
+from nccl_exporter.sources.inputs import InputError
+from nccl_exporter.text import printable
+
+_HEALTHY, _STALLED_OR_FAILED, _COULD_NOT_TELL = 0, 1, 2
+_WRITERS = {"text": as_text.one_job, "json": as_json.one_job, "html": as_html.one_job}
+_JOBS_LISTED = 50
+
+
+def add_arguments(parser: Parser) -> None:
+    add = parser.add_argument
+    add("job", nargs="?", metavar="JOB", help="NAME, NAMESPACE/NAME or a Slurm job id; without it, the jobs are listed")
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument("--nodes", metavar="LIST", help="host[:port] items, or a Slurm host list such as gpu[001-064]")
+    source.add_argument("--prometheus", metavar="URL", help="find the nodes through the Prometheus that scrapes them")
+    source.add_argument("--bundle", metavar="FILE", help="show what --save wrote; - is standard input")
+    add("--cluster", metavar="NAME", help="the `cluster` label, where one Prometheus holds several")
+    add("--format", choices=tuple(_WRITERS), default="text", help="of the report (default: text)")
+    add("--save", metavar="FILE", help="also keep the evidence as a bundle; - prints it in place of the report")
+    add(
+        "--timeout",
+        default="5s",
+        type=checked(parse_duration),
+        metavar="DURATION",
+        help="for each node's answer (default: 5s)",
+    )
+    for name in ("nodes", "prometheus"):
+        summary = f"TLS settings and credentials for {'the ' * (name == 'nodes')}{name}, as in a scrape job"
+        parser.setting(f"--{name}.config.file", summary, dest=f"{name}_config", metavar="FILE")
+
+
+def run(args: argparse.Namespace) -> int:
+    try:
+        return _run(args)
+    except (InputError, UsageError) as error:
+        lines = [str(error), *getattr(error, "__notes__", ())]
+    except Exception as error:  # Python would exit with 1, which here means that the job is stalled.
+        lines = [f"{type(error).__name__}: {error}"]
+    print("nccl-exporter inspect:", "\n  ".join(printable(line, 600) for line in lines), file=sys.stderr)
+    return _COULD_NOT_TELL
+
+
+def _run(args: argparse.Namespace) -> int:
+    if args.bundle:
+        job = WholeJob(read_bundle(args.bundle))
+    else:
+        answers = gather(args)
+        jobs = jobs_of(answers.nodes, answers.unseen, answers.time, answers.wanted)
+        if not args.job and not args.save and args.format != "html":
+            write = as_json.job_list if args.format == "json" else as_text.job_list
+            print_report(write(jobs, answers.unseen))
+            return _STALLED_OR_FAILED if any(_exit_status(job) == _STALLED_OR_FAILED for job in jobs) else _HEALTHY
+        job = _the_one(jobs, args.job, answers)
+    if args.save == "-":
+        print_report(encode_bundle(job.bundle).decode())
+        return _exit_status(job)
+    # The evidence is saved first, and the report is shown even if that fails.
+    problem = _save(job, args.save) if args.save else None
+    print_report(_WRITERS[args.format](job))
+    if problem:
+        raise problem
+    return _exit_status(job)
+
+
+def _the_one(jobs: list[WholeJob], name: str | None, answers: Answers) -> WholeJob:
+    if len(jobs) == 1:
+        return jobs[0]
+    known = jobs or jobs_of(answers.nodes, answers.unseen, answers.time)
+    problem = f"several jobs answer to {name}" if jobs else f"no job {name} is in sight"
+    error = UsageError(
+        (problem if name else "--save and --format html need a JOB")
+        + (". These are:" if jobs else ". Known jobs:" * bool(known))
+    )
+    lines = [f"{job.title} ({job.status})" for job in known[:_JOBS_LISTED]]
+    lines += [f"and {len(known) - _JOBS_LISTED:,} more"] * (len(known) > _JOBS_LISTED)
+    lines += [f"Out of sight: {line}" for line in findings.by_reason((n.node, n.reason) for n in answers.unseen)]
+    for line in lines:
+        error.add_note(line)
+    raise error
+
+
+def _save(job: WholeJob, path: str) -> InputError | None:
+    try:
+        write_bundle(job.bundle, path)
+    except OSError as error:
+        return InputError(f"the bundle was not saved to {path}: {error.strerror}")
+    print(f"Saved the evidence in {printable(os.path.abspath(path), 1000)}", file=sys.stderr)
+    return None
+
+
+def _exit_status(job: WholeJob) -> int:
+    if job.status is Status.UNKNOWN:
+        return _COULD_NOT_TELL
+    return _STALLED_OR_FAILED if job.status in (Status.STALLED, Status.FAILED) else _HEALTHY

@@ -1,0 +1,51 @@
+"""`run --daemon`: a daemon of the user's own beside a job. Whatever goes wrong with it, the job still runs."""
+
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+
+from nccl_exporter.config import DEFAULT_ADDRESS, UsageError, daemon_parser
+from nccl_exporter.identity import environment
+from nccl_exporter.identity.job_ports import job_ports
+from nccl_exporter.text import printable
+
+_LAUNCHERS_OF_NODES = ("srun", "mpirun", "mpiexec")
+# The shell leaves at once, so the job has no child that it did not start. Slurm sends these to every process of a
+# job, to ask for a checkpoint.
+_DETACHED = ("/bin/sh", "-c", 'trap "" HUP USR1 USR2; "$@" &', "sh")
+
+
+def start_beside(command: Sequence[str]) -> None:
+    """This process is about to become the command."""
+    if environment.local_rank(os.environ):
+        return  # The node's first task starts it.
+    if (launcher := os.path.basename(command[0])) in _LAUNCHERS_OF_NODES:
+        _warn(f"only this node gets a daemon; for one on each, write `{launcher} nccl-exporter run --daemon -- ...`")
+    try:
+        host, port = _free_address(daemon_parser().parse_args([]).address)
+        flags = f"--web.listen-address={host}:{port}", "--processes.own-user", f"--exit-with={os.getpid()}"
+        # It holds none of the job's pipes, which a launcher would wait for.
+        quiet = subprocess.DEVNULL
+        daemon = *_DETACHED, sys.executable, "-P", "-m", "nccl_exporter", "serve", *flags
+        subprocess.run(daemon, stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True, check=False)
+    except (OSError, UnicodeError, UsageError) as error:
+        _warn(f"the job runs with no daemon on this node: {error}")
+
+
+def _free_address(configured: tuple[str, int]) -> tuple[str, int]:
+    host, port = configured
+    slurm_id = os.environ.get("SLURM_JOB_ID")
+    ports = job_ports(slurm_id) if slurm_id and port == DEFAULT_ADDRESS[1] else [port]
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    for port in ports:
+        if str(port) != os.environ.get("MASTER_PORT"):
+            with suppress(OSError), socket.create_server((host, port), family=family):
+                return host, port
+    raise OSError(f"cannot listen on port {' or '.join(map(str, ports))}")
+
+
+def _warn(text: str) -> None:
+    print(f"nccl-exporter: {printable(text, 400)}", file=sys.stderr)

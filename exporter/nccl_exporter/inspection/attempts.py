@@ -1,0 +1,42 @@
+"""Sorts out the answers that are not about the job as it runs now. `rules/attempts.py` does the same for the page."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from nccl_exporter.inspection.formats import JobOnNode, NodeEvidence
+
+
+class Part(NamedTuple):
+    """One node's share of a job."""
+
+    node: NodeEvidence
+    job: JobOnNode
+
+    @property
+    def started(self) -> float:
+        return max((rank.started for rank in self.job.ranks), default=0)
+
+
+def without_repeats(parts: Iterable[Part]) -> list[Part]:
+    """A node may be asked under two addresses, or have two daemons. The one that holds more ranks is kept."""
+    kept = []
+    seen: set[object] = set()
+    for part in sorted(parts, key=lambda part: -len(part.job.ranks)):
+        marks: set[object] = {(part.node.node, rank.rank, rank.pid) for rank in part.job.ranks} or {part.node.node}
+        if seen.isdisjoint(marks):
+            kept.append(part)
+            seen |= marks
+    return kept
+
+
+def by_attempt(parts: Sequence[Part]) -> tuple[list[Part], list[Part]]:
+    """Those of the latest attempt, and those whose ranks last ran, or had all ended, before it started elsewhere."""
+    start = max((part.started for part in parts), default=0)
+    current: list[Part] = []
+    earlier: list[Part] = []
+    for part in parts:
+        moved = max((rank.last_progress or 0 for rank in part.job.ranks), default=0)
+        exits = [rank.exit.at if rank.exit else start for rank in part.job.evidence.ranks]
+        is_earlier = bool(exits) and (part.started <= moved < start or max(exits) < start)
+        (earlier if is_earlier else current).append(part)
+    return current, earlier

@@ -1,0 +1,40 @@
+"""All that some nodes answered, sorted into jobs."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from nccl_exporter.events.base import JobKey
+from nccl_exporter.inspection.formats import Bundle, JobOnNode, NodeEvidence, UnseenNode, job_title
+from nccl_exporter.inspection.whole_job import Status, WholeJob
+
+
+def jobs_of(
+    nodes: Sequence[NodeEvidence], unseen: Sequence[UnseenNode], time: float, wanted: str | None = None
+) -> list[WholeJob]:
+    """Those that answer best to the name, or else all; the stalled first."""
+    held = [(node, job) for node in nodes for job in node.jobs if wanted is None or job.answers_to(wanted)]
+    closest = min((_distance(job, wanted) for _, job in held), default=0)
+    keys = {_key(job) for _, job in held if _distance(job, wanted) == closest}
+    parts = defaultdict(list)
+    for node, job in held:
+        if _key(job) in keys:
+            # A bundle holds nothing of the node's other jobs.
+            parts[_key(job)].append(replace(node, jobs=(job,)))
+    jobs = [
+        WholeJob(Bundle(job=job_title(*key), time=time, nodes=tuple(own), unseen_nodes=tuple(unseen)))
+        for key, own in parts.items()
+    ]
+    return sorted(jobs, key=lambda job: (list(Status).index(job.status), job.title))
+
+
+def _key(job: JobOnNode) -> JobKey:
+    return JobKey(job.training_namespace, job.training_job)
+
+
+def _distance(job: JobOnNode, wanted: str | None) -> int:
+    """A job's own word for its Slurm id counts least."""
+    if wanted is None or wanted == job.title:
+        return 0
+    return 1 if job.training_job in (wanted, f"slurm-{wanted}") else 2

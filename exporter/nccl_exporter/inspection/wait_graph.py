@@ -1,0 +1,121 @@
+"""Who waits for whom. This only describes: a rank that is waited for may well be waiting itself."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from nccl_exporter.blame import RankEvidence, earliest_calls
+from nccl_exporter.events.positions import WORLD, Wait
+from nccl_exporter.inspection.whole_job import WholeJob
+
+# Members of one group wait in one or two of its collectives. The cap keeps the cost linear whatever they claim.
+_CALLS_PER_GROUP = 8
+_UNFOLDED = 8
+
+
+@dataclass(eq=False)
+class Waiting:
+    """Ranks in the same call. In a large job, the same call of many groups."""
+
+    call: Wait
+    ranks: set[int] = field(default_factory=set)
+    awaited: set[int] = field(default_factory=set)  # in sight, and yet to get there
+    awaits_unseen: bool = False
+    folded: int = 1
+    distance: int = 0  # 1 if it waits for a rank that does not wait; 0 if no chain leads to one
+
+
+def wait_graph(job: WholeJob) -> list[Waiting]:
+    """The nearest to the end of the chain come first."""
+    if job.evidence.mixes_worlds:
+        return []
+    calls: dict[tuple[object, ...], Waiting] = {}
+    suspects = set(job.verdict.suspects)
+    for rank in job.waiters:
+        for wait in _first_waits(rank.evidence):
+            key = wait.op, wait.group, wait.seq, wait.peers, wait.shape, wait.line, rank.detail.rank in suspects
+            if key not in calls:
+                calls[key] = Waiting(wait)
+            calls[key].ranks.add(rank.detail.rank)
+    rows = list(calls.values())
+    _find_awaited(rows, job, suspects)
+    # A call that every member has made may only be queued behind one that waits for somebody.
+    explained = {rank for row in rows if row.awaited or row.awaits_unseen for rank in row.ranks}
+    rows = [row for row in rows if row.awaited or row.awaits_unseen or not explained >= row.ranks]
+    _measure(rows, job)
+    rows = _folded(rows) if len(rows) > _UNFOLDED else rows
+    return sorted(rows, key=lambda row: (not row.distance, row.distance, len(row.ranks), min(row.ranks)))
+
+
+def _first_waits(rank: RankEvidence) -> Iterator[Wait]:
+    """A send or a receive has no known place among the rank's collectives, unless timing shows which has started."""
+    visible = [*earliest_calls(rank).values(), *(wait for wait in rank.waits if wait.peers and wait.seq is None)]
+    yield from [wait for wait in visible if wait.started] or visible or rank.waits[:1] or [Wait()]
+
+
+def _find_awaited(rows: list[Waiting], job: WholeJob, suspects: set[int]) -> None:
+    """A suspect that has made the call is still awaited: its GPU has not got there, or its call is another."""
+    by_group: dict[str, dict[int, list[Waiting]]] = defaultdict(lambda: defaultdict(list))
+    for row in rows:
+        row.awaited = {peer for peer in row.call.peers if peer in job.ranks}
+        row.awaits_unseen = len(row.awaited) < len(set(row.call.peers))
+        if row.call.group is not None and row.call.seq is not None:
+            by_group[row.call.group][row.call.seq].append(row)
+    completed: dict[str, dict[int, int]] = defaultdict(dict)
+    for rank in job.evidence.ranks:
+        for group, position in (rank.positions or {}).items():
+            completed[group][rank.rank] = position.completed or 0
+    for group, by_seq in by_group.items():
+        members = completed[group]
+        for seq in sorted(by_seq)[:_CALLS_PER_GROUP]:
+            there = {rank for row in by_seq[seq] for rank in row.ranks} - suspects
+            late = {rank for rank, done in members.items() if done < seq and rank not in there}
+            size = job.evidence.world_size if group == WORLD else job.evidence.group_sizes.get(group, 0)
+            for row in by_seq[seq][:_CALLS_PER_GROUP]:
+                row.awaited = late - suspects if row.ranks <= suspects else late
+                row.awaits_unseen = job.evidence.unseen > 0 and len(members) < size
+
+
+def _measure(rows: list[Waiting], job: WholeJob) -> None:
+    held_up_by: dict[int, list[Waiting]] = defaultdict(list)
+    for row in rows:
+        for rank in row.awaited:
+            held_up_by[rank].append(row)
+    reached = (job.ranks.keys() - {rank.detail.rank for rank in job.waiters}) | set(job.verdict.suspects)
+    level = {row for rank in reached for row in held_up_by[rank]} or {row for row in rows if row.awaits_unseen}
+    distance = 1
+    while level:
+        for row in level:
+            row.distance = distance
+        new = {rank for row in level for rank in row.ranks} - reached
+        reached |= new
+        level, distance = {row for rank in new for row in held_up_by[rank] if not row.distance}, distance + 1
+
+
+def _folded(rows: list[Waiting]) -> list[Waiting]:
+    alike: dict[tuple[object, ...], Waiting] = {}
+    for row in rows:
+        key = row.distance, row.call.op, row.call.shape, row.call.line
+        fold = alike.setdefault(key, Waiting(row.call, folded=0, distance=row.distance))
+        fold.ranks |= row.ranks
+        fold.awaited |= row.awaited
+        fold.awaits_unseen |= row.awaits_unseen
+        fold.folded += 1
+    return list(alike.values())
+
+
+def call_parts(row: Waiting) -> list[str]:
+    """The operation, its place in its group, and its line, as far as each is known."""
+    call = row.call
+    if not call.is_visible and not call.op:
+        return ["an operation that is not recorded"]
+    parts = [call.call or "a collective"]
+    if row.folded > 1:
+        parts.append(f"{row.folded:,} separate calls")
+    elif call.seq is not None:
+        parts.append(f"number {call.seq} of group {call.group}")
+    return parts + [f"at {call.line}"] * bool(call.line)
+
+
+def describe_call(row: Waiting) -> str:
+    return ", ".join(call_parts(row))

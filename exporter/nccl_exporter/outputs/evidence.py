@@ -1,0 +1,92 @@
+"""A snapshot as `/evidence` serves it."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import islice
+
+from nccl_exporter import __version__, limits
+from nccl_exporter.events.probe import Frame
+from nccl_exporter.inspection.formats import (
+    EVIDENCE_VERSION,
+    JobOnNode,
+    LoggedFailure,
+    NodeEvidence,
+    RankDetail,
+    SharedStack,
+    answers_to,
+)
+from nccl_exporter.live.evidence import evidence_of
+from nccl_exporter.live.snapshot import JobView, Snapshot
+from nccl_exporter.outputs.summary import REMEDIES
+from nccl_exporter.text import printable
+
+_PATH_CHARS, _FRAMES = 200, 128
+
+
+def node_evidence(snapshot: Snapshot, now: float, wanted: str | None = None) -> NodeEvidence:
+    """`now` is monotonic."""
+    return NodeEvidence(
+        schema_version=EVIDENCE_VERSION,
+        version=__version__,
+        node=printable(snapshot.node),
+        time=round(snapshot.at.wall, 2),
+        age=round(max(now - snapshot.at.mono, 0), 2),
+        # A collector's detail can name another tenant's files, and a bundle is made to be passed on.
+        blind_spots=tuple(
+            f"the {each.name} collector is down" for each in snapshot.health.collectors if each.expected and not each.up
+        ),
+        jobs=tuple(
+            _job(job, snapshot.node)
+            for job in snapshot.jobs
+            if not job.only_quotes and (not wanted or answers_to(wanted, *job.key, _slurm_id(job)))
+        ),
+    )
+
+
+def _slurm_id(job: JobView) -> str:
+    return job.slurm_id if job.slurm_id.isdecimal() and len(job.slurm_id) < 20 else ""
+
+
+def _job(job: JobView, node: str) -> JobOnNode:
+    log = job.log
+    return JobOnNode(
+        training_namespace=job.key.namespace,
+        training_job=job.key.name,
+        slurm_id=_slurm_id(job),
+        evidence=job.evidence or evidence_of(job.ranks, node, min(job.world_size or 0, 2**24 - 1), job.mixes_worlds),
+        ranks=tuple(
+            RankDetail(
+                rank=rank.rank,
+                state=rank.state,
+                started=rank.started,
+                pid=rank.pid,
+                pod=rank.pod,
+                last_progress=rank.last_progress and max(rank.last_progress, 0),
+                line=rank.frame,
+                communication_share=rank.communication_share,
+            )
+            for rank in job.ranks
+        ),
+        stacks=tuple(islice(_stacks(job), limits.STACKS_PER_JOB)),
+        step=job.training.step,
+        last_step=job.training.total,
+        step_seconds=job.training.step_seconds,
+        failure=LoggedFailure(cause=log.cause, at=log.failed_at, suspects=log.suspects) if log.cause else None,
+        blindness=REMEDIES[job.blindness] if job.blindness else "",
+    )
+
+
+def _stacks(job: JobView) -> Iterator[SharedStack]:
+    alike = defaultdict(list)
+    for rank in job.ranks:
+        if rank.frames:
+            alike[rank.frames, rank.worker_frames].append(rank.rank)
+    for (frames, worker_frames), ranks in alike.items():
+        yield SharedStack(ranks=tuple(ranks), frames=_shortened(frames), worker_frames=_shortened(worker_frames))
+
+
+def _shortened(frames: tuple[Frame, ...]) -> tuple[Frame, ...]:
+    return tuple(
+        Frame(printable(frame.file[-_PATH_CHARS:]), printable(frame.function, 100), frame.line)
+        for frame in frames[:_FRAMES]
+    )

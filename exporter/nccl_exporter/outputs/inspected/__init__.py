@@ -1,0 +1,1 @@
+"""What `inspect` prints: text for a terminal, JSON, or one HTML file."""

@@ -1,0 +1,105 @@
+"""A whole job as one HTML file that needs no network. Its policy lets only its own script and style run."""
+
+import base64
+import hashlib
+from collections import defaultdict
+from datetime import UTC, datetime
+from importlib.resources import files
+from itertools import islice
+from typing import NamedTuple
+
+import jinja2
+from markupsafe import Markup
+
+from nccl_exporter import __version__
+from nccl_exporter.events.ranks import RankState
+from nccl_exporter.inspection import findings
+from nccl_exporter.inspection.stack_tree import WORKER, describe_frame, stack_tree
+from nccl_exporter.inspection.wait_graph import describe_call, wait_graph
+from nccl_exporter.inspection.whole_job import SeenRank, WholeJob
+from nccl_exporter.outputs.inspected import diagram
+from nccl_exporter.text import printable, rank_ranges
+from nccl_probe.probe_parts.frames import is_own
+
+# Each state has a mark, so that colour is never all that tells two apart.
+_MARKS = {
+    RankState.STUCK: "S",
+    RankState.BUSY: "B",
+    RankState.UNRESPONSIVE: "U",
+    RankState.EXITED: "X",
+    RankState.WAITING: "w",
+    RankState.RUNNING: "r",
+    RankState.STARTING: "+",
+    RankState.TERMINATING: "-",
+    RankState.UNKNOWN: "?",
+}
+_MOST_BRANCHES, _MOST_ROWS = 2000, 200
+
+
+class _NodeBlock(NamedTuple):
+    name: str
+    ranks: list[SeenRank]
+    is_suspect: bool
+
+
+def one_job(job: WholeJob) -> str:
+    script, style = _asset("report.js"), _asset("report.css")
+    rows, branches = wait_graph(job), list(islice(stack_tree(job), _MOST_BRANCHES + 1))
+    environment = jinja2.Environment(
+        autoescape=True, finalize=_printable, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    return environment.from_string(_asset("report.html")).render(
+        job=job,
+        findings=findings,
+        version=__version__,
+        taken=datetime.fromtimestamp(job.bundle.time, UTC).strftime("%Y-%m-%d %H:%M:%S UTC"),
+        script=Markup(script),
+        style=Markup(style),
+        policy=f"default-src 'none'; script-src {_digest(script)}; style-src {_digest(style)}",
+        marks=_MARKS,
+        suspects=set(job.verdict.suspects),
+        nodes=_nodes(job),
+        details={number: _describe(rank) for number, rank in job.ranks.items()},
+        waits=rows,
+        most_rows=_MOST_ROWS,
+        graph=diagram.lay_out(job, rows),
+        box_size=(diagram.BOX_WIDTH, diagram.BOX_HEIGHT),
+        branches=branches[:_MOST_BRANCHES],
+        has_more_branches=len(branches) > _MOST_BRANCHES,
+        describe_call=describe_call,
+        describe_frame=describe_frame,
+        rank_ranges=rank_ranges,
+        is_own=is_own,
+        worker=WORKER,
+    )
+
+
+def _asset(name: str) -> str:
+    return files(__package__).joinpath(name).read_text("utf-8")
+
+
+def _digest(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
+
+
+def _printable(value: object) -> object:
+    """Escaping leaves control characters, such as those that reverse the direction of text."""
+    return printable(value, 2**20) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _nodes(job: WholeJob) -> list[_NodeBlock]:
+    """Those under suspicion first, then those with a rank in a rare state, then by rank."""
+    ranks_of, suspect_nodes = defaultdict(list), set(job.suspect_nodes)
+    for rank in job.ranks.values():
+        ranks_of[rank.evidence.node].append(rank)
+    blocks = [_NodeBlock(name, ranks, name in suspect_nodes) for name, ranks in ranks_of.items()]
+    return sorted(blocks, key=lambda node: (not node.is_suspect, min(job.states[r.detail.state] for r in node.ranks)))
+
+
+def _describe(rank: SeenRank) -> str:
+    detail = rank.detail
+    text = f"Rank {detail.rank} on {findings.place_of(rank)}: {detail.state}"
+    text += f" at {detail.line}" if detail.line else ""
+    if detail.last_progress is not None:
+        text += f". Last progress {findings.duration(max(rank.now - detail.last_progress, 0))} ago"
+    return printable(text + ".", 800)

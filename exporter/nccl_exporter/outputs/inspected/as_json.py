@@ -1,0 +1,82 @@
+"""A whole job as JSON: what `analyze` would say of its bundle, and what only live ranks can show."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from nccl_exporter.inspection import findings
+from nccl_exporter.inspection.formats import UnseenNode
+from nccl_exporter.inspection.stack_tree import describe_frame, merged_stacks
+from nccl_exporter.inspection.wait_graph import wait_graph
+from nccl_exporter.inspection.whole_job import WholeJob
+from nccl_exporter.outputs import report
+from nccl_exporter.postmortem.analysis import analyse
+from nccl_exporter.postmortem.bundles import Saved
+from nccl_exporter.state.job_log import JobLog
+
+
+def one_job(job: WholeJob) -> str:
+    analysis = analyse(JobLog(), (), [Saved(job, job.title)])
+    watchdog, slowest = job.watchdog, findings.slowest_rank(job)
+    return _encode(
+        report.as_fields(analysis, analysis.notes)
+        | _summary(job)
+        | {
+            "watchdog_seconds_left": watchdog and round(watchdog.seconds_left, 1),
+            "slowest_rank": slowest and slowest[0],
+            "unseen_ranks": job.unseen_ranks,
+            "unseen_nodes": job.unseen_nodes,
+            "ranks": [
+                {
+                    "rank": number,
+                    "node": rank.evidence.node,
+                    "state": rank.detail.state,
+                    "line": rank.detail.line or None,
+                }
+                for number, rank in job.ranks.items()
+            ],
+            "waits": [
+                {
+                    "ranks": sorted(row.ranks),
+                    "awaited_ranks": sorted(row.awaited),
+                    "op": row.call.op or None,
+                    "group": row.call.group if row.folded == 1 else None,
+                    "seq": row.call.seq if row.folded == 1 else None,
+                    "line": row.call.line or None,
+                }
+                for row in wait_graph(job)
+            ],
+            "hardware_events": findings.hardware_events(job),
+            "stacks": [
+                {
+                    "ranks": stack.ranks,
+                    "frames": list(map(describe_frame, stack.frames)),
+                    "worker_frames": list(map(describe_frame, stack.worker_frames)),
+                }
+                for stack in merged_stacks(job)
+            ],
+        }
+    )
+
+
+def job_list(jobs: Sequence[WholeJob], unseen: Sequence[UnseenNode]) -> str:
+    return _encode({"schema_version": report.SCHEMA_VERSION, "jobs": list(map(_summary, jobs)), "unseen_nodes": unseen})
+
+
+def _summary(job: WholeJob) -> dict[str, object]:
+    named = next((part.job for part in job.parts), None)
+    return {
+        "training_namespace": named.training_namespace if named else "",
+        "training_job": named.training_job if named else job.title,
+        "status": job.status,
+        "summary": findings.headline(job),
+        "suspect_ranks": job.verdict.suspects,
+        "suspect_nodes": job.suspect_nodes,
+        "world_size": job.evidence.world_size or None,
+        "last_step": job.step,
+        "stalled_seconds": job.stalled_for and round(job.stalled_for, 1),
+    }
+
+
+def _encode(fields: dict[str, object]) -> str:
+    return msgspec.json.encode(fields).decode() + "\n"

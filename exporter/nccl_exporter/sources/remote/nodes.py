@@ -1,0 +1,124 @@
+"""Asks nodes for their evidence, all at once. Whatever is wrong with a node only puts it out of sight."""
+
+import asyncio
+import resource
+from collections.abc import Callable, Sequence
+
+import aiohttp
+import msgspec
+
+from nccl_exporter import limits
+from nccl_exporter.inspection.formats import EVIDENCE_VERSION, NodeEvidence, UnseenNode, Versioned
+from nccl_exporter.limits import KIB
+from nccl_exporter.sources.remote.client import Client, describe_error, describe_status
+from nccl_exporter.sources.remote.targets import Target
+
+_MOST_AT_ONCE = 1024
+_SPARE_DESCRIPTORS = 128
+_USUAL_BYTES = 128 * KIB
+# A rank waits only after 10 s without progress, so views that are closer than that are of the same stall.
+_OLDEST_LOOK = 8.0
+_STATUSES = {
+    403: "it refuses; its daemon may run with --no-web.evidence",
+    404: "it has no /evidence; upgrade its daemon",
+    503: "its daemon has stopped working",
+}
+_NOT_EVIDENCE = "its answer is not nccl-exporter's evidence"
+
+
+class _Unseen(Exception):
+    pass
+
+
+class NodeAsker:
+    def __init__(self, client: Client, timeout: float, advance: Callable[[], None] = lambda: None) -> None:
+        """`timeout` is for each node, from its connection to the end of its answer."""
+        self._client, self._timeout, self._advance = client, timeout, advance
+        self._bytes_held = 0
+
+    async def ask(self, targets: Sequence[Target], job: str | None) -> tuple[list[NodeEvidence], list[UnseenNode]]:
+        turns = asyncio.Semaphore(_nodes_at_once(max((len(target.urls) for target in targets), default=1)))
+
+        async def ask_in_turn(target: Target) -> list[NodeEvidence] | UnseenNode:
+            async with turns:
+                answer = await self._ask_node(session, target, job)
+            self._advance()
+            return answer
+
+        async with self._client.session() as session:
+            answers = await asyncio.gather(*map(ask_in_turn, targets))
+        seen = [each for answer in answers if isinstance(answer, list) for each in answer]
+        return seen, [answer for answer in answers if isinstance(answer, UnseenNode)]
+
+    async def _ask_node(
+        self, session: aiohttp.ClientSession, target: Target, job: str | None
+    ) -> list[NodeEvidence] | UnseenNode:
+        """Of a node's several addresses, one that has the job is enough."""
+        tries = [asyncio.create_task(self._ask_url(session, url, job)) for url in target.urls]
+        try:
+            for done in asyncio.as_completed(tries):
+                answer = await done
+                if job and isinstance(answer, NodeEvidence) and any(each.ranks for each in answer.jobs):
+                    return [answer]
+        finally:
+            for each in tries:
+                each.cancel()
+        answers = [each.result() for each in tries]
+        # Most of the addresses are guesses, so a refused connection is the least telling.
+        reasons = sorted((each for each in answers if isinstance(each, str)), key=lambda each: "listens" in each)
+        seen = [each for each in answers if isinstance(each, NodeEvidence)]
+        return seen or UnseenNode(target.name, next(iter(reasons), "Prometheus no longer has an address for it"))
+
+    async def _ask_url(self, session: aiohttp.ClientSession, url: str, job: str | None) -> NodeEvidence | str:
+        """Returns the reason, where there is no evidence."""
+        try:
+            async with (
+                asyncio.timeout(self._timeout),
+                session.get(
+                    f"{url}/evidence",
+                    params={"job": job} if job else None,
+                    allow_redirects=False,
+                    server_hostname=self._client.server_name if url.startswith("https") else None,
+                ) as response,
+            ):
+                if response.status != 200:
+                    return _STATUSES.get(response.status) or describe_status(response.status)
+                return _decode(await self._read(response))
+        except _Unseen as unseen:
+            return str(unseen)
+        except TimeoutError:
+            return f"no whole answer within {self._timeout:g} s"
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            return describe_error(error)
+
+    async def _read(self, response: aiohttp.ClientResponse) -> bytearray:
+        body = bytearray()
+        try:
+            async for chunk in response.content.iter_any():
+                body += chunk
+                self._bytes_held += len(chunk)
+                is_crowding = self._bytes_held > limits.EVIDENCE_BYTES_AT_ONCE and len(body) > _USUAL_BYTES
+                if is_crowding or len(body) > limits.EVIDENCE_BYTES:
+                    raise _Unseen("its answer is too long")
+            return body
+        finally:
+            self._bytes_held -= len(body)
+
+
+def _decode(body: bytearray) -> NodeEvidence:
+    try:
+        if (version := msgspec.json.decode(body, type=Versioned).schema_version) != EVIDENCE_VERSION:
+            raise _Unseen(f"its evidence is of version {version}; upgrade this nccl-exporter")
+        answer = msgspec.json.decode(body, type=NodeEvidence)
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        raise _Unseen(_NOT_EVIDENCE) from None
+    if answer.age > _OLDEST_LOOK:
+        raise _Unseen(f"its daemon's last look is over {_OLDEST_LOOK:g} s old")
+    return answer
+
+
+def _nodes_at_once(urls_each: int) -> int:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    allowed = max(soft, min(_MOST_AT_ONCE * urls_each + _SPARE_DESCRIPTORS, hard))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
+    return max(min((allowed - _SPARE_DESCRIPTORS) // max(urls_each, 1), _MOST_AT_ONCE), 1)
