@@ -177,6 +177,18 @@ _FAULT = """
     {{- else }}The fault looks like the {{ $labels.fault }}'s.{{ end }}
     """
 
+# A job chooses its own name, so each word is quoted for a shell. The backslash is for fish's sake.
+# A `--` comes only where it must, since it keeps a reader from adding flags at the end.
+_INSPECT = r"""
+    {{ $url := $externalURL -}}
+    {{ with query `nccl_setting:prometheus_url{url!=""}` }}{{ $url = (first .).Labels.url }}{{ end -}}
+    See every rank: nccl-exporter inspect --prometheus '{{ $url | <quoted> }}'
+    {{- with $labels.cluster }} --cluster='{{ . | <quoted> }}'{{ end }}
+    {{- if match "^-" (print $labels.training_namespace $labels.training_job) }} --{{ end }} '
+    {{- with $labels.training_namespace }}{{ . | <quoted> }}/{{ end }}
+    {{- $labels.training_job | <quoted> }}'
+    """.replace("<quoted>", r"reReplaceAll `['\\]` `'\$0'`")
+
 STALL_DESCRIPTION = "\n".join(
     map(
         cleandoc,
@@ -193,6 +205,7 @@ STALL_DESCRIPTION = "\n".join(
             _WATCHDOG,
             _IDLE_GPUS,
             _FAULT,
+            _INSPECT,
         ],
     )
 )

@@ -59,6 +59,8 @@ RULES: list[Entry] = [
     Record("nccl_setting:runbook_url", "vector(1)", labels={"url": ""}),
     Comment("Where Grafana is, with no trailing slash."),
     Record("nccl_setting:grafana_url", "vector(1)", labels={"url": DEFAULT_GRAFANA}),
+    Comment("Where `inspect` can reach this Prometheus. Left empty, the page gives its --web.external-url."),
+    Record("nccl_setting:prometheus_url", "vector(1)", labels={"url": ""}),
     *CONFIRM_SECONDS.entries(),
     *NO_SUSPECT_SECONDS.entries(),
     *TIMEOUT_RATIO.entries(),

@@ -22,6 +22,12 @@ groups:
         labels:
           url: http://localhost:3000
 
+      # Where `inspect` can reach this Prometheus. Left empty, the page gives its --web.external-url.
+      - record: nccl_setting:prometheus_url
+        expr: vector(1)
+        labels:
+          url: ''
+
       # How long evidence must hold before it is believed. Keep it above the scrape interval.
       - record: nccl_setting:confirm_seconds
         expr: vector(18)

@@ -684,6 +684,13 @@ groups:
             {{ end }}
             {{- if eq $labels.fault "unknown" }}Whose fault it is cannot be told.
             {{- else }}The fault looks like the {{ $labels.fault }}'s.{{ end }}
+            {{ $url := $externalURL -}}
+            {{ with query `nccl_setting:prometheus_url{url!=""}` }}{{ $url = (first .).Labels.url }}{{ end -}}
+            See every rank: nccl-exporter inspect --prometheus '{{ $url | reReplaceAll `['\\]` `'\$0'` }}'
+            {{- with $labels.cluster }} --cluster='{{ . | reReplaceAll `['\\]` `'\$0'` }}'{{ end }}
+            {{- if match "^-" (print $labels.training_namespace $labels.training_job) }} --{{ end }} '
+            {{- with $labels.training_namespace }}{{ . | reReplaceAll `['\\]` `'\$0'` }}/{{ end }}
+            {{- $labels.training_job | reReplaceAll `['\\]` `'\$0'` }}'
           runbook_url: |-
             {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#nccljobstalled
             {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=179111{{ end }}

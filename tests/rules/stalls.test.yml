@@ -36,6 +36,7 @@ tests:
                 The watchdog fires in 9m 30s.
                 GPUs idle: 16.
                 The fault looks like the job's.
+                See every rank: nccl-exporter inspect --prometheus '' 'ml/llama'
               runbook_url: http://localhost:3000/d/nccl-runbooks?viewPanel=179111
               dashboard_url: http://localhost:3000/d/nccl-job?var-training_namespace=ml&var-training_job=llama&from=-3580000&to=20000
       - eval_time: 20s
@@ -95,6 +96,7 @@ tests:
                 The watchdog fires in 9m 30s (timeout assumed).
                 GPUs idle: 16.
                 The fault looks like the infrastructure's.
+                See every rank: nccl-exporter inspect --prometheus '' 'ml/llama'
               runbook_url: http://localhost:3000/d/nccl-runbooks?viewPanel=179111
               dashboard_url: http://localhost:3000/d/nccl-job?var-training_namespace=ml&var-training_job=llama&from=-3580000&to=20000
 
@@ -131,6 +133,7 @@ tests:
                 The watchdog fires in 8m 10s.
                 GPUs idle: 16.
                 The fault looks like the infrastructure's.
+                See every rank: nccl-exporter inspect --prometheus '' 'ml/llama'
               runbook_url: http://localhost:3000/d/nccl-runbooks?viewPanel=179111
               dashboard_url: http://localhost:3000/d/nccl-job?var-training_namespace=ml&var-training_job=llama&from=-3500000&to=100000
 
@@ -414,6 +417,7 @@ tests:
                 Waiting: 8 in all_reduce.
                 The watchdog fires in 8m 10s.
                 Whose fault it is cannot be told.
+                See every rank: nccl-exporter inspect --prometheus '' 'ml/llama'
               runbook_url: http://localhost:3000/d/nccl-runbooks?viewPanel=179111
               dashboard_url: http://localhost:3000/d/nccl-job?var-training_namespace=ml&var-training_job=llama&from=-3500000&to=100000
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import subprocess
 from pathlib import Path
 from urllib.parse import quote_plus
@@ -90,16 +91,20 @@ def test_in_shadow_mode_nothing_fires_and_the_documented_query_counts_what_would
 
 
 def test_links_follow_the_settings_and_a_job_name_stays_text(tmp_path):
-    name = 'a&b "c" {{ 1 }} %s\\'
+    name = 'a&b "c" {{ 1 }} \';$(id) %s\\'
     suite = load("stalls.test.yml")
     links = {"runbook_url": "https://wiki.example/nccl", "grafana_url": "https://grafana.example"}
-    suite["rule_files"] = [str(path) for path in tuned_rules(tmp_path, **links)]
+    suite["rule_files"] = [str(path) for path in tuned_rules(tmp_path, prometheus_url="http://p:9090", **links)]
     test, *_ = suite["tests"]
     for series in test["input_series"]:
         series["series"] = series["series"].replace('"llama"', json.dumps(name))
     page = next(check for check in test["alert_rule_test"] if check["exp_alerts"])
     page["exp_alerts"][0]["exp_labels"]["training_job"] = name
+    command = r"""nccl-exporter inspect --prometheus 'http://p:9090' 'ml/a&b "c" {{ 1 }} '\'';$(id) %s'\\''"""
+    assert shlex.split(command)[-1] == f"ml/{name}"
+    text, _, _ = page["exp_alerts"][0]["exp_annotations"]["description"].partition("nccl-exporter inspect")
     page["exp_alerts"][0]["exp_annotations"] |= {
+        "description": text + command,
         "summary": f"Job ml/{name} is stalled: rank 10 on b is stuck",
         "runbook_url": "https://wiki.example/nccl#nccljobstalled",
         "dashboard_url": f"https://grafana.example/d/nccl-job?var-training_namespace=ml&var-training_job={quote_plus(name)}&from=-3580000&to=20000",
