@@ -126,12 +126,12 @@ class Outcome(NamedTuple):
         return [words for words in self.hang.says if words not in self.annotations.get("description", "")]
 
 
-def run(hang, folder, seed, timings=SHIPPED):
+def run(hang, folder, seed, timings=SHIPPED, forks=False):
     chance = random.Random(seed)
     layout, ranks = chance.choice(hang.layouts), chance.sample(range(4), hang.ranks)
     script = ["--compute=0.1", *hang.flags.format(rank=ranks[0]).split()]
     step = 60 if layout == "late_group" else 0
-    options = {"platform": StandIn, "nodes": TWO_NODES, "env": hang.env, "starts": bool(hang.fault)}
+    options = {"platform": StandIn, "nodes": TWO_NODES, "env": hang.env, "starts": bool(hang.fault), "forks": forks}
     with Drill(folder, timings, layout=layout, script=[*script, f"--change-at={step}"], **options) as drill:
         began = _strike(drill, hang, ranks, step, chance)
         if hang.within is None:

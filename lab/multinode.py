@@ -87,9 +87,10 @@ class Drill:
         script=(),
         env=None,
         starts=True,
+        forks=False,
     ):
         """`script` and `env` are the job's. Without `starts`, it is not expected to reach its first step."""
-        self._script, self._env, self._starts = script, env, starts
+        self._script, self._env, self._starts, self._forks = script, env, starts, forks
         self.folder, self.timings = folder, timings
         self._platform, self._layout, self._ranks = platform, layout, nodes
         self.node_of_rank = {rank: node for node, ranks in nodes.items() for rank in ranks}
@@ -120,10 +121,9 @@ class Drill:
                 f"--master-port={port}",
             )
             options = {"ranks": len(self._ranks[name]), "prefix": node.prefix, "log": self.folder / f"{name}.log"}
+            options |= {"forks": self._forks, "env": self._env}
             script = (f"--layout={self._layout}", "--pace=0.3", f"--first-gpu={self._ranks[name][0]}", *self._script)
-            job = Job(
-                self.folder, *script, platform=platform, name="drill", launcher=launcher, env=self._env, **options
-            )
+            job = Job(self.folder, *script, platform=platform, name="drill", launcher=launcher, **options)
             self.launchers[name] = enter(job)
         self.job = self.launchers["node-a"]
         self._options = {

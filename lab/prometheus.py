@@ -92,7 +92,8 @@ class Prometheus(_Server):
         self._extra_flags = flags
 
     def _flags(self):
-        return [f"--storage.tsdb.path={self._storage or self.folder / 'data'}", *self._extra_flags]
+        storage = self._storage or self.folder / "data"
+        return [f"--storage.tsdb.path={storage}", f"--web.external-url={self.url}", *self._extra_flags]
 
     def api(self, path, **parameters):
         """The `data` of an answer. A query that Prometheus rejects raises with its message."""

@@ -18,6 +18,7 @@ from typing import NamedTuple
 TOOLS = Path(__file__).resolve().parents[1] / ".tools"
 KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 OLD, NEW, CONDA = "bookworm", "sid", "conda"
+BROWSER = "browser"  # from the old suite, with whichever of its libraries this machine lacks
 
 
 class Program(NamedTuple):
@@ -40,6 +41,7 @@ PROGRAMS = {
     "helm": Program(("helm",), CONDA, "kubernetes-helm"),
     "actionlint": Program(("actionlint",), CONDA, "actionlint"),
     "systemd-analyze": Program(("systemd-analyze",), OLD, "systemd"),
+    "chromium": Program(("chromium",), BROWSER, "chromium"),
 }
 
 
@@ -88,7 +90,8 @@ def _unpack_debian(suite, names):
     packages = {PROGRAMS[name].package for name in names}
     if "systemd" in packages:
         packages.add("libsystemd-shared")
-    root = TOOLS / suite
+    root, is_browser = TOOLS / suite, suite == BROWSER
+    suite = OLD if is_browser else suite
     with tempfile.TemporaryDirectory(dir=TOOLS) as scratch:
         work = Path(scratch)
         for folder in ("lists/partial", "cache/archives/partial", "parts"):
@@ -98,7 +101,8 @@ def _unpack_debian(suite, names):
             "Dir::Etc::sourcelist": work / "sources.list",
             "Dir::Etc::sourceparts": work / "parts",
             "Dir::State::lists": work / "lists",
-            "Dir::State::status": os.devnull,
+            "Dir::State::status": "/var/lib/dpkg/status" if is_browser else os.devnull,
+            "Debug::NoLocking": "true",
             "Dir::Cache": work / "cache",
             "Acquire::Languages": "none",
             "Acquire::Retries": 2,
@@ -107,11 +111,14 @@ def _unpack_debian(suite, names):
         (work / "apt.conf").write_text("#clear APT::Update;\n")
         apt = ["apt-get", "-c", work / "apt.conf", *(f"-o{key}={value}" for key, value in options.items())]
         _run(*apt, "update", "--error-on=any")
-        _run(*apt, "download", *sorted(packages), cwd=work)
-        for archive in work.glob("*.deb"):
+        if is_browser:
+            _run(*apt, "install", "--download-only", "--yes", "--no-install-recommends", *packages, "fonts-dejavu-core")
+        else:
+            _run(*apt, "download", *sorted(packages), cwd=work)
+        for archive in work.rglob("*.deb"):
             _run("dpkg-deb", "--extract", archive, root)
     for name in names:
-        binary = root / "usr/bin" / PROGRAMS[name].commands[-1]
+        binary = root / ("usr/lib/chromium" if is_browser else "usr/bin") / PROGRAMS[name].commands[-1]
         _publish(name, binary, _relocate(name, binary, root))
 
 
@@ -119,6 +126,10 @@ def _relocate(name, binary, root):
     """Return the shell line that lets a program find its own files, which it expects under /usr."""
     if name == "systemd-analyze":
         return f"export LD_LIBRARY_PATH={_from_script(next(root.glob('usr/lib/*/systemd/libsystemd-shared*')).parent)}"
+    if name == "chromium":
+        folders = [root / "usr/lib/chromium", *root.glob("**/lib/*-linux-gnu"), *root.glob("usr/lib/*/pulseaudio")]
+        libraries = ":".join(map(_from_script, folders))
+        return f"export LD_LIBRARY_PATH={libraries} XDG_DATA_HOME={_from_script(root / 'usr/share')}"
     if name == "alertmanager":
         # Debian compiles in the folder of the default templates, so point it at a descriptor, at equal length.
         folder = "/usr/share/prometheus/alertmanager"
@@ -148,7 +159,7 @@ def _publish(name, binary, setup=""):
     draft = TOOLS / "bin" / f".{name}"
     draft.write_text(f'#!/bin/sh\n{setup}\nexec {_from_script(binary)} "$@"\n')
     draft.chmod(0o755)
-    _run(draft, "--version" if name == "actionlint" else "--help")
+    _run(draft, "--version" if name in ("actionlint", "chromium") else "--help")
     if not _has_version(draft, PROGRAMS[name].version):
         raise OSError(f"the packaged {name} is not version {PROGRAMS[name].version}x")
     draft.rename(draft.with_name(name))
@@ -158,7 +169,7 @@ def main():
     (TOOLS / "bin").mkdir(parents=True, exist_ok=True)
     with open(TOOLS / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        for origin in (NEW, OLD, CONDA):
+        for origin in (NEW, OLD, BROWSER, CONDA):
             names = [name for name, program in PROGRAMS.items() if program.origin == origin and not find_program(name)]
             if not names:
                 continue

@@ -7,7 +7,6 @@ from lab.dumps import dump, entry
 from lab.simulation.schedule import SHAPE
 
 _LOGGED_OPS = {"all_gather": "_ALLGATHER_BASE", "reduce_scatter": "_REDUCE_SCATTER_BASE", "all_to_all": "ALLTOALL_BASE"}
-_BEFORE = 50  # collectives that every group had completed before the step of the stall
 
 
 def _torch_name(group):
@@ -27,14 +26,16 @@ def _dump(job, rank):
     position, groups = job.frozen[rank], sorted(job.schedule.groups[rank])
     entries = []
     for index, name in enumerate(groups):
-        done, where = _BEFORE + position.completed[name], {"group": _torch_name(name), "index": index}
-        entries.append(entry(done, **where))
-        for seq in range(done, _BEFORE + position.enqueued[name]):
+        done, where = job.done_before(name) + position.completed[name], {"group": _torch_name(name), "index": index}
+        entries += [entry(done, **where)] * bool(done)
+        for seq in range(done, job.done_before(name) + position.enqueued[name]):
             entries.append(entry(seq + 1, False, **where, **_call(job, position.pending.get(name), seq - done)))
     transfers = [op for op in position.pending.values() if op.peer is not None]
     for number, op in enumerate(transfers, 1):
         title = f"nccl:{op.op} {rank}{'->' if op.op == 'send' else '<-'}{op.peer}"
-        entries.append(entry(_BEFORE + position.enqueued["0"], False, title=title, p2p=number, **_state(job, op)))
+        entries.append(
+            entry(job.done_before("0") + position.enqueued["0"], False, title=title, p2p=number, **_state(job, op))
+        )
     members = {_torch_name(name): list(job.schedule.members[name]) for name in groups}
     return dump(rank, *entries, members=members, timed=job.timed)
 
@@ -70,7 +71,9 @@ def logs_of(job):
         op = next(iter(position.pending.values()), None)
         if op is None:
             text = log_lines.dump_signal(
-                rank, reporter, *(_BEFORE + count["0"] for count in (position.enqueued, position.completed))
+                rank,
+                reporter,
+                *(job.done_before("0") + count["0"] for count in (position.enqueued, position.completed)),
             )
         elif op.op == "unknown":
             text = ""  # Its watchdog is blocked.
@@ -82,7 +85,7 @@ def logs_of(job):
             group = "0(default_pg)" if op.group == "0" else f"{_torch_name(op.group)}(mesh)"
             text = log_lines.timeout(
                 rank,
-                _BEFORE + op.seq,
+                job.done_before(op.group) + op.seq,
                 op=name,
                 group=group,
                 group_rank=place,

@@ -173,6 +173,10 @@ class Job:
         for worker in self.workers:
             worker.doing = "waiting"
 
+    def done_before(self, group):
+        """Its collectives in the steps before the present one."""
+        return int(self._steps) * self.schedule.per_step[group]
+
     def evidence_by_node(self):
         """Of the nodes that hold the present attempt."""
         nodes = [node for node in dict.fromkeys(worker.node for worker in self.workers) if node.snapshot]
@@ -225,7 +229,7 @@ class Job:
         worker.communication += share * tick
         groups, before = [], {}
         for name, size in self.schedule.groups[worker.rank].items():
-            before[name] = done = int(self._steps) * self.schedule.per_step[name]
+            before[name] = done = self.done_before(name)
             enqueued, completed = (position.enqueued[name], position.completed[name]) if position else (1, 0)
             groups.append(
                 Group(name=name, torch_name=name, size=size, enqueued=done + enqueued, completed=done + completed)

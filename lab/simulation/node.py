@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+import msgspec
 from prometheus_client import generate_latest
 
 from nccl_exporter import collectors
@@ -11,6 +12,7 @@ from nccl_exporter.events.hardware import PortReading, PortsRead
 from nccl_exporter.events.xids import xid_severity
 from nccl_exporter.live.assessor import Assessor
 from nccl_exporter.live.threshold import StallPolicy
+from nccl_exporter.outputs.evidence import node_evidence
 from nccl_exporter.outputs.metrics.exposition import SnapshotCollector
 from nccl_exporter.state.node import NodeState
 
@@ -64,6 +66,10 @@ class Node:
 
     def scrape(self, *, groups=True):
         return generate_latest(self.collector(groups=groups)).decode()
+
+    def evidence(self, job=None):
+        """As `/evidence` serves it."""
+        return msgspec.json.encode(node_evidence(self.snapshot, self.snapshot.at.mono, job))
 
     def raise_xid(self, gpu, time):
         at, uuid = self.instant(time).wall, self.gpu_uuid(gpu)

@@ -19,7 +19,7 @@ done
 echo "192.0.2.1 node1" >/run/hosts
 mount --bind /run/hosts /etc/hosts
 
-useradd --no-create-home trainer
+for user in trainer visitor; do useradd --no-create-home $user; done
 mkdir -m 0777 /mnt/job /mnt/packages
 mount --bind -o ro "$packages" /mnt/packages
 cp "$checkout/tests/cluster/train.py" /mnt/job

@@ -1,14 +1,19 @@
 """From `helm install` to the page: real pods, a real torchrun job, and a real Prometheus with the chart's rules."""
 
+import json
 import re
+import shlex
 import shutil
+import subprocess
 import sysconfig
 import time
 from pathlib import Path
 
 import pytest
 
+from lab.daemon import EXPORTER
 from lab.servers import wait_until
+from tests.cluster import images
 from tests.cluster.images import BASE
 from tests.cluster.monitoring import operator_prometheus, restart_exporter
 
@@ -92,6 +97,18 @@ class TrainingJob:
         return set(self.cluster.node.path("/var/log/pods").glob(f"{self.namespace}_*/trainer/0.log.*[0-9]"))
 
 
+def inspect_from_a_pod(cluster, job, folder):
+    """As docs/inspect.md has it, but by address: this cluster's Prometheus listens on loopback. Gives the suspects."""
+    pod = ["run", "inspect", "-n", job.namespace, "--rm", "-i", "--quiet", "--restart=Never"]
+    words = ["inspect", "--nodes", cluster.exporter_url(), f"{job.namespace}/{JOB}", "--save", "-"]
+    bundle = folder / "hang.json"
+    with bundle.open("w") as file:
+        subprocess.run(["kubectl", *pod, f"--image={images.EXPORTER}", "--", *words], env=cluster.env, stdout=file)
+    done = subprocess.run([EXPORTER, "inspect", "--bundle", bundle, "--format=json"], capture_output=True, text=True)
+    assert done.stdout, done.stderr + bundle.read_text()
+    return json.loads(done.stdout)["suspect_ranks"]
+
+
 @pytest.mark.parametrize("profile", ["standard", "minimal"])
 def test_a_hang_pages_once_with_its_rank_and_a_deletion_pages_nobody(cluster, profile, tmp_path, request):
     request.addfinalizer(lambda: cluster.kubectl("delete", "jobs,pods", "-A", "-l=job-name=train", "--grace-period=1"))
@@ -123,6 +140,11 @@ def test_a_hang_pages_once_with_its_rank_and_a_deletion_pages_nobody(cluster, pr
         assert hung.pod_names()[1] in page["annotations"]["description"]
         (detail,) = wait_until(lambda: prometheus.alerts("NcclRankStalled"), "the alert on the rank")
         assert (hung.labels | {"rank": "3", "node": "node1"}).items() <= detail["labels"].items()
+
+        command = shlex.split(page["annotations"]["description"].rpartition("See every rank: nccl-exporter")[2])
+        inspected = subprocess.run([EXPORTER, *command], capture_output=True, text=True)
+        assert inspected.stdout.startswith(f"STALLED {hung.namespace}/{JOB}: rank 3 on node1 is stuck"), inspected
+        assert inspect_from_a_pod(cluster, hung, tmp_path) == [3]
 
         restart_exporter(cluster, "after-the-page")
         wait_until(lambda: not deleted.pod_names(), "the deleted pods to go", timeout=2 * GRACE_SECONDS, interval=1)

@@ -1,7 +1,9 @@
 """The install script, the TaskProlog and the Slurm source on a real Slurm, with the unit's user and capabilities."""
 
+import json
 import re
 import shutil
+import subprocess
 import sysconfig
 
 import pytest
@@ -47,9 +49,13 @@ def as_the_unit(node):
     return node.inside("setpriv", *user, *capabilities, setting["ExecStart"])
 
 
-def submit(node, *options, script):
-    user = ["setpriv", "--reuid=trainer", "--regid=trainer", "--clear-groups", "env", "-i", "PATH=/usr/bin"]
-    return run(*node.inside(*user, "sbatch", "--parsable", "--chdir=/mnt/job", *options), input=script).strip()
+def as_user(node, user):
+    identity = [f"--reuid={user}", f"--regid={user}", "--clear-groups"]
+    return node.inside("setpriv", *identity, "env", "-i", "PATH=/usr/bin:/usr/local/bin")
+
+
+def submit(node, *options, script, user="trainer"):
+    return run(*as_user(node, user), "sbatch", "--parsable", "--chdir=/mnt/job", *options, input=script).strip()
 
 
 def test_a_job_is_named_and_followed_through_suspension_a_hang_and_cancellation(node):
@@ -99,3 +105,38 @@ for job in SlurmSource("node1").poll(time.monotonic)[0]: print(job.account, job.
     assert len(set(jobs[:2])) == 2
     assert f"a {array}" in jobs[:2]
     run(*node.inside("scancel", array, leader))
+
+
+def test_two_users_inspect_their_own_jobs_with_no_root_and_no_installed_daemon(node):
+    def inspect(user):
+        command = [*as_user(node, user), "nccl-exporter", "inspect", numbers[user], "--format=json"]
+        done = subprocess.run(command, capture_output=True, text=True)
+        seen[user] = json.loads(done.stdout or "{}") | {"exit": done.returncode, "error": done.stderr}
+        return seen[user]
+
+    def wait_for(user, **expected):
+        wait_until(lambda: expected.items() <= inspect(user).items(), lambda: f"{expected}\n{seen[user]}", 180, 1)
+
+    def processes_of(user):
+        return subprocess.run(node.inside("pgrep", "-a", "-u", user), capture_output=True, text=True).stdout
+
+    [line] = re.findall(r"^srun nccl-exporter run --daemon -- ", (ROOT / "docs/inspect.md").read_text(), re.MULTILINE)
+    script = f"""#!/bin/sh
+export PYTHONPATH=/mnt/packages MASTER_ADDR=node1 MASTER_PORT=$((29500 + SLURM_JOB_ID)) GLOO_SOCKET_IFNAME=node0
+{line} sh -c 'RANK=$SLURM_PROCID WORLD_SIZE=2 exec python3 train.py hang-$SLURM_JOB_ID'
+"""
+    seen, numbers = {}, {user: submit(node, "--nodes=2", script=script, user=user) for user in ("trainer", "visitor")}
+    for user in numbers:
+        wait_for(user, status="running", exit=0, unseen_ranks=[], world_size=2)
+    node.path(f"/mnt/job/hang-{numbers['trainer']}").touch()
+    wait_for("trainer", status="stalled", exit=1, suspect_ranks=[1], unseen_nodes=[])
+    assert seen["trainer"]["ranks"][1]["line"] == "train.py:17 in load_batch"
+    assert inspect("visitor")["status"] == "running"
+
+    assert all("nccl_exporter serve" in processes_of(user) for user in numbers)
+    run(*node.inside("scancel", numbers["trainer"]))
+    wait_until(lambda: not processes_of("trainer"), lambda: processes_of("trainer"))
+    assert inspect("visitor")["status"] == "running"
+    node.path(f"/mnt/job/hang-{numbers['visitor']}.end").touch()
+    wait_until(lambda: not processes_of("visitor"), lambda: processes_of("visitor"))
+    assert "JobState=COMPLETED" in run(*node.inside("scontrol", "show", "job", numbers["visitor"]))

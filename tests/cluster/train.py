@@ -1,4 +1,7 @@
-"""A gloo job for pods and Slurm steps. The last rank hangs once the file named by the first argument exists."""
+"""A gloo job for pods and Slurm steps. The last rank hangs once the file named by the first argument exists.
+
+The job ends once that name exists with `.end` after it.
+"""
 
 import os
 import sys
@@ -17,7 +20,10 @@ def load_batch():
 
 dist.init_process_group("gloo", timeout=timedelta(seconds=int(os.environ.get("TIMEOUT_SECONDS", "1800"))))
 for step in range(1, 100_000):
-    dist.all_reduce(load_batch())
+    batch = load_batch() * os.path.exists(f"{sys.argv[1]}.end")
+    dist.all_reduce(batch)
+    if batch.any():
+        break
     if dist.get_rank() == 0:
         print(f"step {step} | loss {1 / step:.4f}", flush=True)
         # Enough for the kubelet to rotate this log within seconds.

@@ -12,6 +12,6 @@ QUICK = Timings(speed=5, stall_after=6, settings=(("confirm_seconds", 6), ("no_s
 
 @pytest.mark.parametrize("name", ["odd-ahead", "cycle", "gpu-hang", "port-down"])
 def test_the_page_names_what_it_should_and_shows_the_evidence(platform, tmp_path, name):
-    outcome = hangs.run(hangs.HANGS[name], tmp_path, seed=1, timings=QUICK)
+    outcome = hangs.run(hangs.HANGS[name], tmp_path, seed=1, timings=QUICK, forks=True)
     assert (outcome.is_exact, outcome.innocents, outcome.missing_words) == (True, set(), []), outcome
     assert outcome.fault == {"port-down": "infrastructure", "gpu-hang": "unknown"}.get(name, "job")

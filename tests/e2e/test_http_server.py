@@ -6,7 +6,6 @@ import shutil
 import socket
 import ssl
 import struct
-import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -28,20 +27,6 @@ def app(environ, start_response):
     if environ["PATH_INFO"] == "/large":
         return [LARGE]
     return [f"{environ['PATH_INFO']} {environ['QUERY_STRING']} {environ.get('HTTP_ACCEPT')}".encode()]
-
-
-@pytest.fixture(scope="module")
-def issued(tmp_path_factory):
-    if not shutil.which("openssl"):
-        pytest.skip("needs openssl")
-    folder = tmp_path_factory.mktemp("certificates")
-    for name in ("server", "renewed", "prometheus", "other", "stranger"):
-        command = f"openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={name} -keyout {name}.key -out {name}.crt -addext subjectAltName=DNS:{name},IP:127.0.0.1"
-        subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
-    encrypt = "openssl pkey -in server.key -aes128 -passout pass:test -out locked.key"
-    subprocess.run(encrypt.split(), cwd=folder, check=True)
-    (folder / "clients.crt").write_text((folder / "prometheus.crt").read_text() + (folder / "other.crt").read_text())
-    return folder
 
 
 @pytest.fixture

@@ -1,10 +1,21 @@
 """What earlier releases wrote must still be read. Add to these when a format changes; never edit them."""
 
+import json
 import zlib
+from pathlib import Path
 
+import pytest
+
+from nccl_exporter.blame import Sign
 from nccl_exporter.events.probe import Frame, Group, Pending, ProbeRecord, Stack, Timing, Work
+from nccl_exporter.events.ranks import RankState
+from nccl_exporter.inspection.whole_job import WholeJob
 from nccl_exporter.parsers.probe_record import parse_record
+from nccl_exporter.sources.bundles import encode_bundle, read_bundle
+from tests.support.inspected import stalled
 
+# Each of its nodes is also an answer of /evidence, version 1.
+BUNDLE_1 = Path(__file__).parents[1] / "golden/bundle-1.json"
 VERSION_1 = (
     b'{"pid":71,"start_ticks":900,"torch":"2.8.0","rank":2,"world_size":4,"env":{"LOCAL_RANK":"2"},'
     b'"rendezvous":"tcp://n1:29500","ray":false,"backend":"nccl","gpu_uuid":"GPU-1","written":50.5,"limit":null,'
@@ -42,3 +53,35 @@ def test_a_record_of_wire_version_1_is_read_whole():
             Pending(op="recv", peer=1),
         ),
     )
+
+
+def leaves(value, path=()):
+    if not value or not isinstance(value, dict | list):
+        return {path: value}
+    items = value.items() if isinstance(value, dict) else enumerate(value)
+    return {where: leaf for key, inner in items for where, leaf in leaves(inner, (*path, key)).items()}
+
+
+def test_a_bundle_of_version_1_is_read_whole_and_judged():
+    bundle = read_bundle(str(BUNDLE_1))
+    assert leaves(json.loads(encode_bundle(bundle))).items() >= leaves(json.loads(BUNDLE_1.read_text())).items()
+    assert (WholeJob(bundle).status, WholeJob(bundle).verdict.suspects) == ("stalled", (1,))
+
+
+@pytest.mark.parametrize(
+    "path",
+    [(), ("jobs", 0), ("jobs", 0, "ranks", 0), ("jobs", 0, "stacks", 0), ("jobs", 0, "evidence"), ("jobs", 0, "evidence", "ranks", 0), ("jobs", 0, "evidence", "ranks", 0, "waits", 0)],
+)  # fmt: skip
+def test_evidence_is_served_with_every_key_of_version_1(path):
+    pinned, served = json.loads(BUNDLE_1.read_text())["nodes"][0], json.loads(stalled().nodes[0].evidence())
+    assert served["schema_version"] == 1
+    for key in path:
+        pinned, served = pinned[key], served[key]
+    assert served.keys() >= pinned.keys()
+
+
+def test_the_words_of_evidence_version_1():
+    """A new word needs a new version too, since an earlier reader would refuse the whole answer."""
+    signs = "waiting halted idle answered finished silent excused at_fault started unstarted unwatched computing spinning connecting late"
+    assert set(Sign) == set(signs.split())
+    assert set(RankState) == {"starting", "running", "waiting", "stuck", "busy", "unresponsive", "exited", "terminating", "unknown"}  # fmt: skip

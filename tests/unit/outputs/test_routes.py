@@ -59,10 +59,20 @@ def test_status_is_json(node):
     assert (job["suspect_ranks"], job["ranks"][0]["waiting_in"]) == ([1], "all_reduce 6 of group 0")
 
 
-@pytest.mark.parametrize("path", ["/healthz", "/metrics"])
+@pytest.mark.parametrize("path", ["/healthz", "/metrics", "/evidence"])
 def test_nothing_old_is_served_once_the_state_loop_has_stopped(node, path):
     assert (get(node, path, age=29)[0], get(node, path, age=31)[0]) == (200, 503)
 
 
 def test_other_requests_are_refused(node):
     assert (get(node, "/nowhere")[0], get(node, "/metrics", REQUEST_METHOD="POST")[0]) == (404, 405)
+
+
+def test_evidence_is_of_every_job_or_of_the_one_asked_for(node):
+    node.launch(1, job="gpt")
+    node.tick()
+
+    def jobs(query):
+        return [job["training_job"] for job in json.loads(get(node, "/evidence", QUERY_STRING=query)[2])["jobs"]]
+
+    assert (len(jobs("")), jobs("job=gpt"), jobs("job=gp")) == (2, ["gpt"], [])

@@ -1,0 +1,57 @@
+"""`run --daemon` with no Slurm. `make test-cluster` has it on a real one."""
+
+import os
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from lab.daemon import EXPORTER
+from lab.servers import fetch, free_port, wait_until
+from nccl_exporter.collectors import COLLECTORS
+
+JOB = """
+import os, sys
+try: os.wait()
+except ChildProcessError: print("no child", flush=True)
+sys.stdin.read()
+sys.exit(7)
+"""
+
+
+def launch(port, **env):
+    env |= {f"NCCL_EXPORTER_COLLECTOR_{name.upper()}": "false" for name in COLLECTORS}
+    env["NCCL_EXPORTER_WEB_LISTEN_ADDRESS"] = f"127.0.0.1:{port}"
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    command = [EXPORTER, "run", "--daemon", "--", sys.executable, "-c", JOB]
+    return subprocess.Popen(command, env=os.environ | env, text=True, **pipes)
+
+
+def is_listening(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
+
+
+def test_the_job_notices_nothing_and_the_daemon_ends_with_it():
+    with launch(port := free_port()) as job:
+        wait_until(lambda: fetch(f"http://127.0.0.1:{port}/evidence"), "the daemon")
+        assert (job.communicate(timeout=60), job.returncode) == (("no child\n", ""), 7)
+    wait_until(lambda: not is_listening(port), "the daemon to end")
+
+
+def test_the_daemon_ends_when_the_job_is_killed():
+    with launch(port := free_port()) as job:
+        wait_until(lambda: is_listening(port) and fetch(f"http://127.0.0.1:{port}/healthz"), "the daemon")
+        job.kill()
+    wait_until(lambda: not is_listening(port), "the daemon to end")
+
+
+@pytest.mark.parametrize(
+    ("env", "warning"),
+    [({}, "cannot listen on port"), ({"NCCL_EXPORTER_STALL_AFTER": "soon"}, "soon"), ({"SLURM_LOCALID": "1"}, "")],
+)
+def test_the_job_runs_where_no_daemon_can_or_need_start(env, warning):
+    with socket.create_server(("127.0.0.1", 0)) as taken, launch(taken.getsockname()[1], **env) as job:
+        out, err = job.communicate(timeout=60)
+    assert (job.returncode, out, warning in err, bool(err)) == (7, "no child\n", True, bool(warning)), err

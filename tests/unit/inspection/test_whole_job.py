@@ -1,0 +1,165 @@
+import json
+import re
+
+import pytest
+from msgspec.structs import replace
+
+from lab.simulation.faults import HARMLESS
+from lab.simulation.incidents import FAULTS, stalled_job
+from lab.simulation.node import USED_PORT
+from nccl_exporter.blame import JobEvidence, judge
+from nccl_exporter.events.probe import Frame
+from nccl_exporter.inspection import findings
+from nccl_exporter.inspection.formats import SharedStack
+from nccl_exporter.inspection.stack_tree import WORKER, stack_tree
+from nccl_exporter.inspection.survey import jobs_of
+from nccl_exporter.inspection.wait_graph import wait_graph
+from nccl_exporter.inspection.whole_job import Status
+from nccl_exporter.outputs.inspected import as_html, as_json, as_text
+from tests.support.inspected import answers, running, stalled, whole
+
+
+@pytest.mark.parametrize("seed", range(3 * len(FAULTS)))
+def test_every_incident_gets_the_judges_verdict_and_no_missing_node_adds_a_suspect(seed):
+    incident, job = stalled_job(seed)
+    seen, verdict = whole(job), judge(JobEvidence.join(*job.evidence_by_node()))
+    assert (seen.verdict.suspects, seen.verdict.node) == (verdict.suspects, verdict.node)
+    assert set(seen.verdict.suspects) <= incident.may_be_named
+    assert seen.status is Status.STALLED or incident.fault in HARMLESS
+    assert as_text.one_job(seen).count("\n") < 50
+    assert json.loads(as_json.one_job(seen))["suspect_ranks"] == list(verdict.suspects)
+    assert as_html.one_job(seen).count(' suspect" title=') == len(verdict.suspects)
+    for missing in job.nodes:
+        partial = whole(job, [node for node in job.nodes if node is not missing])
+        assert set(partial.verdict.suspects) <= set(verdict.suspects)
+        assert partial.verdict.node in ("", verdict.node)
+
+
+def test_a_stall_fits_one_screen_with_the_suspect_first():
+    assert as_text.one_job(whole(stalled(layout=(1, 1, 8)))).splitlines() == [
+        "STALLED research/llama: rank 5 on llama-node-1 is stuck",
+        "Rank 5 on llama-node-1 (pod llama-1, pid 1005, GPU-llama-node-1-1) is stuck at data.py:42 in next_batch.",
+        "Stalled for 15 s. The watchdog fires in 9m 45s.",
+        "Step 4, at 3.46 s a step.",
+        "Ranks: 7 waiting, 1 stuck.",
+        "",
+        "Who waits for whom",
+        "  ranks 0-4,6-7 wait for rank 5 in all_reduce (256 Float), number 5 of group dp-0-0, at model.py:31 in all_reduce",
+        "",
+        "Stacks, the rarest first",
+        "  rank 5  <- suspect",
+        "  |   next_batch (/app/data.py:42)",
+        "  ranks 0-4,6-7",
+        "  |   train_step (/app/train.py:88)",
+    ]
+
+
+def test_a_healthy_job_gets_its_progress_and_its_slowest_rank():
+    job = running()
+    job.straggler = 6
+    job.run(130)
+    seen = whole(job)
+    text = as_text.one_job(seen)
+    assert (seen.status, seen.verdict.suspects) == (Status.RUNNING, ())
+    assert f"Step {seen.step}, at " in text
+    assert "Slowest: rank 6 on llama-node-1, which waits least for the others: 25% of its time" in text
+    assert "ordinary" not in text
+
+
+def test_ranks_out_of_sight_are_listed_and_never_suspects():
+    job = stalled()
+    seen = whole(job, job.nodes[:1])
+    assert (seen.status, seen.verdict.suspects, seen.unseen_ranks) == (Status.STALLED, (), [4, 5, 6, 7])
+    assert "ranks 4-7: on no node that answered" in as_text.one_job(seen)
+
+
+def test_a_silent_part_of_a_job_is_not_called_healthy():
+    job = stalled(layout=(1, 1, 8), per_node=1)
+    assert whole(job, job.nodes[5:6]).status is Status.UNKNOWN
+
+
+def test_the_watchdog_counts_down_from_the_jobs_own_timeout():
+    job = stalled(timeout=120.0)
+    assert whole(job).watchdog == (pytest.approx(105, abs=1), False)
+    job.run(120)
+    assert "The watchdog is overdue." in as_text.one_job(whole(job))
+
+
+@pytest.mark.parametrize("fault", ["halt", "kill", "hang_gpu", "mismatch"])
+def test_each_wait_leads_to_the_suspect(fault):
+    seen = whole(stalled(lambda job: getattr(job, fault)(5), layout=(4, 2, 2), timed=True))
+    rows, reached = wait_graph(seen), {5}
+    for row in rows:
+        assert row.awaited & reached or row.ranks == {5}, row
+        reached |= row.ranks
+    assert reached == set(range(16))
+
+
+def test_hardware_is_told_with_its_time():
+    job = running()
+    job.nodes[0].port_errors[USED_PORT] += 1
+    job.run(200)
+    job.hang_network(5)
+    job.nodes[1].port_errors[USED_PORT] += 1
+    job.run(15)
+    seen = whole(job)
+    timely, old = findings.hardware_events(seen)
+    assert (seen.suspect_nodes, seen.verdict.suspects) == (["llama-node-1"], ())
+    assert re.fullmatch("llama-node-1: mlx5_0 .* as the stall began", timely)
+    assert re.fullmatch("llama-node-0: mlx5_0 .* at another time than the stall", old)
+
+
+def test_a_node_that_is_asked_twice_counts_once():
+    job = stalled()
+    seen = whole(job, job.nodes * 2)
+    assert (seen.verdict.suspects, len(seen.parts)) == ((5,), 2)
+
+
+def test_a_node_of_an_earlier_attempt_is_set_aside():
+    job = running()
+    for rank in range(8):
+        job.kill(rank)
+    job.run(5)
+    job.launch([job.nodes[0], job.add_node()])
+    job.run(20)
+    seen = whole(job)
+    assert (seen.status, seen.verdict.suspects) == (Status.RUNNING, ())
+    assert findings.out_of_sight(seen) == ["llama-node-1: set aside, as it holds an earlier attempt"]
+
+
+def test_two_launches_under_one_name_get_no_suspect():
+    first, second = stalled(), stalled(lambda job: job.halt(2))
+    others = [replace(node, node=f"other-{node.node}") for node in answers(second.nodes)]
+    [seen] = jobs_of([*answers(first.nodes), *others], (), first.now)
+    assert seen.verdict.suspects == ()
+    assert "Several launches share this name" in as_text.one_job(seen)
+
+
+def test_the_stalled_jobs_are_listed_first():
+    nodes = answers([*running(name="a").nodes, *stalled(name="z").nodes])
+    assert [(job.title, job.status) for job in jobs_of(nodes, (), 0)] == [
+        ("research/z", Status.STALLED),
+        ("research/a", Status.RUNNING),
+    ]
+
+
+def test_stacks_merge_into_a_tree_with_the_rarest_branch_first():
+    main, step, reduce, load, read = (Frame("train.py", name, 1) for name in ("main", "step", "reduce", "load", "read"))
+    stacks = [
+        [SharedStack(ranks=(0, 1, 2), frames=(reduce, step, main)), SharedStack(ranks=(3,), frames=(step, main))],
+        [
+            SharedStack(ranks=(4, 6, 7), frames=(reduce, step, main)),
+            SharedStack(ranks=(5,), frames=(load, main), worker_frames=(read,)),
+        ],
+    ]
+    nodes = [
+        replace(node, jobs=(replace(node.jobs[0], stacks=tuple(own)),))
+        for node, own in zip(answers(stalled().nodes), stacks, strict=True)
+    ]
+    [seen] = jobs_of(nodes, (), 0)
+    assert list(stack_tree(seen)) == [
+        (0, list(range(8)), (main,)),
+        (1, [5], (load, WORKER, read)),
+        (1, [0, 1, 2, 3, 4, 6, 7], (step,)),
+        (2, [0, 1, 2, 4, 6, 7], (reduce,)),
+    ]
