@@ -5,6 +5,7 @@ import base64
 import json
 import os
 import pty
+import re
 import subprocess
 from contextlib import suppress
 
@@ -69,6 +70,10 @@ BAD_NODES = {
     "nested": (lambda _: always(response(b'{"a":' * 100_000)), "not nccl-exporter's evidence"),
     "wrong types": (edited(jobs=[{"training_job": 5}]), "not nccl-exporter's evidence"),
     "newer": (edited(schema_version=2), "of version 2"),
+    "from the future": (
+        lambda good: always(response(re.sub(rb'"started":\d[\d.]+', b'"started":1e11', good))),
+        "in the future",
+    ),
     "stale": (edited(age=25), "last look is over"),
 }
 
@@ -106,6 +111,12 @@ def test_jobs_are_listed_without_a_name_and_for_an_unknown_one(job, inspect):
             2,
             "nccl-exporter inspect: no job lama is in sight. Known jobs:\n  research/llama (stalled)\n  research/gpt (running)\n",
         )
+
+
+def test_a_job_that_is_mostly_out_of_sight_does_not_look_healthy(inspect):
+    with served([daemon_of(stalled(layout=(1, 1, 8), per_node=1).nodes[5])]) as addresses:
+        status, report = inspect(addresses, "llama", "--format=json")
+        assert (status, report["status"], report["failed"], inspect(addresses)[0]) == (2, "unknown", None, 2)
 
 
 def test_when_no_node_answers_it_cannot_tell(inspect):

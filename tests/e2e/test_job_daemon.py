@@ -1,5 +1,6 @@
 """`run --daemon` with no Slurm. `make test-cluster` has it on a real one."""
 
+import ctypes
 import os
 import socket
 import subprocess
@@ -20,12 +21,12 @@ sys.exit(7)
 """
 
 
-def launch(port, **env):
+def launch(port, prepare=None, **env):
     env |= {f"NCCL_EXPORTER_COLLECTOR_{name.upper()}": "false" for name in COLLECTORS}
     env["NCCL_EXPORTER_WEB_LISTEN_ADDRESS"] = f"127.0.0.1:{port}"
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     command = [EXPORTER, "run", "--daemon", "--", sys.executable, "-c", JOB]
-    return subprocess.Popen(command, env=os.environ | env, text=True, **pipes)
+    return subprocess.Popen(command, env=os.environ | env, text=True, preexec_fn=prepare, **pipes)
 
 
 def is_listening(port):
@@ -55,3 +56,16 @@ def test_the_job_runs_where_no_daemon_can_or_need_start(env, warning):
     with socket.create_server(("127.0.0.1", 0)) as taken, launch(taken.getsockname()[1], **env) as job:
         out, err = job.communicate(timeout=60)
     assert (job.returncode, out, warning in err, bool(err)) == (7, "no child\n", True, bool(warning)), err
+
+
+@pytest.mark.parametrize("spoil", [lambda: os.close(2), lambda: os.dup2(os.open("/dev/full", os.O_WRONLY), 2)])
+def test_a_warning_that_cannot_be_written_costs_the_job_nothing(spoil):
+    with socket.create_server(("127.0.0.1", 0)) as taken, launch(taken.getsockname()[1], spoil) as job:
+        assert (job.communicate(timeout=60)[0], job.returncode) == ("no child\n", 7)
+
+
+def test_a_job_that_would_adopt_the_daemon_gets_none():
+    set_child_subreaper = 36
+    with launch(free_port(), lambda: ctypes.CDLL(None).prctl(set_child_subreaper, 1, 0, 0, 0)) as job:
+        out, err = job.communicate(timeout=60)
+    assert (out, "no daemon" in err) == ("no child\n", True)

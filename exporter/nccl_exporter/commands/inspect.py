@@ -63,7 +63,7 @@ def _run(args: argparse.Namespace) -> int:
         if not args.job and not args.save and args.format != "html":
             write = as_json.job_list if args.format == "json" else as_text.job_list
             print_report(write(jobs, answers.unseen))
-            return _STALLED_OR_FAILED if any(_exit_status(job) == _STALLED_OR_FAILED for job in jobs) else _HEALTHY
+            return _exit_status_of_list(jobs, answers)
         job = _the_one(jobs, args.job, answers)
     if args.save == "-":
         print_report(encode_bundle(job.bundle).decode())
@@ -106,3 +106,10 @@ def _exit_status(job: WholeJob) -> int:
     if job.status is Status.UNKNOWN:
         return _COULD_NOT_TELL
     return _STALLED_OR_FAILED if job.status in (Status.STALLED, Status.FAILED) else _HEALTHY
+
+
+def _exit_status_of_list(jobs: list[WholeJob], answers: Answers) -> int:
+    statuses = set(map(_exit_status, jobs))
+    if _STALLED_OR_FAILED in statuses:
+        return _STALLED_OR_FAILED
+    return _COULD_NOT_TELL if _HEALTHY not in statuses and (jobs or answers.unseen) else _HEALTHY

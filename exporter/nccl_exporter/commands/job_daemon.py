@@ -1,5 +1,6 @@
 """`run --daemon`: a daemon of the user's own beside a job. Whatever goes wrong with it, the job still runs."""
 
+import ctypes
 import os
 import socket
 import subprocess
@@ -7,11 +8,12 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
-from nccl_exporter.config import DEFAULT_ADDRESS, UsageError, daemon_parser
+from nccl_exporter.commands.probe import warn_job
+from nccl_exporter.config import DEFAULT_ADDRESS, daemon_parser
 from nccl_exporter.identity import environment
 from nccl_exporter.identity.job_ports import job_ports
-from nccl_exporter.text import printable
 
+_PR_GET_CHILD_SUBREAPER = 37
 _LAUNCHERS_OF_NODES = ("srun", "mpirun", "mpiexec")
 # The shell leaves at once, so the job has no child that it did not start. Slurm sends these to every process of a
 # job, to ask for a checkpoint.
@@ -23,7 +25,13 @@ def start_beside(command: Sequence[str]) -> None:
     if environment.local_rank(os.environ):
         return  # The node's first task starts it.
     if (launcher := os.path.basename(command[0])) in _LAUNCHERS_OF_NODES:
-        _warn(f"only this node gets a daemon; for one on each, write `{launcher} nccl-exporter run --daemon -- ...`")
+        warn_job(f"only this node gets a daemon; for one on each, write `{launcher} nccl-exporter run --daemon -- ...`")
+    if _adopts_orphans():
+        # A job that waits for all its children would wait for the daemon, and the daemon for the job.
+        warn_job(
+            "the job runs with no daemon, which would become its child; start it from a shell that stays, or an init"
+        )
+        return
     try:
         host, port = _free_address(daemon_parser().parse_args([]).address)
         flags = f"--web.listen-address={host}:{port}", "--processes.own-user", f"--exit-with={os.getpid()}"
@@ -31,8 +39,8 @@ def start_beside(command: Sequence[str]) -> None:
         quiet = subprocess.DEVNULL
         daemon = *_DETACHED, sys.executable, "-P", "-m", "nccl_exporter", "serve", *flags
         subprocess.run(daemon, stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True, check=False)
-    except (OSError, UnicodeError, UsageError) as error:
-        _warn(f"the job runs with no daemon on this node: {error}")
+    except Exception as error:
+        warn_job(f"the job runs with no daemon on this node: {error}")
 
 
 def _free_address(configured: tuple[str, int]) -> tuple[str, int]:
@@ -47,5 +55,7 @@ def _free_address(configured: tuple[str, int]) -> tuple[str, int]:
     raise OSError(f"cannot listen on port {' or '.join(map(str, ports))}")
 
 
-def _warn(text: str) -> None:
-    print(f"nccl-exporter: {printable(text, 400)}", file=sys.stderr)
+def _adopts_orphans() -> bool:
+    is_subreaper = ctypes.c_int()
+    ctypes.CDLL(None).prctl(_PR_GET_CHILD_SUBREAPER, ctypes.byref(is_subreaper), 0, 0, 0)
+    return os.getpid() == 1 or bool(is_subreaper.value)

@@ -4,10 +4,12 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import nccl_probe
 from nccl_exporter.config import UsageError
+from nccl_exporter.text import printable
 from nccl_probe.probe_parts import settings
 
 PROBE = Path(nccl_probe.__file__).with_name("sitecustomize.py")
@@ -29,12 +31,18 @@ def run_with_probe(command: Sequence[str], *, timing: bool = False) -> int:
         return 127 if isinstance(error, FileNotFoundError) else 126
 
 
+def warn_job(text: str) -> None:
+    """A full or closed standard error must not keep the job from starting."""
+    with suppress(OSError):
+        os.write(2, f"nccl-exporter: {printable(text, 400)}\n".encode())
+
+
 def _timing_variables() -> dict[str, str]:
     """The probe checks again in each rank, since a launch script often sets CUDA_DEVICE_MAX_CONNECTIONS."""
     if settings.torch_flag(settings.TIMING):
         return {}
     if settings.timing_costs_overlap():
-        print(f"nccl-exporter: {settings.OVERLAP_NOTE}", file=sys.stderr)
+        warn_job(settings.OVERLAP_NOTE)
         return {settings.TIMING_REQUEST: "1"}
     return {settings.TIMING: "1", settings.TIMING_REQUEST: settings.BY_RUN}
 

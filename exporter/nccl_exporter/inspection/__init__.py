@@ -1,6 +1,7 @@
 """A whole job, from what each of its nodes holds. Pure: `sources/remote` fetches, and `outputs/inspected` shows.
 
 formats.py      what a node serves at /evidence, and the bundle that keeps it
+clocks.py       corrects the times of a node whose clock is wrong
 attempts.py     which nodes' evidence is of the job as it runs now
 whole_job.py    joins that evidence, asks `judge`, and says how the job is
 wait_graph.py   who waits for whom

@@ -95,6 +95,8 @@ def situation(job: WholeJob) -> Iterator[str]:
     """The time left, the progress, and the count of ranks."""
     if job.stalled_for is not None:
         yield f"Stalled for {duration(job.stalled_for)}. {_time_left(job)}"
+    elif job.status in (Status.STARTING, Status.PAUSED):
+        yield f"No progress for {duration(min(rank.quiet_for for rank in job.ranks.values()))}."
     if logged := next(
         (part.job for part in job.parts if part.job.step is not None and part.job.step == job.step), None
     ):
@@ -158,8 +160,9 @@ def hardware_events(job: WholeJob) -> list[str]:
         for node, breakdowns in part.job.evidence.breakdowns.items()
         for each in breakdowns
     ]
+    otherwise = ", at another time than the stall" * (job.status is Status.STALLED)
     return [
-        f"{text} {duration(age)} ago, {'at another time than the stall' if is_old else 'as the stall began'}"
+        f"{text} {duration(age)} ago{otherwise if is_old or not otherwise else ', as the stall began'}"
         for is_old, age, text in sorted(events)
     ]
 

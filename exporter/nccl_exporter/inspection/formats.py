@@ -1,6 +1,7 @@
 """`/evidence` and the bundle, both version 1. Fields may be added; none may be removed or change its meaning.
 
-Times are Unix time by the node's own clock. Nothing here holds an environment, an argument or a value of the job's.
+Times are Unix time by the node's own clock, which `inspect` corrects before it saves them. Nothing here holds an
+environment, an argument or a value of the job's.
 """
 
 from typing import Annotated
@@ -55,6 +56,7 @@ class JobOnNode(Struct, frozen=True, kw_only=True):
     step: int | None = None
     last_step: int | None = None  # at which it will end
     step_seconds: float | None = None
+    stepped_at: Seconds | None = None
     failure: LoggedFailure | None = None
     blindness: str = ""  # why this node would not see a hang, and what to do
 

@@ -16,21 +16,26 @@ def jobs_of(
     """Those that answer best to the name, or else all; the stalled first."""
     held = [(node, job) for node in nodes for job in node.jobs if wanted is None or job.answers_to(wanted)]
     closest = min((_distance(job, wanted) for _, job in held), default=0)
-    keys = {_key(job) for _, job in held if _distance(job, wanted) == closest}
+    # A node may have two daemons, of which only the installed one knows the job's Slurm account.
+    accounts = defaultdict(set)
+    for _, job in held:
+        accounts[job.training_job, job.slurm_id].update([job.training_namespace] * bool(job.training_namespace))
+
+    def key_of(job: JobOnNode) -> JobKey:
+        known = accounts[job.training_job, job.slurm_id]
+        return JobKey(min(known) if job.slurm_id and len(known) == 1 else job.training_namespace, job.training_job)
+
+    keys = {key_of(job) for _, job in held if _distance(job, wanted) == closest}
     parts = defaultdict(list)
     for node, job in held:
-        if _key(job) in keys:
+        if (key := key_of(job)) in keys:
             # A bundle holds nothing of the node's other jobs.
-            parts[_key(job)].append(replace(node, jobs=(job,)))
+            parts[key].append(replace(node, jobs=(replace(job, training_namespace=key.namespace),)))
     jobs = [
         WholeJob(Bundle(job=job_title(*key), time=time, nodes=tuple(own), unseen_nodes=tuple(unseen)))
         for key, own in parts.items()
     ]
     return sorted(jobs, key=lambda job: (list(Status).index(job.status), job.title))
-
-
-def _key(job: JobOnNode) -> JobKey:
-    return JobKey(job.training_namespace, job.training_job)
 
 
 def _distance(job: JobOnNode, wanted: str | None) -> int:

@@ -15,6 +15,7 @@ from nccl_exporter.inspection.attempts import Part, by_attempt, without_repeats
 from nccl_exporter.inspection.formats import Bundle, LoggedFailure, RankDetail
 
 _ASSUMED_TIMEOUT = 600.0
+_LOG_DELAY = 60.0
 _NO_FAULT = (Cause.COLLECTIVE_TIMEOUT, Cause.WATCHDOG_HANG, Cause.TERMINATED, Cause.UNKNOWN)
 
 
@@ -83,6 +84,8 @@ class WholeJob:
             return Status.STALLED
         is_at_work = states[RankState.RUNNING] or states[RankState.STARTING]
         codes = [rank.exit.code for rank in self.evidence.ranks if rank.exit]
+        if not is_at_work and [failure.cause for _, failure in self.logged_failures[:1]] == [Cause.TERMINATED]:
+            return Status.ENDING
         if any(codes) or (self.logged_failures and not is_at_work):
             return Status.FAILED
         if states[RankState.RUNNING]:
@@ -96,6 +99,8 @@ class WholeJob:
     def logged_failures(self) -> list[tuple[str, LoggedFailure]]:
         """Of this attempt, each with its node. A fault comes before the waiting that follows it."""
         start = min((rank.started for part in self.parts for rank in part.job.ranks), default=0)
+        # With no rank in sight, only steps on another node show that the job was started again.
+        start = max([start, *((part.job.stepped_at or 0) - _LOG_DELAY for part in self.parts if not part.job.failure)])
         found = [(part.node.node, part.job.failure) for part in self.parts if part.job.failure]
         current = [(node, failure) for node, failure in found if (failure.at or 0) >= start]
         return sorted(current, key=lambda each: (each[1].cause in _NO_FAULT, each[1].at or 0))
@@ -106,7 +111,10 @@ class WholeJob:
         is_partial = bool(self.unseen_nodes) or (bool(self.ranks) and self.evidence.unseen > 0)
         if not naming or naming != self.logged_failures[:1] or is_partial:
             return JobEvidence()
-        [(_, failure)] = naming
+        [(node, failure)] = naming
+        ends = (rank.exit for rank in self.evidence.ranks if rank.node != node)
+        if any(end and end.code != 0 and end.at < (failure.at or 0) for end in ends):
+            return JobEvidence()  # A rank elsewhere died earlier, and left no word.
         return JobEvidence(
             ranks=tuple(RankEvidence(rank=rank, signs=frozenset({Sign.AT_FAULT})) for rank in failure.suspects),
             world_size=self.evidence.world_size,
@@ -144,8 +152,8 @@ class WholeJob:
 
     @cached_property
     def waiters(self) -> list[SeenRank]:
-        """Ranks that spin or connect count only once some rank is seen to hold them up."""
-        signs = {Sign.WAITING, Sign.SPINNING, Sign.CONNECTING} if self.verdict.suspects else {Sign.WAITING}
+        """Ranks that spin count only once some rank is seen to hold them up."""
+        signs = {Sign.WAITING, Sign.CONNECTING, *[Sign.SPINNING] * bool(self.verdict.suspects)}
         return [rank for rank in self.ranks.values() if rank.evidence.signs & signs]
 
     @property

@@ -8,13 +8,13 @@ from nccl_exporter.events.gpus import GpuReading
 from nccl_exporter.events.ranks import Process, StackRequest
 from nccl_exporter.identity import environment
 from nccl_exporter.live.blindness import blindness
-from nccl_exporter.live.evidence import evidence_of, with_hardware
+from nccl_exporter.live.evidence import breakdowns_of, evidence_of, with_hardware
 from nccl_exporter.live.incidents import Incident, Incidents
 from nccl_exporter.live.log_watch import LogWatch
 from nccl_exporter.live.own_verdict import halted_here, own_verdict
 from nccl_exporter.live.rank_state import Situation
 from nccl_exporter.live.rank_watch import RankWatch
-from nccl_exporter.live.snapshot import JobView, Snapshot
+from nccl_exporter.live.snapshot import JobView, LogView, Snapshot
 from nccl_exporter.live.threshold import StallPolicy, threshold
 from nccl_exporter.state.job import Job
 from nccl_exporter.state.node import NodeState
@@ -65,6 +65,7 @@ class Assessor:
             jobs=tuple(jobs),
             gpus=state.gpus.view(),
             ports=state.ports.readings,
+            breakdowns=breakdowns_of(state),
             health=state.health.view(now.mono),
             stalled_gpu_seconds=dict(self._incidents.gpu_seconds),
             quiet_ranks=quiet,
@@ -95,7 +96,7 @@ class _JobWatch:
         moved = [rank.record.progress or 0 for rank in ranks if rank.record]
         all_moved = min(moved) if len(moved) > 1 else None
         views = tuple(
-            watch.view(self._situation(job, rank, stepped, all_moved, limit, now), now, log.exit_codes.get(rank.number))
+            watch.view(self._situation(job, rank, stepped, all_moved, limit, now), now, _logged_code(log, rank))
             for rank, watch in zip(ranks, self.ranks.values(), strict=True)
         )
         world_size = max(ranks, key=lambda rank: rank.started).world_size if ranks else log.world_size
@@ -123,6 +124,7 @@ class _JobWatch:
             only_replays=not job.members and job.provenance.only_replays,
             log_pod=job.log_pod.name if job.log_pod else "",
             training=job.training.view,
+            stepped_at=None if job.training.moved_at is None else now.wall - now.mono + job.training.moved_at,
             transports=tuple(sorted(job.transports)),
             durations=dict(job.latency.histograms),
             bus_bandwidth=dict(job.latency.bus_bandwidth),
@@ -164,3 +166,9 @@ def _own_utilization(rank: Rank, gpu: GpuReading, peers: Sequence[Rank]) -> floa
     visitors = {peer.process.pid for peer in peers if peer.gpu_uuid not in ("", gpu.uuid)}
     is_shared = any(peer is not rank and peer.gpu_uuid == gpu.uuid for peer in peers)
     return 0 if is_shared or set(gpu.pids) - {rank.process.pid, *visitors} else gpu.utilization or 0
+
+
+def _logged_code(log: LogView, rank: Rank) -> int | None:
+    """A failure from before the rank started is an earlier attempt's."""
+    is_earlier = log.failed_at is not None and log.failed_at < rank.started.wall - 1  # Logs give whole seconds.
+    return None if is_earlier else log.exit_codes.get(rank.number)

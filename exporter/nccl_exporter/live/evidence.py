@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from nccl_exporter.blame import Exit, JobEvidence, RankEvidence, Sign
 from nccl_exporter.events.collectives import op_label
+from nccl_exporter.events.hardware import Breakdown
 from nccl_exporter.events.positions import Position, Wait
 from nccl_exporter.events.probe import Pending
 from nccl_exporter.events.ranks import Basis
@@ -42,8 +43,12 @@ def evidence_of(ranks: Sequence[RankView], node: str, world_size: int, mixes_wor
     )
 
 
+def breakdowns_of(state: NodeState) -> tuple[Breakdown, ...]:
+    return *state.ports.breakdowns(), *state.gpus.breakdowns()
+
+
 def with_hardware(evidence: JobEvidence, state: NodeState) -> JobEvidence:
-    node, breakdowns = state.node, (*state.ports.breakdowns(), *state.gpus.breakdowns())
+    node, breakdowns = state.node, breakdowns_of(state)
     return replace(
         evidence, breakdowns={node: breakdowns} if breakdowns else {}, watched_since={node: state.ports.watched_since}
     )

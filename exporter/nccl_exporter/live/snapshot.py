@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from nccl_exporter.blame import JobEvidence, Sign, Verdict
 from nccl_exporter.events.base import Instant, JobKey
-from nccl_exporter.events.hardware import PortReading
+from nccl_exporter.events.hardware import Breakdown, PortReading
 from nccl_exporter.events.logs import Cause, Link
 from nccl_exporter.events.positions import Position, Wait
 from nccl_exporter.events.probe import Frame, Group
@@ -117,6 +117,7 @@ class JobView(Struct, frozen=True, kw_only=True):
     only_replays: bool
     log_pod: str
     training: TrainingView
+    stepped_at: float | None
     transports: tuple[str, ...]
     durations: Mapping[tuple[str, str, str], Histogram]
     bus_bandwidth: Mapping[tuple[str, str], float]
@@ -128,6 +129,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     jobs: tuple[JobView, ...]
     gpus: GpuView
     ports: tuple[PortReading, ...] | None
+    breakdowns: tuple[Breakdown, ...] = ()
     health: HealthView
     stalled_gpu_seconds: Mapping[tuple[str, StallCause], float]  # by namespace and cause
     # What the sources should look at more closely.

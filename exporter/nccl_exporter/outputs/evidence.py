@@ -4,7 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
 
+from msgspec.structs import replace
+
 from nccl_exporter import __version__, limits
+from nccl_exporter.blame import JobEvidence
 from nccl_exporter.events.probe import Frame
 from nccl_exporter.inspection.formats import (
     EVIDENCE_VERSION,
@@ -36,7 +39,7 @@ def node_evidence(snapshot: Snapshot, now: float, wanted: str | None = None) -> 
             f"the {each.name} collector is down" for each in snapshot.health.collectors if each.expected and not each.up
         ),
         jobs=tuple(
-            _job(job, snapshot.node)
+            _job(job, snapshot)
             for job in snapshot.jobs
             if not job.only_quotes and (not wanted or answers_to(wanted, *job.key, _slurm_id(job)))
         ),
@@ -47,13 +50,23 @@ def _slurm_id(job: JobView) -> str:
     return job.slurm_id if job.slurm_id.isdecimal() and len(job.slurm_id) < 20 else ""
 
 
-def _job(job: JobView, node: str) -> JobOnNode:
+def _at_work(job: JobView, snapshot: Snapshot) -> JobEvidence:
+    """Of ranks with no signs. The breakdowns are only for a reader, so no time is given to match them with."""
+    evidence = evidence_of(job.ranks, snapshot.node, min(job.world_size or 0, 2**24 - 1), job.mixes_worlds)
+    return replace(
+        evidence,
+        ranks=tuple(replace(rank, quiet_since=None) for rank in evidence.ranks),
+        breakdowns={snapshot.node: snapshot.breakdowns} if snapshot.breakdowns else {},
+    )
+
+
+def _job(job: JobView, snapshot: Snapshot) -> JobOnNode:
     log = job.log
     return JobOnNode(
         training_namespace=job.key.namespace,
         training_job=job.key.name,
         slurm_id=_slurm_id(job),
-        evidence=job.evidence or evidence_of(job.ranks, node, min(job.world_size or 0, 2**24 - 1), job.mixes_worlds),
+        evidence=job.evidence or _at_work(job, snapshot),
         ranks=tuple(
             RankDetail(
                 rank=rank.rank,
@@ -71,6 +84,7 @@ def _job(job: JobView, node: str) -> JobOnNode:
         step=job.training.step,
         last_step=job.training.total,
         step_seconds=job.training.step_seconds,
+        stepped_at=job.stepped_at and max(round(job.stepped_at, 2), 0),
         failure=LoggedFailure(cause=log.cause, at=log.failed_at, suspects=log.suspects) if log.cause else None,
         blindness=REMEDIES[job.blindness] if job.blindness else "",
     )

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from nccl_exporter.blame import JobEvidence, judge
+from nccl_exporter.blame import JobEvidence, Verdict, judge
 from nccl_exporter.events.logs import Cause, SeqNums
+from nccl_exporter.events.ranks import RankState
 from nccl_exporter.inspection import findings
 from nccl_exporter.inspection.wait_graph import wait_graph
 from nccl_exporter.inspection.whole_job import Status, WholeJob
@@ -27,6 +28,8 @@ _OF_THE_END = (
     Cause.APPLICATION_ERROR,
     Cause.RENDEZVOUS_FAILURE,
 )
+# Faults that a rank does not get from waiting, or from the end of its peers.
+_OF_WORK = (Cause.CUDA_OOM, Cause.HOST_OOM, Cause.GPU_FAULT)
 _SHOWN = 6
 # A log can be buffered, and so be some steps ahead of what the daemon had read of it.
 _STEPS_UNREAD = 2
@@ -41,7 +44,9 @@ def choose_bundle(bundles: Sequence[Saved], failure: Failure, dumps: Dumps) -> t
     """The latest that shows a stall, or else the latest. The notes are about the others."""
     fitting, notes = [], []
     for saved in bundles:
-        if reason := _why_stale(saved.job, failure, dumps):
+        if any(_went_on(saved.job, other.job) for other in bundles):
+            notes.append(f"{saved.file}: set aside, since a later bundle shows that the job went on")
+        elif reason := _why_stale(saved.job, failure, dumps):
             notes.append(f"{saved.file}: set aside as of another attempt, job or moment, since {reason}")
         else:
             fitting.append(saved)
@@ -52,6 +57,17 @@ def choose_bundle(bundles: Sequence[Saved], failure: Failure, dumps: Dumps) -> t
             notes.append(f"{file}: when it was saved, the job was {job.status}")
         notes += [f"{file}: {line}" for line in findings.out_of_sight(job)[:_SHOWN]]
     return next(iter(fitting), None), notes
+
+
+def _went_on(job: WholeJob, later: WholeJob) -> bool:
+    """Whether the very processes that waited have all made progress since."""
+    waited = [(rank, later.ranks.get(rank.detail.rank)) for rank in job.waiters]
+    return bool(waited) and all(
+        again is not None
+        and (again.evidence.node, again.detail.pid) == (rank.evidence.node, rank.detail.pid)
+        and (again.detail.last_progress or 0) > rank.now
+        for rank, again in waited
+    )
 
 
 def _why_stale(job: WholeJob, failure: Failure, dumps: Dumps) -> str:
@@ -83,14 +99,23 @@ def with_bundle(logged: Account, saved: Saved, failure: Failure, dumps: Dumps) -
     if not is_stall:
         return explained
     if job.verdict.names_something:
-        # The log may know why the suspect halted. If it blames another rank, that came later.
-        has_reason = logged.cause not in _OF_WAITING and logged.suspect_ranks == job.verdict.suspects != ()
-        return explained if has_reason else own
+        return _with_a_suspect(own, explained, job)
     if logged.cause not in _OF_WAITING:
         return own if logged.cause in _OF_THE_END else explained
     # The logs and dumps may show ranks that were out of sight. The bundle may clear one that they would name.
     joined = judge(JobEvidence.join(job.evidence, joint_evidence(Logs(failure), dumps)))
     return explained if joined.suspects == logged.suspect_ranks != () else own
+
+
+def _with_a_suspect(own: Account, explained: Account, job: WholeJob) -> Account:
+    """`explained` is the logs' account. A stall can end by itself, and the job then fail for another reason."""
+    if explained.cause in _OF_WAITING or not explained.suspect_ranks:
+        return own
+    if explained.suspect_ranks == job.verdict.suspects or explained.cause in _OF_WORK:
+        return explained
+    # The log blames another rank for how the job ended. That settles nothing if the suspect was only busy.
+    is_busy = any(job.ranks[rank].detail.state is RankState.BUSY for rank in job.verdict.suspects)
+    return replace(explained, verdict=Verdict(), assumption=None) if is_busy else own
 
 
 def _cite(saved: Saved) -> tuple[Citation, ...]:

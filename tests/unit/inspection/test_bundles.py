@@ -138,3 +138,26 @@ def test_beside_logs_and_dumps_it_loses_no_suspect_and_adds_no_innocent(seed):
     analysis = analyse(log, list(aftermath.dumps_of(job).values()), [Saved(seen, "b")])
     assert set(seen.verdict.suspects) <= set(analysis.account.suspect_ranks) <= incident.may_be_named
     assert analysis.saved is seen
+
+
+@pytest.mark.parametrize(
+    ("log", "cause", "suspects"),
+    [
+        (log_lines.raised(log_lines.OOM, 2), "cuda_oom", [2]),
+        (log_lines.failed(2, -9, rank=2), "process_killed", []),
+    ],
+)
+def test_a_checkpoint_is_not_blamed_for_a_later_failure(run, log, cause, suspects):
+    checkpoint = whole(stalled(lambda job: job.halt(5, doing="busy"))).bundle
+    _, report = run({"b": encode_bundle(checkpoint), "job.log": log})
+    assert (report["cause"], report["suspect_ranks"]) == (cause, suspects)
+
+
+def test_a_stall_that_a_later_bundle_shows_to_have_ended_is_no_failure(run):
+    job = stalled()
+    first = encode_bundle(whole(job).bundle)
+    job.run(15)
+    assert run({"a": first, "b": encode_bundle(whole(job).bundle)})[0] == 1
+    job.resume()
+    job.run(60)
+    assert run({"a": first, "b": encode_bundle(whole(job).bundle)})[0] == 0

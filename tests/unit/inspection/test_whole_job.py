@@ -4,12 +4,18 @@ import re
 import pytest
 from msgspec.structs import replace
 
+from lab.log_lines import OOM, raised, scan, steps
 from lab.simulation.faults import HARMLESS
 from lab.simulation.incidents import FAULTS, stalled_job
-from lab.simulation.node import USED_PORT
+from lab.simulation.job import Job
+from lab.simulation.node import USED_PORT, Node
+from lab.simulation.schedule import Layout
 from nccl_exporter.blame import JobEvidence, judge
+from nccl_exporter.events.files import LogRead
 from nccl_exporter.events.probe import Frame
+from nccl_exporter.events.schedulers import Pod, PodsSeen
 from nccl_exporter.inspection import findings
+from nccl_exporter.inspection.clocks import Timed, on_one_clock
 from nccl_exporter.inspection.formats import SharedStack
 from nccl_exporter.inspection.stack_tree import WORKER, stack_tree
 from nccl_exporter.inspection.survey import jobs_of
@@ -163,3 +169,85 @@ def test_stacks_merge_into_a_tree_with_the_rarest_branch_first():
         (1, [0, 1, 2, 3, 4, 6, 7], (step,)),
         (2, [0, 1, 2, 4, 6, 7], (reduce,)),
     ]
+
+
+def test_a_wrong_clock_does_not_make_the_victims_exit_the_first():
+    job = Job(Layout(1, 1, 12), per_node=4, start=100.0)
+    job.nodes[0].clock_error = -6
+    job.run(20)
+    job.kill(5), job.kill(1, after=2.5, exit_code=1)
+    job.run(15)
+    [seen] = jobs_of(on_one_clock([Timed(node, 7.0, 7.01) for node in answers(job.nodes)]), (), 0)
+    assert (whole(job).verdict.suspects, seen.verdict.suspects) == ((1,), (5,))
+
+
+def test_a_slow_answer_is_not_taken_for_a_wrong_clock():
+    nodes = answers(stalled(layout=(1, 1, 12)).nodes)
+    assert on_one_clock([Timed(node, 7.0, end) for node, end in zip(nodes, (7.0, 7.0, 11.0), strict=True)]) == nodes
+
+
+def test_a_nodes_log_does_not_name_a_victim_of_an_earlier_silent_death():
+    job = running()
+    for rank in range(8):
+        job.kill(rank, after=0 if rank >= 4 else 16, logged=rank == 0)
+    job.run(20)
+    assert whole(job).verdict.suspects in ((), (4, 5, 6, 7))
+    assert whole(job).logged_failures
+
+
+def test_a_job_that_finishes_after_a_restart_has_not_failed():
+    job = running()
+    for rank in range(8):
+        job.kill(rank, logged=True)
+    job.run(5)
+    job.launch(job.nodes)
+    job.run(40)
+    job.random.choice = lambda options: options[-1]  # Each is reaped before its code is read.
+    for rank in range(8):
+        job.kill(rank, exit_code=0)
+    job.run(5)
+    assert whole(job).status is Status.ENDED
+
+
+def with_only_logs(*logs):
+    """Each is a node's, with the time at which it was written."""
+    nodes = [Node(f"node-{number}") for number in range(len(logs))]
+    for node, (text, time) in zip(nodes, logs, strict=True):
+        path = f"/var/log/pods/research_{node.name}_{node.name[-1] * 8}/main/0.log"
+        pods = PodsSeen((Pod(node.name[-1] * 8, "research", node.name, "llama"),))
+        for line in text.splitlines(keepends=True):
+            node.observe([pods, LogRead(path, (1, 1), tuple(scan(line)))], time)
+        node.observe([], 1200)
+    [job] = jobs_of(answers(nodes), (), 0)
+    return job.status
+
+
+def test_a_job_that_is_seen_only_in_logs():
+    crashed = steps(1, 5) + raised(OOM, 2), 1000
+    cancelled = steps(1, 5) + "slurmstepd: error: *** JOB 4211 ON n0 CANCELLED AT 1970-01-01T00:16:40 ***\n", 1000
+    assert with_only_logs(crashed) is Status.FAILED
+    assert with_only_logs(crashed, (steps(1, 500), 1199)) is Status.UNKNOWN
+    assert with_only_logs(cancelled) is Status.ENDING
+
+
+def test_a_slow_start_says_for_how_long_and_where():
+    job = Job(Layout(2, 1, 4), per_node=4)
+    job.hold_start(None)
+    job.run(900, tick=5)
+    text = as_text.one_job(whole(job))
+    assert re.search("^STARTING.*No progress for 1[45]m.*ranks 0-7 wait in", text, re.DOTALL), text
+
+
+def test_a_running_job_shows_its_hardware_events():
+    job = running()
+    job.nodes[1].raise_xid(2, job.now)
+    job.run(30)
+    assert findings.hardware_events(whole(job)) == ["llama-node-1: GPU 2 reported Xid 119 30 s ago"]
+
+
+def test_a_job_is_one_though_only_some_daemons_know_its_account():
+    nodes = [
+        replace(node, jobs=(replace(node.jobs[0], training_namespace=account, slurm_id="4211"),))
+        for node, account in zip(answers(stalled().nodes), ("", "physics"), strict=True)
+    ]
+    assert [(job.title, job.verdict.suspects) for job in jobs_of(nodes, (), 0, "4211")] == [("physics/llama", (5,))]

@@ -8,7 +8,7 @@ from nccl_exporter.inspection import findings
 from nccl_exporter.inspection.formats import UnseenNode
 from nccl_exporter.inspection.stack_tree import describe_frame, merged_stacks
 from nccl_exporter.inspection.wait_graph import wait_graph
-from nccl_exporter.inspection.whole_job import WholeJob
+from nccl_exporter.inspection.whole_job import Status, WholeJob
 from nccl_exporter.outputs import report
 from nccl_exporter.postmortem.analysis import analyse
 from nccl_exporter.postmortem.bundles import Saved
@@ -20,6 +20,7 @@ def one_job(job: WholeJob) -> str:
     watchdog, slowest = job.watchdog, findings.slowest_rank(job)
     return _encode(
         report.as_fields(analysis, analysis.notes)
+        | ({"failed": None, "cause": None} if job.status is Status.UNKNOWN else {})
         | _summary(job)
         | {
             "watchdog_seconds_left": watchdog and round(watchdog.seconds_left, 1),

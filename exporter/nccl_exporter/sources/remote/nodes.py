@@ -2,12 +2,14 @@
 
 import asyncio
 import resource
+import time
 from collections.abc import Callable, Sequence
 
 import aiohttp
 import msgspec
 
 from nccl_exporter import limits
+from nccl_exporter.inspection.clocks import Timed, on_one_clock
 from nccl_exporter.inspection.formats import EVIDENCE_VERSION, NodeEvidence, UnseenNode, Versioned
 from nccl_exporter.limits import KIB
 from nccl_exporter.sources.remote.client import Client, describe_error, describe_status
@@ -39,7 +41,7 @@ class NodeAsker:
     async def ask(self, targets: Sequence[Target], job: str | None) -> tuple[list[NodeEvidence], list[UnseenNode]]:
         turns = asyncio.Semaphore(_nodes_at_once(max((len(target.urls) for target in targets), default=1)))
 
-        async def ask_in_turn(target: Target) -> list[NodeEvidence] | UnseenNode:
+        async def ask_in_turn(target: Target) -> list[Timed] | UnseenNode:
             async with turns:
                 answer = await self._ask_node(session, target, job)
             self._advance()
@@ -48,17 +50,17 @@ class NodeAsker:
         async with self._client.session() as session:
             answers = await asyncio.gather(*map(ask_in_turn, targets))
         seen = [each for answer in answers if isinstance(answer, list) for each in answer]
-        return seen, [answer for answer in answers if isinstance(answer, UnseenNode)]
+        return on_one_clock(seen), [answer for answer in answers if isinstance(answer, UnseenNode)]
 
     async def _ask_node(
         self, session: aiohttp.ClientSession, target: Target, job: str | None
-    ) -> list[NodeEvidence] | UnseenNode:
+    ) -> list[Timed] | UnseenNode:
         """Of a node's several addresses, one that has the job is enough."""
         tries = [asyncio.create_task(self._ask_url(session, url, job)) for url in target.urls]
         try:
             for done in asyncio.as_completed(tries):
                 answer = await done
-                if job and isinstance(answer, NodeEvidence) and any(each.ranks for each in answer.jobs):
+                if job and isinstance(answer, Timed) and any(each.ranks for each in answer.answer.jobs):
                     return [answer]
         finally:
             for each in tries:
@@ -66,11 +68,12 @@ class NodeAsker:
         answers = [each.result() for each in tries]
         # Most of the addresses are guesses, so a refused connection is the least telling.
         reasons = sorted((each for each in answers if isinstance(each, str)), key=lambda each: "listens" in each)
-        seen = [each for each in answers if isinstance(each, NodeEvidence)]
+        seen = [each for each in answers if isinstance(each, Timed)]
         return seen or UnseenNode(target.name, next(iter(reasons), "Prometheus no longer has an address for it"))
 
-    async def _ask_url(self, session: aiohttp.ClientSession, url: str, job: str | None) -> NodeEvidence | str:
+    async def _ask_url(self, session: aiohttp.ClientSession, url: str, job: str | None) -> Timed | str:
         """Returns the reason, where there is no evidence."""
+        asked = time.monotonic()
         try:
             async with (
                 asyncio.timeout(self._timeout),
@@ -83,7 +86,8 @@ class NodeAsker:
             ):
                 if response.status != 200:
                     return _STATUSES.get(response.status) or describe_status(response.status)
-                return _decode(await self._read(response))
+                received = time.monotonic()
+                return Timed(_decode(await self._read(response)), asked, received)
         except _Unseen as unseen:
             return str(unseen)
         except TimeoutError:
@@ -114,6 +118,9 @@ def _decode(body: bytearray) -> NodeEvidence:
         raise _Unseen(_NOT_EVIDENCE) from None
     if answer.age > _OLDEST_LOOK:
         raise _Unseen(f"its daemon's last look is over {_OLDEST_LOOK:g} s old")
+    # Such a rank would pass for a restart of the job, and put every other node in the past.
+    if any(rank.started > answer.time + _OLDEST_LOOK for job in answer.jobs for rank in job.ranks):
+        raise _Unseen("a rank there started in the future; its clock may have been set back")
     return answer
 
 

@@ -1,0 +1,70 @@
+"""Puts the nodes on one clock, since a wrong one would make a victim's exit look like the first."""
+
+from collections.abc import Sequence
+from statistics import median
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from nccl_exporter.inspection.formats import JobOnNode, NodeEvidence
+
+_TOLERANCE = 0.5
+
+
+class Timed(NamedTuple):
+    """An answer, and when it was asked for and received, by one clock for all nodes."""
+
+    answer: NodeEvidence
+    asked: float
+    received: float
+
+    @property
+    def offset(self) -> float:
+        return self.answer.time + self.answer.age - (self.asked + self.received) / 2
+
+
+def on_one_clock(answers: Sequence[Timed]) -> list[NodeEvidence]:
+    """A node's times move only if a slow answer cannot explain how far its clock is from the others'."""
+    usual = median(each.offset for each in answers) if answers else 0
+    return [
+        _shifted(each.answer, round(usual - each.offset, 2))
+        if abs(each.offset - usual) > _TOLERANCE + (each.received - each.asked) / 2
+        else each.answer
+        for each in answers
+    ]
+
+
+def _shifted(node: NodeEvidence, by: float) -> NodeEvidence:
+    return replace(node, time=max(node.time + by, 0), jobs=tuple(_shifted_job(job, by) for job in node.jobs))
+
+
+def _shifted_job(job: JobOnNode, by: float) -> JobOnNode:
+    def at(time: float) -> float:
+        return max(time + by, 0)
+
+    known = job.evidence
+    evidence = replace(
+        known,
+        ranks=tuple(
+            replace(
+                rank,
+                quiet_since=rank.quiet_since and at(rank.quiet_since),
+                exit=rank.exit and replace(rank.exit, at=at(rank.exit.at)),
+            )
+            for rank in known.ranks
+        ),
+        breakdowns={
+            node: tuple(replace(each, at=at(each.at)) for each in found) for node, found in known.breakdowns.items()
+        },
+        watched_since={node: at(since) for node, since in known.watched_since.items()},
+    )
+    return replace(
+        job,
+        evidence=evidence,
+        ranks=tuple(
+            replace(rank, started=at(rank.started), last_progress=rank.last_progress and at(rank.last_progress))
+            for rank in job.ranks
+        ),
+        stepped_at=job.stepped_at and at(job.stepped_at),
+        failure=job.failure and replace(job.failure, at=job.failure.at and at(job.failure.at)),
+    )
