@@ -77,6 +77,7 @@ def test_timing_is_asked_for_unless_the_container_has_chosen(cluster, namespaces
         wait_until(lambda: timings() == [["1"], ["0"]], timings)
     finally:
         cluster.kubectl("delete", "--filename=-", input=policy)
+        wait_until(lambda: timings() == [[], ["0"]], "the API server to drop the policy")
 
 
 def test_the_policy_adds_what_the_snippet_does(cluster, profile):
