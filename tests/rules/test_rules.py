@@ -61,6 +61,10 @@ def test_alerts_keep_the_cluster_and_ignore_labels_that_the_scrape_adds(name, tm
                 alert["exp_labels"]["cluster"] = "east"
                 link, has_range, time_range = alert["exp_annotations"]["dashboard_url"].partition("&from=")
                 alert["exp_annotations"]["dashboard_url"] = f"{link}&var-cluster=east{has_range}{time_range}"
+                if text := alert["exp_annotations"].get("description"):
+                    alert["exp_annotations"]["description"] = text.replace(
+                        " 'ml/llama'", " --cluster='east' 'ml/llama'"
+                    )
         for check in test.get("promql_expr_test", ()):
             check["expr"] = check["expr"].replace("by (training_job", "by (cluster, training_job")
             for sample in check["exp_samples"]:
