@@ -15,7 +15,9 @@ from nccl_exporter.inspection.formats import BUNDLE_FORMAT, BUNDLE_VERSION, Bund
 from nccl_exporter.limits import KIB, MIB
 from nccl_exporter.sources.inputs import Input, InputError, decoder_for, read_chunks
 
-_OPENING = re.compile(rb'\{\s*"format"\s*:\s*"' + BUNDLE_FORMAT.encode())
+# A JSON tool may have put any key first.
+_OPENING = re.compile(rb'\{\s*"(?:%s)"\s*:' % "|".join(Bundle.__struct_fields__).encode())
+_OWN_WORDS = re.compile(rb'"format"\s*:\s*"%s|"blind_spots"\s*:' % BUNDLE_FORMAT.encode())
 _AS_WRITTEN = b'{"format":"' + BUNDLE_FORMAT.encode()
 
 
@@ -43,7 +45,10 @@ def write_bundle(bundle: Bundle, path: str) -> None:
 
 
 def looks_like_bundle(head: bytes) -> bool:
-    return _OPENING.search(head, 0, 4 * KIB) is not None or (len(head) > 2 and _AS_WRITTEN.startswith(head))
+    if len(head) > 2 and _AS_WRITTEN.startswith(head):
+        return True
+    opening = _OPENING.search(head, 0, 4 * KIB)
+    return opening is not None and _OWN_WORDS.search(head, opening.start(), 256 * KIB) is not None
 
 
 def decode_bundle(chunks: Iterable[bytes]) -> Bundle:

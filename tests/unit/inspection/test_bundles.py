@@ -53,6 +53,7 @@ SAVED_OTHERWISE = {
     "by PowerShell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "indented": lambda text: json.dumps(json.loads(text), indent=2).replace("\n", "\r\n"),
     "with sorted keys": lambda text: json.dumps(json.loads(text), sort_keys=True),
+    "with keys reversed": lambda text: json.dumps(json.loads(text, object_pairs_hook=lambda pairs: dict(pairs[::-1]))),
     "pasted": lambda text: f"Here is the bundle:\n```json\n{text}```\nThanks\n",
 }
 
