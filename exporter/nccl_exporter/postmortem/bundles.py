@@ -132,7 +132,7 @@ def seqnums_of(job: WholeJob) -> list[SeqNums]:
     return [
         SeqNums(rank=rank.rank, group=group, last_enqueued=at.enqueued, last_completed=at.completed)
         for rank in job.evidence.ranks
-        for group, at in (rank.positions or {}).items()
+        for group, at in sorted((rank.positions or {}).items())
     ]
 
 
