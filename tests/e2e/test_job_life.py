@@ -27,6 +27,7 @@ def life(tmp_path_factory):
         job = Job(
             folder,
             "--start-delay=13",
+            "--slow-starter=-1",  # A rank that alone is this late holds the others up, and is rightly named.
             "--late-rank=1",
             "--pace=0.02",
             launcher=("--max-restarts=1",),
