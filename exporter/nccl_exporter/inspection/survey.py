@@ -19,11 +19,12 @@ def jobs_of(
     # A node may have two daemons, of which only the installed one knows the job's Slurm account.
     accounts = defaultdict(set)
     for _, job in held:
-        accounts[job.training_job, job.slurm_id].update([job.training_namespace] * bool(job.training_namespace))
+        if job.slurm_id and job.training_namespace:
+            accounts[job.training_job, job.slurm_id].add(job.training_namespace)
 
     def key_of(job: JobOnNode) -> JobKey:
         known = accounts[job.training_job, job.slurm_id]
-        return JobKey(min(known) if job.slurm_id and len(known) == 1 else job.training_namespace, job.training_job)
+        return JobKey(min(known) if len(known) == 1 else job.training_namespace, job.training_job)
 
     keys = {key_of(job) for _, job in held if _distance(job, wanted) == closest}
     parts = defaultdict(list)

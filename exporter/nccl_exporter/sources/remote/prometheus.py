@@ -15,7 +15,7 @@ from nccl_exporter import limits
 from nccl_exporter.inspection.formats import answers_to
 from nccl_exporter.sources.inputs import InputError
 from nccl_exporter.sources.remote.client import Client, describe_error, describe_status
-from nccl_exporter.sources.remote.targets import Target
+from nccl_exporter.sources.remote.targets import DAEMON_PORT, Target
 
 _T = TypeVar("_T")
 _LEAST_PATIENCE = 30.0
@@ -112,7 +112,7 @@ def _locate(series: list[dict[str, str]], scraped: list[_Scraped], scheme: str) 
     nodes: dict[str, dict[str, None]] = defaultdict(dict)
     for each in series:
         instance = each["instance"]
-        guess = f"{scheme}://{instance}" + ":10128" * (not instance.rpartition(":")[2].isdecimal())
+        guess = f"{scheme}://{instance}" + f":{DAEMON_PORT}" * (not instance.rpartition(":")[2].isdecimal())
         # The address of a target that has gone may be some other program's by now.
         urls = urls_of[each["job"], instance] if each["job"] in scraped_jobs else [guess]
         nodes[each["node"] or instance].update(dict.fromkeys(urls))

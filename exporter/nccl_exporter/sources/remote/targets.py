@@ -12,7 +12,7 @@ from nccl_exporter.sources.inputs import InputError
 from nccl_exporter.sources.slurm.squeue import SqueueError, run_slurm
 
 SLURM_JOB = re.compile(r"(?:slurm-)?([0-9]{1,19}(?:[_+][0-9]{1,10})?)(/.+)?")
-_PORT = 10128
+DAEMON_PORT = 10128
 _ITEM = re.compile(r"(?:[^,\s\[\]]|\[[^\[\]]*\])+")
 _ADDRESS = re.compile(
     r"(?:(?P<scheme>https?)://)?(?:(?P<v6>\[[\da-fA-F.]*:[\da-fA-F:.]*\])|(?P<hosts>[\w.\-\[\],]+))(?::(?P<port>\d{1,5}))?/?"
@@ -30,7 +30,7 @@ def listed_targets(text: str, scheme: str, slurm_ids: tuple[str, ...] = ()) -> l
         raise InputError(f"--nodes {text!r} is not a list such as gpu[001-064] or a,b:10128")
     targets: dict[str, Target] = {}
     for item in items:
-        if not (address := _ADDRESS.fullmatch(item)) or not 0 < int(address["port"] or _PORT) < 65536:
+        if not (address := _ADDRESS.fullmatch(item)) or not 0 < int(address["port"] or DAEMON_PORT) < 65536:
             raise InputError(f"{item!r} is not host[:port]")
         ports = [int(address["port"])] if address["port"] else _ports(slurm_ids)
         for host in [address["v6"]] if address["v6"] else _expand(address["hosts"]):
@@ -71,7 +71,7 @@ def _table(*command: str, columns: tuple[str, ...]) -> list[list[str]]:
 
 
 def _ports(slurm_ids: tuple[str, ...]) -> list[int]:
-    return list(dict.fromkeys([_PORT, *(port for slurm_id in slurm_ids for port in job_ports(slurm_id))]))
+    return list(dict.fromkeys([DAEMON_PORT, *(port for slurm_id in slurm_ids for port in job_ports(slurm_id))]))
 
 
 def _expand(hosts: str) -> list[str]:
