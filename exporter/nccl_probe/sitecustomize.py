@@ -406,6 +406,7 @@ class Gloo:
         self.groups: list[GlooGroup] = []
         self._seen: set[int] = set()
         self._claimed: set[int] = set()  # Destroyed groups stay in the recorder, and successors take their names.
+        self._read_at: dict[int, Counters] = {}
         self._looked: dict[int, Counters] = {}
         self._read: list[Json] | None = None  # what entries have shown during this pause
 
@@ -422,6 +423,10 @@ class Gloo:
         """Of the groups that were first used after the entries were last read."""
         return [counters for pg_id, counters in self.recorder.status.items() if pg_id not in self._seen]
 
+    def needs_entries(self) -> bool:
+        moved = {pg_id for pg_id, counters in self.recorder.status.items() if counters != self._read_at.get(pg_id)}
+        return bool(self.unread()) or any(not group.trusted and group.pg_id in moved for group in self.groups)
+
     def in_flight(self) -> bool:
         return any(group.counters.queued > group.counters.done for group in self.groups)
 
@@ -436,6 +441,7 @@ class Gloo:
 
     def read(self) -> tuple[list[Json], dict[int, list[Entry]]]:
         self.recorder.poll()
+        self._read_at = self.recorder.status
         # A destroyed world's reading must leave its successor's groups unread.
         if not all(group.is_destroyed for group in self.groups):
             self._seen.update(self.recorder.status)
@@ -785,7 +791,7 @@ from .pristine import sleep
 from .recorder import Counters, Dump, Recorder
 from .settings import Settings
 from .timings import Timings
-from .wire import MAX_PEERS, Json, clean
+from .wire import MAX_PEERS, MAX_TIMINGS, Json, clean
 
 # The watchdog notices an end up to 0.1 s late: on average, this late.
 _WATCHDOG_LAG = 0.05
@@ -979,7 +985,7 @@ class Nccl:
 
     def sample(self, timings: Timings, now: float) -> None:
         if self._may_read():
-            timings.add(chain(*self.recorder.entries().values()), "gpu_timing", _duration, now)
+            timings.add(chain(*self.recorder.entries(newest=2 * MAX_TIMINGS).values()), "gpu_timing", _duration, now)
 
 
 def _add_frames(pending: list[Json], entries: dict[int, list[Entry]]) -> None:
@@ -1165,7 +1171,9 @@ class Probe:
 
     def _sampled(self) -> list[Nccl | Gloo]:
         """Without timing, NCCL's entries tell how long an operation was queued, which is no latency."""
-        wanted = [self._gloo, self._nccl if self._settings.timed else None]
+        # Beside NCCL, gloo's latency is of no interest, so it is read only where its counters cannot be followed.
+        needs_gloo = self._gloo and (self.record["backend"] == "gloo" or self._gloo.needs_entries())
+        wanted = [self._gloo if needs_gloo else None, self._nccl if self._settings.timed else None]
         return [backend for backend in wanted if backend and backend.groups and backend.recorder.status]
 
     def sampling_period(self, now: float) -> float:
@@ -1396,10 +1404,13 @@ class Publisher:
 
 from __future__ import annotations
 
+import gc
 import pickle
 import sys
 from contextlib import contextmanager
-from typing import Callable, Iterator, NamedTuple
+from functools import partial
+from operator import methodcaller
+from typing import Any, Callable, Iterator, NamedTuple
 
 from .entries import Entry, by_group
 from .pristine import get_ident
@@ -1437,17 +1448,30 @@ class Recorder:
         self._raw = raw
         return self.status != before
 
-    def entries(self) -> dict[int, list[Entry]]:
-        """Holds the GIL for about 25 ms for each thousand entries."""
-        entries = pickle.loads(self._dump(True, False, False)).get("entries") or []
+    def entries(self, newest: int = 0) -> dict[int, list[Entry]]:
+        """Holds the GIL for about 10 ms for each thousand in the ring, however few are wanted."""
+        entries = _load_without_collecting(self._dump(True, False, False)).get("entries") or []
         self.length = len(entries)
-        return by_group(entries)
+        return by_group(entries[-newest:])
 
     def unfinished_entries(self, with_frames: bool) -> dict[int, list[Entry]]:
         """Takes a tenth as long as all of them, or a fifth with frames."""
         with _no_lazy_imports():
             raw = self._dump(True, with_frames, True)
-        return by_group(pickle.loads(raw).get("entries") or [])
+        return by_group(_load_without_collecting(raw).get("entries") or [])
+
+
+def _load_without_collecting(raw: bytes) -> Any:
+    """So many new objects would now and then set off a full garbage collection, which takes 0.1 s beside torch."""
+    if not gc.isenabled():
+        return pickle.loads(raw)
+    # No bytecode runs between the three, so no other thread can see the collector off, or fork while it is.
+    steps = map(methodcaller("__call__"), (gc.disable, partial(pickle.loads, raw), gc.enable))
+    try:
+        return list(steps)[1]
+    except BaseException:
+        gc.enable()
+        raise
 
 
 @contextmanager

@@ -39,6 +39,7 @@ class Gloo:
         self.groups: list[GlooGroup] = []
         self._seen: set[int] = set()
         self._claimed: set[int] = set()  # Destroyed groups stay in the recorder, and successors take their names.
+        self._read_at: dict[int, Counters] = {}
         self._looked: dict[int, Counters] = {}
         self._read: list[Json] | None = None  # what entries have shown during this pause
 
@@ -55,6 +56,10 @@ class Gloo:
         """Of the groups that were first used after the entries were last read."""
         return [counters for pg_id, counters in self.recorder.status.items() if pg_id not in self._seen]
 
+    def needs_entries(self) -> bool:
+        moved = {pg_id for pg_id, counters in self.recorder.status.items() if counters != self._read_at.get(pg_id)}
+        return bool(self.unread()) or any(not group.trusted and group.pg_id in moved for group in self.groups)
+
     def in_flight(self) -> bool:
         return any(group.counters.queued > group.counters.done for group in self.groups)
 
@@ -69,6 +74,7 @@ class Gloo:
 
     def read(self) -> tuple[list[Json], dict[int, list[Entry]]]:
         self.recorder.poll()
+        self._read_at = self.recorder.status
         # A destroyed world's reading must leave its successor's groups unread.
         if not all(group.is_destroyed for group in self.groups):
             self._seen.update(self.recorder.status)

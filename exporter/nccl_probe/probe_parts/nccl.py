@@ -15,7 +15,7 @@ from .pristine import sleep
 from .recorder import Counters, Dump, Recorder
 from .settings import Settings
 from .timings import Timings
-from .wire import MAX_PEERS, Json, clean
+from .wire import MAX_PEERS, MAX_TIMINGS, Json, clean
 
 # The watchdog notices an end up to 0.1 s late: on average, this late.
 _WATCHDOG_LAG = 0.05
@@ -209,7 +209,7 @@ class Nccl:
 
     def sample(self, timings: Timings, now: float) -> None:
         if self._may_read():
-            timings.add(chain(*self.recorder.entries().values()), "gpu_timing", _duration, now)
+            timings.add(chain(*self.recorder.entries(newest=2 * MAX_TIMINGS).values()), "gpu_timing", _duration, now)
 
 
 def _add_frames(pending: list[Json], entries: dict[int, list[Entry]]) -> None:

@@ -154,7 +154,9 @@ class Probe:
 
     def _sampled(self) -> list[Nccl | Gloo]:
         """Without timing, NCCL's entries tell how long an operation was queued, which is no latency."""
-        wanted = [self._gloo, self._nccl if self._settings.timed else None]
+        # Beside NCCL, gloo's latency is of no interest, so it is read only where its counters cannot be followed.
+        needs_gloo = self._gloo and (self.record["backend"] == "gloo" or self._gloo.needs_entries())
+        wanted = [self._gloo if needs_gloo else None, self._nccl if self._settings.timed else None]
         return [backend for backend in wanted if backend and backend.groups and backend.recorder.status]
 
     def sampling_period(self, now: float) -> float:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import gc
 import pickle
 import sys
 from contextlib import contextmanager
-from typing import Callable, Iterator, NamedTuple
+from functools import partial
+from operator import methodcaller
+from typing import Any, Callable, Iterator, NamedTuple
 
 from .entries import Entry, by_group
 from .pristine import get_ident
@@ -43,17 +46,30 @@ class Recorder:
         self._raw = raw
         return self.status != before
 
-    def entries(self) -> dict[int, list[Entry]]:
-        """Holds the GIL for about 25 ms for each thousand entries."""
-        entries = pickle.loads(self._dump(True, False, False)).get("entries") or []
+    def entries(self, newest: int = 0) -> dict[int, list[Entry]]:
+        """Holds the GIL for about 10 ms for each thousand in the ring, however few are wanted."""
+        entries = _load_without_collecting(self._dump(True, False, False)).get("entries") or []
         self.length = len(entries)
-        return by_group(entries)
+        return by_group(entries[-newest:])
 
     def unfinished_entries(self, with_frames: bool) -> dict[int, list[Entry]]:
         """Takes a tenth as long as all of them, or a fifth with frames."""
         with _no_lazy_imports():
             raw = self._dump(True, with_frames, True)
-        return by_group(pickle.loads(raw).get("entries") or [])
+        return by_group(_load_without_collecting(raw).get("entries") or [])
+
+
+def _load_without_collecting(raw: bytes) -> Any:
+    """So many new objects would now and then set off a full garbage collection, which takes 0.1 s beside torch."""
+    if not gc.isenabled():
+        return pickle.loads(raw)
+    # No bytecode runs between the three, so no other thread can see the collector off, or fork while it is.
+    steps = map(methodcaller("__call__"), (gc.disable, partial(pickle.loads, raw), gc.enable))
+    try:
+        return list(steps)[1]
+    except BaseException:
+        gc.enable()
+        raise
 
 
 @contextmanager

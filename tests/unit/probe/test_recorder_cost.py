@@ -1,0 +1,45 @@
+"""What reading a recorder's entries may not do to a healthy rank."""
+
+import gc
+import pickle
+
+import pytest
+
+from lab.fake_torch import FakeNccl
+from nccl_probe.probe_parts.gloo import Gloo, GlooGroup
+from nccl_probe.probe_parts.recorder import Recorder
+
+
+def test_a_full_ring_is_loaded_with_no_run_of_garbage_collections():
+    torch = FakeNccl(ring=5000)
+    torch.run(5000)
+    raw, collections = torch.dump(True, False, False), []
+    gc.collect()
+    gc.callbacks.append(count := lambda phase, _: collections.append(phase))
+    try:
+        [newest] = Recorder(lambda *_: raw).entries(newest=10).values()
+    finally:
+        gc.callbacks.remove(count)
+    assert (len(newest), collections.count("start") <= 1, gc.isenabled()) == (10, True, True)
+
+
+@pytest.mark.parametrize("is_enabled", [True, False])
+def test_the_collector_is_left_as_the_job_had_it_even_after_an_error(is_enabled, request):
+    request.addfinalizer(gc.enable)
+    (gc.enable if is_enabled else gc.disable)()
+    with pytest.raises(pickle.UnpicklingError):
+        Recorder(lambda *_: b"\xff").entries()
+    assert gc.isenabled() == is_enabled
+
+
+def test_gloo_needs_its_entries_read_only_until_its_counters_can_be_followed():
+    torch, needs = FakeNccl(), []
+    gloo = Gloo(torch.dump)
+    gloo.groups = [GlooGroup(torch.groups["0"], torch.c10d._world, "0")]
+    for collectives in (2, 0, 2, 10, 10):
+        torch.run(collectives, title="gloo:all_reduce")
+        gloo.look(now=0)
+        needs.append(gloo.needs_entries())
+        gloo.read()
+        gloo.look(now=0)
+    assert (needs, gloo.groups[0].completed) == ([True, False, True, True, False], 24)
