@@ -66,11 +66,12 @@ class _LineBuffer:
 
 
 class Framer:
-    __slots__ = ("_docker", "_lines", "_probes_left", "_streams", "in_records")
+    __slots__ = ("_docker", "_line_start", "_lines", "_probes_left", "_streams", "in_records")
 
     def __init__(self) -> None:
         self.in_records = False  # each line of a block starts with a CRI header
         self._docker = False
+        self._line_start = b""  # while the format is not known
         self._probes_left = _LINES_TO_PROBE
         self._lines = _LineBuffer()
         self._streams: dict[bytes, _LineBuffer] = {}
@@ -83,7 +84,10 @@ class Framer:
         probed = b""
         while self._probes_left and chunk:
             line, newline, chunk = chunk.partition(b"\n")
-            self._probe(self._lines.tail + line[:64])
+            self._line_start = (self._line_start + line[:64])[:64]
+            # A header may end its line, but not merely its chunk.
+            self._probe(self._line_start + (newline or b"?"))
+            self._line_start = b"" if newline else self._line_start
             self._probes_left -= bool(newline and self._probes_left)
             probed += self._frame(line + newline)
         return probed + self._frame(chunk)

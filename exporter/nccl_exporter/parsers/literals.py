@@ -1,19 +1,17 @@
-"""The Aho-Corasick prefilters. All scanners share them, and they are built when first needed."""
+"""The prefilters. All scanners share them, and they are built when first needed."""
 
-from collections.abc import Sequence
 from functools import cache
 
 from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
 
+from nccl_exporter.parsers.many_literals import Hit, LiteralFinder
 from nccl_exporter.parsers.patterns import RULES
 from nccl_exporter.parsers.patterns.rules import Repeats, Rule
 from nccl_exporter.parsers.progress import NON_FINITE_LITERALS, PROGRESS_LITERALS
 
-Hit = tuple[int, int, int]  # the literal's index, start and end
-
 
 def find_messages(text: bytes) -> list[Hit]:
-    return _message_finder().find_matches_as_indexes(text)
+    return _message_finder().find(text)
 
 
 def find_progress(text: bytes) -> list[Hit]:
@@ -39,14 +37,11 @@ def _rules() -> dict[bytes, list[Rule]]:
 
 
 @cache
-def _message_finder() -> BytesAhoCorasick:
-    return _automaton(list(_rules()))
+def _message_finder() -> LiteralFinder:
+    return LiteralFinder(list(_rules()))
 
 
 @cache
 def _progress_finder() -> BytesAhoCorasick:
-    return _automaton(PROGRESS_LITERALS)
-
-
-def _automaton(literals: Sequence[bytes]) -> BytesAhoCorasick:
-    return BytesAhoCorasick(literals, matchkind=MatchKind.LeftmostLongest, implementation=Implementation.DFA)
+    """These are few and are found often, and Hyperscan calls into Python for each one that it finds."""
+    return BytesAhoCorasick(PROGRESS_LITERALS, matchkind=MatchKind.LeftmostLongest, implementation=Implementation.DFA)

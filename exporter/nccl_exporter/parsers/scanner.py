@@ -1,6 +1,6 @@
 """Turns the bytes of one log into events.
 
-One Aho-Corasick pass over a whole block finds the rare literals of the pattern tables, and only those places meet a
+One pass over a whole block finds the rare literals of the pattern tables, and only those places meet a
 regular expression. Progress lines are common, so they are read backwards from the end of each run, and only the last
 few are parsed.
 """
@@ -14,8 +14,9 @@ from msgspec.structs import replace
 from nccl_exporter.events.logs import LogEvent, NonFiniteLoss, Progress
 from nccl_exporter.limits import KIB
 from nccl_exporter.parsers.framing import CRI_HEADER, Framer
-from nccl_exporter.parsers.literals import Hit, find_messages, find_progress, repeats_of_literal, rules_of_literal
+from nccl_exporter.parsers.literals import find_messages, find_progress, repeats_of_literal, rules_of_literal
 from nccl_exporter.parsers.locator import Locator
+from nccl_exporter.parsers.many_literals import Hit
 from nccl_exporter.parsers.patterns.rules import MESSAGE_BYTES, Context, Match, Repeats, Rule
 from nccl_exporter.parsers.progress import has_non_finite_loss, parse_progress
 
@@ -48,6 +49,7 @@ class LogScanner:
     ) -> None:
         self.exact = exact
         self._step_patterns = step_patterns
+        self._patterns_read_loss = any("loss" in pattern.groupindex for pattern in step_patterns)
         self._framer = Framer()
         self._locator = Locator(now, count_lines=count_lines)
         self._context = Context(self._locator.line_before)
@@ -74,7 +76,7 @@ class LogScanner:
         # With one kind of line end, finding a line takes one search each way. Offsets are the same in both.
         text = block.replace(b"\r", b"\n")
         hits = find_messages(text)
-        if any("loss" in pattern.groupindex for pattern in self._step_patterns):
+        if self._patterns_read_loss:
             hits += [(0, *found.span()) for found in _NON_FINITE.finditer(text)]
             hits.sort(key=itemgetter(1))
         is_dense = len(hits) > _FLOOD_HITS

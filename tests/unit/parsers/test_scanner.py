@@ -155,3 +155,11 @@ def test_a_flood_keeps_every_timeout_the_last_counters_and_the_ends_of_each_repe
     assert len(only(Timeout, events)) == 600
     assert [event.last_completed for event in only(SeqNums, events)] == [0, 199]
     assert [event.line for event in only(Fault, events) if event.cause == "cuda_oom"] == [6, 1200]
+
+
+@pytest.mark.parametrize("start", [b"a\r2026-05-20T10:00:00Z stderr P b", b"2026-05-20T10:00:00Z stderr Pb"])
+def test_what_only_resembles_a_container_record_is_plain_text_wherever_it_is_cut(start):
+    stream = start + b"\nc\n"
+    for cut in range(len(stream)):
+        framer = Framer()
+        assert (framer.feed(stream[:cut]) + framer.feed(stream[cut:]), framer.in_records) == (stream, False), cut

@@ -12,6 +12,8 @@ from nccl_exporter.sources.logs.table import PROCESS, FileTable
 from nccl_exporter.sources.logs.tail import Tail
 
 POLL_SECONDS = 0.85
+# Most of a node's logs never show a sign of training. Once one has had time to, it is polled less often.
+BYSTANDER_AFTER_SECONDS, _BYSTANDER_POLL_SECONDS = 60.0, 4.0
 DELETED_LINGER_SECONDS = 10.0  # An open descriptor keeps the disk space.
 PROCESS_LINGER_SECONDS = 60.0  # The launcher writes its failure table after the ranks have died.
 _VERIFY_SECONDS = 30.0  # A rewrite to the very same size shows only in the time.
@@ -26,10 +28,10 @@ class Reader:
         self.process_logs: Collection[ProcessLog] = ()
         self._table = table
         self._reports = reports
-        self._tails: dict[Tail, None] = {}
+        self._tails: dict[Tail, float] = {}  # with the time of its arrival
         self._behind: dict[Tail, None] = {}  # in the order of their turns
         self._of_processes: dict[FileId, Tail | None] = {}
-        self._next_poll = self._next_verify = float("-inf")
+        self._next_poll = self._next_full_poll = self._next_verify = float("-inf")
 
     @property
     def unread_bytes(self) -> int:
@@ -48,7 +50,7 @@ class Reader:
         elif self._behind:
             self._read(next(iter(self._behind)), now)
         while self.arrivals:
-            self._tails[self.arrivals[0]] = None  # Before it leaves the queue, or the reader could seem idle.
+            self._tails[self.arrivals[0]] = now  # Before it leaves the queue, or the reader could seem idle.
             self._behind[self.arrivals.popleft()] = None
         return 0.0 if self._behind else self._next_poll - now
 
@@ -59,7 +61,7 @@ class Reader:
     def _poll(self, now: float) -> None:
         if verify := now >= self._next_verify:
             self._next_verify = now + _VERIFY_SECONDS
-        for tail in list(self._tails):
+        for tail in self._due(now, everything=verify):
             self.touching = tail.path
             try:
                 # A third of the cost of fstat, and this loop is all that an idle daemon does here.
@@ -72,6 +74,17 @@ class Reader:
                 self._read(tail, now)
             if tail.evicted or not tail.claims:
                 self._close_if_done(tail, now)
+
+    def _due(self, now: float, *, everything: bool) -> list[Tail]:
+        if everything or now >= self._next_full_poll:
+            self._next_full_poll = now + _BYSTANDER_POLL_SECONDS
+            return list(self._tails)
+        recently = now - BYSTANDER_AFTER_SECONDS
+        return [
+            tail
+            for tail, arrived in self._tails.items()
+            if tail.has_had_events or arrived > recently or PROCESS in tail.claims or tail.evicted
+        ]
 
     def _read(self, tail: Tail, now: float) -> None:
         self._behind.pop(tail, None)

@@ -18,7 +18,7 @@ from nccl_exporter.sources.logs.reports import Reports
 
 log = logging.getLogger(__name__)
 
-CHUNK_BYTES = 256 * KIB
+CHUNK_BYTES = 512 * KIB
 _OVERLAP_BYTES = 256
 _QUIET_READ_SECONDS = 10.0
 _ABANDONED_SECONDS = 60.0
@@ -64,6 +64,7 @@ class Tail:
         self.linger = 0.0  # how long it may be quiet, with no claim left, before it is closed
         self.quiet_since: float | None = None
         self.predecessor: Tail | None = None
+        self.has_had_events = False
         self.evicted = False
         self.closed = False
         self._old_bytes, self._old_modified = 0 if start is None else self.size, self.modified
@@ -89,12 +90,16 @@ class Tail:
         if self.size < self.offset or hash(window[:overlap]) != self.bookmark.overlap_hash:
             self._start_over(lost=unread > 0)
             window, overlap = self._read_window(), 0
-        chunk = window[overlap:]
+        end = len(window)
+        if end - overlap == CHUNK_BYTES:
+            # The rest of a line waits for the next read, which saves the framer two copies of the chunk.
+            end = window.rfind(b"\n", end - CHUNK_BYTES // 8) + 1 or end
+        chunk = window[overlap:end]
         if not chunk:
             self.size = self.offset  # Some file systems promise bytes that they do not deliver yet.
             return 0
         replayed_until = self._old_modified if self.offset < self._old_bytes else None
-        self._move(self.offset + len(chunk), window[-_OVERLAP_BYTES:])
+        self._move(self.offset + len(chunk), window[max(0, end - _OVERLAP_BYTES) : end])
         self.quiet_since = None
         events = self._scan(chunk)
         ends_replay = replayed_until is not None and self.offset >= self._old_bytes
@@ -186,4 +191,5 @@ class Tail:
             self._reports.dropped(reason, self.path)
 
     def _announce(self, events: list[LogEvent], replayed_until: float | None, is_written_since: bool = False) -> None:
+        self.has_had_events |= bool(events)
         self._reports.emit(LogRead(self.path, self.file_id, tuple(events), replayed_until, is_written_since))

@@ -22,6 +22,23 @@ def test_the_replayed_tail_is_bounded_whole_lines_and_dated(tail, tmp_path, repl
     assert [read.replayed_until for read in tailer.reads()] == [1000, None]
 
 
+def test_only_a_log_that_has_long_shown_nothing_is_polled_less_often(tail, tmp_path):
+    trains, bystander = append(tmp_path / "a.log", "step\n"), append(tmp_path / "b.log", "")
+    with append(tmp_path / "of-a-rank", "").open() as of_a_rank:
+        tailer = tail(tmp_path / "*.log")
+        tailer.follower.follow([process_log(of_a_rank)])
+        tailer.tick()
+        tailer.tick(60)
+        young = append(tmp_path / "c.log", "")
+        tailer.tick()
+        for log in (trains, bystander, young, tmp_path / "of-a-rank"):
+            append(log, f"{log.name}\n")
+        assert sorted(tailer.tick(1)) == ["a.log", "c.log", "of-a-rank"]
+        assert tailer.tick(3) == ["b.log"]
+        append(bystander, "again\n")
+        assert tailer.tick(1) == ["again"]
+
+
 def test_an_old_file_that_is_moved_in_is_replayed_as_old(tail, tmp_path):
     tailer = tail(tmp_path / "*.log", replay_bytes=4)
     old = append(tmp_path / "old", "one\ntwo\n")
