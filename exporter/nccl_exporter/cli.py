@@ -16,6 +16,7 @@ commands:
   run -- COMMAND      launch a job with the probe switched on
   status              the live jobs and ranks
   inspect [JOB]       a whole job, from all its nodes: who holds it up, and every stack
+  respond             receive Alertmanager's pages: keep each incident and, if told to, free the GPUs
   analyze PATH...     the post-mortem of one job's logs and recorder dumps
   doctor              what this node lets the exporter see, and how to fix the rest
   install-probe DIR   write the probe into a folder, for a job's PYTHONPATH
@@ -73,6 +74,12 @@ def _inspect(argv: list[str]) -> int:
     return inspect.run(parser.parse_args(argv))
 
 
+def _respond(argv: list[str]) -> int:
+    from nccl_exporter.commands import respond
+
+    return respond.run(respond.parser().parse_args(argv))
+
+
 def _run(argv: list[str]) -> int:
     from nccl_exporter.commands.probe import run_with_probe
 
@@ -116,6 +123,7 @@ _COMMANDS: dict[str, Callable[[list[str]], int]] = {
     "run": _run,
     "status": _status,
     "inspect": _inspect,
+    "respond": _respond,
     "analyze": _analyze,
     "doctor": _doctor,
     "install-probe": _install_probe,

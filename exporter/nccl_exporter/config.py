@@ -69,7 +69,8 @@ def _suggestion(word: str, known: set[str]) -> str:
 
 
 class Parser(configargparse.ArgumentParser):  # type: ignore[misc]
-    def __init__(self, prog: str, description: str, **options: Any) -> None:
+    def __init__(self, prog: str, description: str, variables: str = "NCCL_EXPORTER_", **options: Any) -> None:
+        self._variables = variables
         super().__init__(
             prog=prog,
             description=description,
@@ -88,7 +89,7 @@ class Parser(configargparse.ArgumentParser):  # type: ignore[misc]
         raise UsageError(message)
 
     def setting(self, flag: str, summary: str, **options: Any) -> None:
-        variable = "NCCL_EXPORTER_" + re.sub(r"[.-]", "_", flag[2:]).upper()
+        variable = self._variables + re.sub(r"[.-]", "_", flag[2:]).upper()
         if options.get("action") is argparse.BooleanOptionalAction:
             summary += f" (default: {'on' if options['default'] else 'off'})"
         elif isinstance(options.get("default"), str):
@@ -135,21 +136,48 @@ def add_parsing_settings(parser: Parser) -> None:
     )
 
 
+def add_web_settings(parser: Parser, address: str) -> None:
+    add = parser.setting
+    add(
+        "--web.listen-address",
+        "where to serve",
+        dest="address",
+        default=address,
+        type=checked(_address),
+        metavar="HOST:PORT",
+    )
+    add("--web.config.file", "TLS settings, in the format of exporter-toolkit", dest="web_config", metavar="FILE")
+
+
+def add_client_settings(parser: Parser) -> None:
+    """For the commands that ask the nodes."""
+    for name, whom in (("nodes", "the nodes"), ("prometheus", "Prometheus")):
+        summary = f"TLS settings and credentials for {whom}, as in a scrape job"
+        parser.setting(f"--{name}.config.file", summary, dest=f"{name}_config", metavar="FILE")
+
+
+def cannot_listen(address: tuple[str, int], error: OSError | UnicodeError) -> UsageError:
+    return UsageError(f"cannot listen on {address[0]}:{address[1]}: {getattr(error, 'strerror', None) or error}")
+
+
+def add_log_level(parser: Parser) -> None:
+    parser.setting(
+        "--log.level",
+        "the least severe messages to print",
+        dest="log_level",
+        default="info",
+        type=lambda text: {"warning": "warn"}.get(text.lower(), text.lower()),
+        choices=("debug", "info", "warn", "error"),
+    )
+
+
 def daemon_parser(prog: str = "nccl-exporter", description: str = "") -> Parser:
     parser = Parser(prog, description, usage="%(prog)s [FLAGS]")
     add, switch = parser.setting, argparse.BooleanOptionalAction
     duration = {"type": checked(parse_duration), "metavar": "DURATION"}
     folder = {"type": checked(_folder), "metavar": "DIR"}
     parser.add_argument("--version", action="version", version=f"nccl-exporter {__version__}")
-    add(
-        "--web.listen-address",
-        "where to serve",
-        dest="address",
-        default=":10128",
-        type=checked(_address),
-        metavar="HOST:PORT",
-    )
-    add("--web.config.file", "TLS settings, in the format of exporter-toolkit", dest="web_config", metavar="FILE")
+    add_web_settings(parser, ":10128")
     add(
         "--web.evidence",
         "serve /evidence, which `inspect` reads and which shows the stacks of stalled ranks",
@@ -199,14 +227,7 @@ def daemon_parser(prog: str = "nccl-exporter", description: str = "") -> Parser:
     )
     add("--path.procfs", "where procfs is mounted", dest="procfs", default="/proc", **folder)
     add("--path.sysfs", "where sysfs is mounted", dest="sysfs", default="/sys", **folder)
-    add(
-        "--log.level",
-        "the least severe messages to print",
-        dest="log_level",
-        default="info",
-        type=lambda text: {"warning": "warn"}.get(text.lower(), text.lower()),
-        choices=("debug", "info", "warn", "error"),
-    )
+    add_log_level(parser)
     return parser
 
 

@@ -33,4 +33,6 @@ EVIDENCE_BYTES = 16 * MIB  # from one node
 EVIDENCE_BYTES_AT_ONCE = 128 * MIB
 PROMETHEUS_ANSWER_BYTES = 256 * MIB
 BUNDLE_BYTES = 512 * MIB
+WEBHOOK_BYTES = 4 * MIB
+WEBHOOK_JOBS = 1024  # in one delivery, and being looked at together
 LISTED_RANKS = 768  # of those that a job's logs name; the others' timeouts are counted together

@@ -1,6 +1,8 @@
 """Who may import whom, where import-linter cannot see: folders that are no packages, and imports at run time."""
 
 import ast
+import importlib
+import inspect
 import os
 import subprocess
 import sys
@@ -34,3 +36,13 @@ def test_only_the_daemon_imports_its_sources(arguments):
     assert "nccl_exporter.collectors" in modules
     sources = {name.rpartition(".")[2] for name in modules if name.startswith("nccl_exporter.sources.")}
     assert sources <= {"inputs", "dump_pool", "bundles"}
+
+
+@pytest.mark.parametrize("name", sorted({path.stem for path in ROOT.glob("benchmarks/[a-z]*.py")} - {"fuzz"}))
+def test_a_benchmark_uses_only_names_that_exist(name):
+    """Nothing else runs them between releases. `fuzz` needs atheris, but its targets are here."""
+    benchmark = importlib.import_module(f"benchmarks.{name}")
+    modules = {alias: each for alias, each in vars(benchmark).items() if inspect.ismodule(each)}
+    used = [node for node in ast.walk(ast.parse(inspect.getsource(benchmark))) if isinstance(node, ast.Attribute)]
+    used = [(node.value.id, node.attr) for node in used if getattr(node.value, "id", None) in modules]
+    assert [(alias, attribute) for alias, attribute in used if not hasattr(modules[alias], attribute)] == []

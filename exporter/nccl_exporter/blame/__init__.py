@@ -63,33 +63,42 @@ a cause of its own, such as running out of memory, explains the waiting that fol
     hearsay.py      what ranks say of each other, and what their silence says
     faults.py       ranks that failed by themselves
 
+`second_hand.py` stands apart. It weighs verdicts that were already reached: by each node, or live and then from logs.
+
 To add a kind of hang: give the evidence the fact, add a rule to `judge`, mirror it in rules/, and add a drill.
 """
 
 from nccl_exporter.blame.calls import call_orders, earliest_calls
 from nccl_exporter.blame.evidence import Accusation, Charge, Exit, JobEvidence, RankEvidence, Sign, start_signs
 from nccl_exporter.blame.halted import Awaited, first_exits
-from nccl_exporter.blame.hardware import timely_breakdowns, unwatched_nodes
+from nccl_exporter.blame.hardware import hardware_at_fault, timely_breakdowns, unwatched_nodes
 from nccl_exporter.blame.judge import judge
 from nccl_exporter.blame.left_behind import completed_by_any, uncounted
+from nccl_exporter.blame.second_hand import OF_WAITING, NodesWord, Stands, evidence_of_failure, stall_or_later_failure
 from nccl_exporter.blame.verdict import Reason, Side, Verdict
 
 __all__ = [
+    "OF_WAITING",
     "Accusation",
     "Awaited",
     "Charge",
     "Exit",
     "JobEvidence",
+    "NodesWord",
     "RankEvidence",
     "Reason",
     "Side",
     "Sign",
+    "Stands",
     "Verdict",
     "call_orders",
     "completed_by_any",
     "earliest_calls",
+    "evidence_of_failure",
     "first_exits",
+    "hardware_at_fault",
     "judge",
+    "stall_or_later_failure",
     "start_signs",
     "timely_breakdowns",
     "uncounted",

@@ -51,3 +51,15 @@ def broken_node(job: JobEvidence) -> Verdict | None:
     return Verdict(
         reason=Reason.HARDWARE, suspects=tuple(users), node=node, breakdowns=tuple(each for each, _ in found)
     )
+
+
+def hardware_at_fault(job: JobEvidence, verdict: Verdict) -> tuple[str, tuple[Breakdown, ...]] | None:
+    """The node and its breakdowns. A failed GPU may also halt its rank, which is then named for that."""
+    if verdict.node:
+        return verdict.node, verdict.breakdowns
+    timely = timely_breakdowns(job)
+    if len(timely) != 1 or job.unseen:
+        return None
+    [(node, found)] = timely.items()
+    own = tuple(each for each, rank in found if rank in verdict.suspects)
+    return (node, own) if own else None

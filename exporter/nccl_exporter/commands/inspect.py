@@ -5,7 +5,7 @@ import os
 import sys
 
 from nccl_exporter.commands.gather import Answers, gather
-from nccl_exporter.config import Parser, UsageError, checked
+from nccl_exporter.config import Parser, UsageError, add_client_settings, checked
 from nccl_exporter.inspection import findings
 from nccl_exporter.inspection.survey import jobs_of
 from nccl_exporter.inspection.whole_job import Status, WholeJob
@@ -38,9 +38,7 @@ def add_arguments(parser: Parser) -> None:
         metavar="DURATION",
         help="for each node's answer (default: 5s)",
     )
-    for name in ("nodes", "prometheus"):
-        summary = f"TLS settings and credentials for {'the ' * (name == 'nodes')}{name}, as in a scrape job"
-        parser.setting(f"--{name}.config.file", summary, dest=f"{name}_config", metavar="FILE")
+    add_client_settings(parser)
 
 
 def run(args: argparse.Namespace) -> int:

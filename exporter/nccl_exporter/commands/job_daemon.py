@@ -12,6 +12,7 @@ from nccl_exporter.commands.probe import warn_job
 from nccl_exporter.config import DEFAULT_ADDRESS, daemon_parser
 from nccl_exporter.identity import environment
 from nccl_exporter.identity.job_ports import job_ports
+from nccl_exporter.outputs.tls import load_web_config
 
 _PR_GET_CHILD_SUBREAPER = 37
 _LAUNCHERS_OF_NODES = ("srun", "mpirun", "mpiexec")
@@ -33,7 +34,10 @@ def start_beside(command: Sequence[str]) -> None:
         )
         return
     try:
-        host, port = _free_address(daemon_parser().parse_args([]).address)
+        # The daemon will have nowhere to complain, so what it would refuse is checked here.
+        settings = daemon_parser().parse_args([])
+        load_web_config(settings.web_config or "")
+        host, port = _free_address(settings.address)
         flags = f"--web.listen-address={host}:{port}", "--processes.own-user", f"--exit-with={os.getpid()}"
         # It holds none of the job's pipes, which a launcher would wait for.
         quiet = subprocess.DEVNULL

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import nccl_probe
 from nccl_exporter.config import UsageError
+from nccl_exporter.renaming import write_by_rename
 from nccl_exporter.text import printable
 from nccl_probe.probe_parts import settings
 
@@ -56,13 +57,7 @@ def install_probe(folder: str) -> Path:
         if target.exists() and not target.read_bytes().startswith(b'"""The nccl-exporter probe'):
             raise UsageError(f"{target} exists and is not the probe: choose a folder of its own")
         target.parent.mkdir(parents=True, exist_ok=True)
-        scratch = target.with_name(f".{os.urandom(8).hex()}.tmp")
-        try:
-            with scratch.open("xb") as file:
-                file.write(source)
-            scratch.replace(target)
-        finally:
-            scratch.unlink(missing_ok=True)
+        write_by_rename(target, source)
     except OSError as error:
         raise UsageError(f"cannot write the probe to {folder}: {error.strerror}") from None
     finally:

@@ -7,7 +7,7 @@ import time
 
 from nccl_exporter import __version__
 from nccl_exporter.commands.probe import install_probe
-from nccl_exporter.config import UsageError
+from nccl_exporter.config import UsageError, cannot_listen
 from nccl_exporter.daemon.job_task import JobTask
 from nccl_exporter.daemon.journal import log, start_logging
 from nccl_exporter.daemon.loop import StateLoop
@@ -54,5 +54,4 @@ def _listen(settings: Settings, routes: Routes) -> WebServer:
     try:
         return WebServer(settings.address, routes, tls)
     except (OSError, UnicodeError) as error:
-        host, port = settings.address
-        raise UsageError(f"cannot listen on {host}:{port}: {getattr(error, 'strerror', None) or error}") from None
+        raise cannot_listen(settings.address, error) from None

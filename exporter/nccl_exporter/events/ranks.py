@@ -67,7 +67,7 @@ class Activity(Struct, frozen=True, kw_only=True):
     """A closer look, taken only at a rank that has gone quiet."""
 
     work: Work
-    # These three are of the thread that trains.
+    thread: int | None = None  # as in Stack: the one taken to train, which the next three are of
     main_switches: int  # voluntary context switches: constant while it is in one blocking call
     main_call: Call = "unknown"
     main_io_calls: int = 0  # reads and writes that have returned

@@ -46,6 +46,15 @@ class SlurmJob(Struct, frozen=True):
     terminating: bool = False
 
 
+class Allocation(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+    """What a rank runs in, by its cgroup and the scheduler. Only this is ever acted on."""
+
+    slurm_job: str = ""
+    pod_uid: str = ""
+    workload: str = ""  # of the pod
+    is_shared: bool = False  # other jobs run in it too, or may
+
+
 class SlurmJobsSeen(Event, frozen=True):
     """Every Slurm job on this node."""
 

@@ -12,6 +12,7 @@ from nccl_exporter.blame import JobEvidence
 from nccl_exporter.events.logs import Cause
 from nccl_exporter.events.probe import Frame, RankNumber, Seconds
 from nccl_exporter.events.ranks import RankState
+from nccl_exporter.events.schedulers import Allocation
 
 EVIDENCE_VERSION = BUNDLE_VERSION = 1
 BUNDLE_FORMAT = "nccl-exporter bundle"
@@ -30,6 +31,7 @@ class RankDetail(Struct, frozen=True, kw_only=True, gc=False):
     last_progress: Seconds | None = None
     line: str = ""  # of its stack, the one to look at first
     communication_share: Annotated[float, Meta(ge=0, le=1)] | None = None
+    allocation: Allocation | None = None
 
 
 class SharedStack(Struct, frozen=True, kw_only=True, gc=False):

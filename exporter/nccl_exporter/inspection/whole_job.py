@@ -8,7 +8,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from nccl_exporter import limits
-from nccl_exporter.blame import JobEvidence, RankEvidence, Reason, Sign, Verdict, judge
+from nccl_exporter.blame import JobEvidence, NodesWord, RankEvidence, Reason, Sign, Verdict, evidence_of_failure, judge
+from nccl_exporter.events.base import JobKey
 from nccl_exporter.events.logs import Cause
 from nccl_exporter.events.ranks import RankState
 from nccl_exporter.inspection.attempts import Part, by_attempt, without_repeats
@@ -106,22 +107,8 @@ class WholeJob:
         return sorted(current, key=lambda each: (each[1].cause in _NO_FAULT, each[1].at or 0))
 
     def _evidence_of_failure(self) -> JobEvidence:
-        """Each node judged only its own logs. Their word stands if the first to fail is the only one to name ranks."""
-        naming = [each for each in self.logged_failures if each[1].suspects]
-        is_partial = bool(self.unseen_nodes) or (bool(self.ranks) and self.evidence.unseen > 0)
-        if not naming or naming != self.logged_failures[:1] or is_partial:
-            return JobEvidence()
-        [(node, failure)] = naming
-        ends = (rank.exit for rank in self.evidence.ranks if rank.node != node)
-        if any(end and end.code != 0 and end.at < (failure.at or 0) for end in ends):
-            return JobEvidence()  # A rank elsewhere died earlier, and left no word.
-        return JobEvidence(
-            ranks=tuple(RankEvidence(rank=rank, signs=frozenset({Sign.AT_FAULT})) for rank in failure.suspects),
-            world_size=self.evidence.world_size,
-            size_is_sure=self.evidence.world_size > 0,
-            mixes_worlds=self.evidence.mixes_worlds,
-            failure=failure.cause,
-        )
+        words = [NodesWord(node, each.cause, each.at or 0, each.suspects) for node, each in self.logged_failures]
+        return evidence_of_failure(self.evidence, words, all_nodes_answered=not self.unseen_nodes)
 
     @property
     def cause(self) -> Cause:
@@ -134,6 +121,11 @@ class WholeJob:
             return Cause.GPU_FAULT if any(each.gpu_uuid for each in self.verdict.breakdowns) else Cause.NETWORK_ERROR
         is_dispute = self.verdict.reason in (Reason.MISMATCH, Reason.CYCLE)
         return Cause.COLLECTIVE_MISMATCH if is_dispute else Cause.COLLECTIVE_TIMEOUT
+
+    @property
+    def key(self) -> JobKey:
+        named = next((part.job for part in self.parts), None)
+        return JobKey(named.training_namespace, named.training_job) if named else JobKey("", self.title)
 
     def nodes_of(self, ranks: tuple[int, ...]) -> list[str]:
         return sorted({self.ranks[rank].evidence.node for rank in ranks if rank in self.ranks})

@@ -1,8 +1,8 @@
 """What this node makes of a job by itself: `judge` on the ranks that it can see."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
-from nccl_exporter.blame import JobEvidence, Reason, Sign, first_exits, judge
+from nccl_exporter.blame import JobEvidence, Reason, Sign, Verdict, first_exits, judge
 from nccl_exporter.live.snapshot import RankView, Stall, StallCause
 
 # These wait only if some rank is seen to hold them up.
@@ -33,13 +33,17 @@ def own_verdict(evidence: JobEvidence, ranks: Sequence[RankView]) -> Stall | Non
         waiting = [rank for rank in ranks if rank.signs & UNSURE_WAITS]
     if not waiting:
         return None
-    states = {rank.state.value for rank in ranks if rank.rank in verdict.suspects}
     return Stall(
         since=min(rank.quiet_since or rank.started for rank in waiting),
-        cause=_CAUSES.get(verdict.reason) or next((each for each in StallCause if each in states), StallCause.UNKNOWN),
+        cause=stall_cause(verdict, {rank.state for rank in ranks if rank.rank in verdict.suspects}),
         verdict=verdict,
         timeout=shortest_timeout(waiting),
     )
+
+
+def stall_cause(verdict: Verdict, states_of_suspects: Container[str]) -> StallCause:
+    by_state = (each for each in StallCause if each in states_of_suspects)
+    return _CAUSES.get(verdict.reason) or next(by_state, StallCause.UNKNOWN)
 
 
 def shortest_timeout(ranks: Sequence[RankView]) -> float | None:

@@ -81,6 +81,9 @@ def _by_host(rank: Rank, at: Situation) -> RankState:
     stack = current_stack(rank, at.now)
     working = rank.signs.working(at.now)
     activity = rank.signs.activity
+    # Until a stack has shown which thread trains, the looks are at the main thread, which may only sleep or join it.
+    if stack and activity and activity.thread != stack.thread:
+        activity = None
     blocked = stack and blocked_on(
         stack,
         backend=rank.backend,
@@ -91,8 +94,9 @@ def _by_host(rank: Rank, at: Situation) -> RankState:
     if blocked == "communication":
         # One look at a rank that is going through collectives may well find it in one.
         # A probe with no recorder still sees that no call is begun, also where the driver's wait wakes now and then.
-        is_parked = rank.signs.parked_since is not None or (rank.probe_is_fresh(at.now) and not rank.has_seqnums)
-        return RankState.WAITING if is_parked else RankState.UNKNOWN
+        is_parked = activity is not None and rank.signs.parked_since is not None
+        begins_no_call = rank.probe_is_fresh(at.now) and not rank.has_seqnums
+        return RankState.WAITING if is_parked or begins_no_call else RankState.UNKNOWN
     if rank.run_state == "D" and at.now - rank.run_state_since >= _UNINTERRUPTIBLE_FOR and not working:
         return RankState.UNRESPONSIVE
     if gpu_works_unrecorded(rank, at):

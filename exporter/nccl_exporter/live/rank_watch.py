@@ -4,6 +4,7 @@ from nccl_exporter.blame import Sign
 from nccl_exporter.events.base import Instant
 from nccl_exporter.events.probe import Stack
 from nccl_exporter.events.ranks import Basis, FaultOf, LoaderSeen, RankState, StackRequest
+from nccl_exporter.events.schedulers import Allocation, Pod, SlurmJob
 from nccl_exporter.identity import environment
 from nccl_exporter.live.alibi import Alibi
 from nccl_exporter.live.communication import CommunicationWindow
@@ -60,7 +61,7 @@ class RankWatch:
         if is_news or (loader and loader.has_died) or at.now - self._frame_at > _FRAME_KEPT:
             self._frame, self._frame_at, self._loader = _line(stack, loader) if stack else "", at.now, loader
         self._state = state
-        pod = self._node.pods.get(rank.process.pod_uid or "")
+        pod, slurm = self._node.owners_of(rank.process)
         return RankView(
             rank=rank.number,
             state=state,
@@ -71,6 +72,7 @@ class RankWatch:
             pid=rank.process.pid,
             local_rank=environment.local_rank(rank.env),
             pod=pod.name if pod else "",
+            allocation=_allocation(rank, pod, slurm),
             gpu_uuid=printable(rank.gpu_uuid),
             backend=rank.backend,
             last_progress=None if at.progress is None else round(now.wall - (now.mono - at.progress), 2),
@@ -127,9 +129,17 @@ class RankWatch:
         lacks_native = wants_native and spied is not None and not spied.native
         # A thread that stays in one call has the same stack as before.
         keeps_for = 60 if rank.signs.parked_since is not None and not lacks_native else 10
-        if spied is None or now - spied.at > keeps_for or has_moved_on(rank):
+        if spied is None or spied.at < max(now - keeps_for, rank.signs.thread_changed_at) or has_moved_on(rank):
             return StackRequest(rank.process.key, rank.process.pid, stalled)
         return None
+
+
+def _allocation(rank: Rank, pod: Pod | None, slurm: SlurmJob | None) -> Allocation | None:
+    on_ray = rank.process.ray or bool(rank.last_record and rank.last_record.ray)
+    if pod:
+        is_shared = on_ray or pod.hosts_many_jobs or rank.is_under_slurm
+        return Allocation(pod_uid=pod.uid, workload=pod.workload or "", is_shared=is_shared)
+    return Allocation(slurm_job=slurm.job_id, is_shared=on_ray) if slurm else None
 
 
 def _line(stack: Stack, loader: LoaderSeen | None) -> str:

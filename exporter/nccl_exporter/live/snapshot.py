@@ -12,6 +12,7 @@ from nccl_exporter.events.logs import Cause, Link
 from nccl_exporter.events.positions import Position, Wait
 from nccl_exporter.events.probe import Frame, Group
 from nccl_exporter.events.ranks import Basis, FaultOf, RankState, StackRequest
+from nccl_exporter.events.schedulers import Allocation
 from nccl_exporter.state.gpus import GpuView
 from nccl_exporter.state.health import HealthView
 from nccl_exporter.state.latency import Histogram
@@ -30,6 +31,7 @@ class RankView(Struct, frozen=True, kw_only=True):
     pid: int | None = None
     local_rank: int | None = None
     pod: str = ""
+    allocation: Allocation | None = None
     gpu_uuid: str = ""
     backend: str = ""
     last_progress: float | None = None

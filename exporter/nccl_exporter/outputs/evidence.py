@@ -1,7 +1,7 @@
 """A snapshot as `/evidence` serves it."""
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
 from itertools import islice
 
 from msgspec.structs import replace
@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from nccl_exporter import __version__, limits
 from nccl_exporter.blame import JobEvidence
 from nccl_exporter.events.probe import Frame
+from nccl_exporter.events.schedulers import Allocation
 from nccl_exporter.inspection.formats import (
     EVIDENCE_VERSION,
     JobOnNode,
@@ -28,6 +29,7 @@ _PATH_CHARS, _FRAMES = 200, 128
 
 def node_evidence(snapshot: Snapshot, now: float, wanted: str | None = None) -> NodeEvidence:
     """`now` is monotonic."""
+    shared = _shared_allocations(snapshot)
     return NodeEvidence(
         schema_version=EVIDENCE_VERSION,
         version=__version__,
@@ -39,11 +41,18 @@ def node_evidence(snapshot: Snapshot, now: float, wanted: str | None = None) -> 
             f"the {each.name} collector is down" for each in snapshot.health.collectors if each.expected and not each.up
         ),
         jobs=tuple(
-            _job(job, snapshot)
+            _job(job, snapshot, shared)
             for job in snapshot.jobs
             if not job.only_quotes and (not wanted or answers_to(wanted, *job.key, _slurm_id(job)))
         ),
     )
+
+
+def _shared_allocations(snapshot: Snapshot) -> dict[Allocation | None, Allocation]:
+    """Those in which several jobs have live ranks, and each as it is then served."""
+    held = ({rank.allocation for rank in job.ranks if rank.ended is None} for job in snapshot.jobs)
+    jobs_in = Counter(each for allocations in held for each in allocations if each)
+    return {each: replace(each, is_shared=True) for each, jobs in jobs_in.items() if jobs > 1}
 
 
 def _slurm_id(job: JobView) -> str:
@@ -60,7 +69,7 @@ def _at_work(job: JobView, snapshot: Snapshot) -> JobEvidence:
     )
 
 
-def _job(job: JobView, snapshot: Snapshot) -> JobOnNode:
+def _job(job: JobView, snapshot: Snapshot, shared: Mapping[Allocation | None, Allocation]) -> JobOnNode:
     log = job.log
     return JobOnNode(
         training_namespace=job.key.namespace,
@@ -77,6 +86,7 @@ def _job(job: JobView, snapshot: Snapshot) -> JobOnNode:
                 last_progress=rank.last_progress and max(rank.last_progress, 0),
                 line=rank.frame,
                 communication_share=rank.communication_share,
+                allocation=shared.get(rank.allocation, rank.allocation),
             )
             for rank in job.ranks
         ),

@@ -45,7 +45,7 @@ class TlsSettings:
                 log.warning("keeping the previous TLS certificates: %s", error)
         return self._context
 
-    def admits(self, client: ssl.SSLSocket) -> bool:
+    def admits(self, client: ssl.SSLSocket | ssl.SSLObject) -> bool:
         if self._allowed_names is None:
             return True
         certificate: dict[str, Any] = client.getpeercert() or {}

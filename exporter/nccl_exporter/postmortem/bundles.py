@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from nccl_exporter.blame import JobEvidence, Verdict, judge
+from nccl_exporter.blame import OF_WAITING, JobEvidence, Stands, Verdict, judge, stall_or_later_failure
 from nccl_exporter.events.logs import Cause, SeqNums
 from nccl_exporter.events.ranks import RankState
 from nccl_exporter.inspection import findings
@@ -18,7 +18,6 @@ from nccl_exporter.postmortem.dump_evidence import Dumps
 from nccl_exporter.postmortem.failure import Failure
 from nccl_exporter.postmortem.log_evidence import Logs
 
-_OF_WAITING = (Cause.COLLECTIVE_TIMEOUT, Cause.COLLECTIVE_MISMATCH, Cause.WATCHDOG_HANG)
 # What a job logs when somebody ends it, or when its ranks lose each other as a result.
 _OF_THE_END = (
     Cause.NONE,
@@ -28,8 +27,6 @@ _OF_THE_END = (
     Cause.APPLICATION_ERROR,
     Cause.RENDEZVOUS_FAILURE,
 )
-# Faults that a rank does not get from waiting, or from the end of its peers.
-_OF_WORK = (Cause.CUDA_OOM, Cause.HOST_OOM, Cause.GPU_FAULT)
 _SHOWN = 6
 # A log can be buffered, and so be some steps ahead of what the daemon had read of it.
 _STEPS_UNREAD = 2
@@ -100,7 +97,7 @@ def with_bundle(logged: Account, saved: Saved, failure: Failure, dumps: Dumps) -
         return explained
     if job.verdict.names_something:
         return _with_a_suspect(own, explained, job)
-    if logged.cause not in _OF_WAITING:
+    if logged.cause not in OF_WAITING:
         return own if logged.cause in _OF_THE_END else explained
     # The logs and dumps may show ranks that were out of sight. The bundle may clear one that they would name.
     joined = judge(JobEvidence.join(job.evidence, joint_evidence(Logs(failure), dumps)))
@@ -108,14 +105,12 @@ def with_bundle(logged: Account, saved: Saved, failure: Failure, dumps: Dumps) -
 
 
 def _with_a_suspect(own: Account, explained: Account, job: WholeJob) -> Account:
-    """`explained` is the logs' account. A stall can end by itself, and the job then fail for another reason."""
-    if explained.cause in _OF_WAITING or not explained.suspect_ranks:
-        return own
-    if explained.suspect_ranks == job.verdict.suspects or explained.cause in _OF_WORK:
-        return explained
-    # The log blames another rank for how the job ended. That settles nothing if the suspect was only busy.
-    is_busy = any(job.ranks[rank].detail.state is RankState.BUSY for rank in job.verdict.suspects)
-    return replace(explained, verdict=Verdict(), assumption=None) if is_busy else own
+    """`explained` is the logs' account."""
+    was_busy = any(job.ranks[rank].detail.state is RankState.BUSY for rank in job.verdict.suspects)
+    stands = stall_or_later_failure(job.verdict.suspects, was_busy, explained.cause, explained.suspect_ranks)
+    if stands is Stands.THE_FAILURE_WITH_NO_SUSPECT:
+        return replace(explained, verdict=Verdict(), assumption=None)
+    return own if stands is Stands.THE_STALL else explained
 
 
 def _cite(saved: Saved) -> tuple[Citation, ...]:

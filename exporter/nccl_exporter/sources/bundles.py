@@ -13,6 +13,7 @@ import msgspec
 from nccl_exporter import limits
 from nccl_exporter.inspection.formats import BUNDLE_FORMAT, BUNDLE_VERSION, Bundle, Versioned
 from nccl_exporter.limits import KIB, MIB
+from nccl_exporter.renaming import write_by_rename
 from nccl_exporter.sources.inputs import Input, InputError, decoder_for, read_chunks
 
 # A JSON tool may have put any key first.
@@ -32,16 +33,7 @@ def write_bundle(bundle: Bundle, path: str) -> None:
     if os.path.exists(path) and not stat.S_ISREG(os.stat(path).st_mode):
         Path(path).write_bytes(data)  # A rename would replace a device or a pipe.
         return
-    target = Path(path).resolve()
-    scratch = target.with_name(f".{os.urandom(8).hex()}.tmp")
-    try:
-        with scratch.open("xb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        scratch.replace(target)
-    finally:
-        scratch.unlink(missing_ok=True)
+    write_by_rename(Path(path).resolve(), data)
 
 
 def looks_like_bundle(head: bytes) -> bool:

@@ -17,7 +17,8 @@ class Provenance:
                 self._has_quoted |= is_quoted
                 self._has_own |= not is_quoted
                 self._has_new_timeout |= is_new and not event.reprint
-            self._has_new_failure |= is_new and isinstance(event, Timeout | Fault | Exit)
+            if is_new and not self._has_new_failure:
+                self._has_new_failure = isinstance(event, Timeout | Fault | Exit)
 
     @property
     def only_quotes(self) -> bool:

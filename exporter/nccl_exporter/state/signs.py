@@ -45,6 +45,7 @@ class Signs:
         self._transfers = {True: _Transfer(), False: _Transfer()}  # by whether the probe measured it
         self._wakings = 0
         self.activity: Activity | None = None
+        self.thread_changed_at = 0.0
         self._samples: deque[_Sample] = deque(maxlen=8)
         self._first_work: float | None = None
         self._last_work = 0.0
@@ -71,6 +72,8 @@ class Signs:
 
     def add_activity(self, at: float, activity: Activity) -> None:
         before, self.activity = self.activity, activity
+        if before and before.thread != activity.thread:
+            before, self.thread_changed_at = None, at
         if before is None or before.main_switches != activity.main_switches:
             self._switched_at = at
         self._looked_at = at

@@ -8,13 +8,14 @@ from lab import log_lines
 from lab.simulation import aftermath
 from lab.simulation.faults import HARMLESS
 from lab.simulation.incidents import FAULTS, stalled_job
+from lab.simulation.inspected import whole
 from nccl_exporter import limits
 from nccl_exporter.cli import main
 from nccl_exporter.postmortem.analysis import analyse
 from nccl_exporter.postmortem.bundles import Saved
 from nccl_exporter.sources.bundles import encode_bundle, read_bundle, write_bundle
 from nccl_exporter.state.job_log import JobLog
-from tests.support.inspected import running, stalled, whole
+from tests.support.inspected import running, stalled
 
 ANSWER = ("failed", "cause", "suspect_ranks", "suspect_nodes")
 

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from lab.log_lines import OOM, raised, scan, steps
 from lab.simulation.faults import HARMLESS
 from lab.simulation.incidents import FAULTS, stalled_job
+from lab.simulation.inspected import answers, whole
 from lab.simulation.job import Job
 from lab.simulation.node import USED_PORT, Node
 from lab.simulation.schedule import Layout
@@ -22,7 +23,7 @@ from nccl_exporter.inspection.survey import jobs_of
 from nccl_exporter.inspection.wait_graph import wait_graph
 from nccl_exporter.inspection.whole_job import Status
 from nccl_exporter.outputs.inspected import as_html, as_json, as_text
-from tests.support.inspected import answers, running, stalled, whole
+from tests.support.inspected import running, stalled
 
 
 @pytest.mark.parametrize("seed", range(3 * len(FAULTS)))

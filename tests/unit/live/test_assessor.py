@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from itertools import groupby
 
 import pytest
 from msgspec.structs import replace
@@ -144,6 +145,42 @@ def test_a_rank_that_holds_the_gil_is_judged_by_its_stack_or_not_at_all(stack, s
         spy(node, ranks[2], stack)
     node.tick(4)
     assert node.states()[2] == state
+
+
+def side_thread_states(main, trainer, stack, spy_takes):
+    """Each second's state of a silent rank that trains in thread 55. Its first stack comes only after the threshold."""
+    node, ranks = running()
+    hang(ranks)
+    rank, states, asked = ranks[2], [], None
+    rank.silent, rank.activity = True, main
+    node.tick(12)
+    for second in range(20):
+        if asked is None and node.snapshot.stack_requests:
+            asked = node.mono
+        if asked is not None and node.mono - asked >= spy_takes:
+            node.apply(StackTaken(key=rank.process.key, at=asked, stack=replace(stack, thread=55)))
+            asked = None
+        if node.snapshot.quiet_ranks[rank.process.key] == 55:
+            rank.activity = replace(trainer(second), thread=55)
+        node.tick()
+        states.append(node.states()[2])
+    return [state for state, _ in groupby(states)]
+
+
+@pytest.mark.parametrize("spy_takes", [0, 2, 4])
+@pytest.mark.parametrize(
+    ("main_call", "wakings", "stack", "states"),
+    [
+        pytest.param("futex", 0, IN_COLLECTIVE, ["unknown", "waiting"], id="it waits"),
+        pytest.param("futex", 9, IN_COLLECTIVE, ["unknown"], id="it goes through collectives"),
+        pytest.param("sleep", 0, IN_SOME_CALL, ["unknown"], id="only the main thread sleeps"),
+    ],
+)
+def test_a_side_thread_is_not_judged_by_what_the_main_thread_does(main_call, wakings, stack, states, spy_takes):
+    def trainer(second):
+        return replace(PARKED, main_switches=900 + second * wakings)
+
+    assert side_thread_states(replace(PARKED, main_call=main_call), trainer, stack, spy_takes) == states
 
 
 def test_a_rank_that_is_stopped_while_it_waits_is_not_the_suspect():

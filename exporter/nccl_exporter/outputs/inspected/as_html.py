@@ -1,15 +1,8 @@
-"""A whole job as one HTML file that needs no network. Its policy lets only its own script and style run."""
+"""A whole job as one HTML file that needs no network."""
 
-import base64
-import hashlib
 from collections import defaultdict
-from datetime import UTC, datetime
-from importlib.resources import files
 from itertools import islice
 from typing import NamedTuple
-
-import jinja2
-from markupsafe import Markup
 
 from nccl_exporter import __version__
 from nccl_exporter.events.ranks import RankState
@@ -17,10 +10,12 @@ from nccl_exporter.inspection import findings
 from nccl_exporter.inspection.stack_tree import WORKER, describe_frame, stack_tree
 from nccl_exporter.inspection.wait_graph import describe_call, wait_graph
 from nccl_exporter.inspection.whole_job import SeenRank, WholeJob
+from nccl_exporter.outputs.html import render
 from nccl_exporter.outputs.inspected import diagram
 from nccl_exporter.text import printable, rank_ranges
 from nccl_probe.probe_parts.frames import is_own
 
+_REPORT, STYLE = "outputs/inspected/report.html", "outputs/inspected/report.css"
 # Each state has a mark, so that colour is never all that tells two apart.
 _MARKS = {
     RankState.STUCK: "S",
@@ -42,20 +37,16 @@ class _NodeBlock(NamedTuple):
     is_suspect: bool
 
 
-def one_job(job: WholeJob) -> str:
-    script, style = _asset("report.js"), _asset("report.css")
+def one_job(job: WholeJob, template: str = _REPORT, styles: tuple[str, ...] = (), **more: object) -> str:
+    """Another template may extend the report."""
     rows, branches = wait_graph(job), list(islice(stack_tree(job), _MOST_BRANCHES + 1))
-    environment = jinja2.Environment(
-        autoescape=True, finalize=_printable, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    return environment.from_string(_asset("report.html")).render(
+    return render(
+        template,
+        styles=(STYLE, *styles),
+        script="outputs/inspected/report.js",
         job=job,
         findings=findings,
         version=__version__,
-        taken=datetime.fromtimestamp(job.bundle.time, UTC).strftime("%Y-%m-%d %H:%M:%S UTC"),
-        script=Markup(script),
-        style=Markup(style),
-        policy=f"default-src 'none'; script-src {_digest(script)}; style-src {_digest(style)}",
         marks=_MARKS,
         suspects=set(job.verdict.suspects),
         nodes=_nodes(job),
@@ -71,20 +62,8 @@ def one_job(job: WholeJob) -> str:
         rank_ranges=rank_ranges,
         is_own=is_own,
         worker=WORKER,
+        **more,
     )
-
-
-def _asset(name: str) -> str:
-    return files(__package__).joinpath(name).read_text("utf-8")
-
-
-def _digest(text: str) -> str:
-    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
-
-
-def _printable(value: object) -> object:
-    """Escaping leaves control characters, such as those that reverse the direction of text."""
-    return printable(value, 2**20) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
 def _nodes(job: WholeJob) -> list[_NodeBlock]:

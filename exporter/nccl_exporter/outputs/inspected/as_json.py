@@ -65,10 +65,9 @@ def job_list(jobs: Sequence[WholeJob], unseen: Sequence[UnseenNode]) -> str:
 
 
 def _summary(job: WholeJob) -> dict[str, object]:
-    named = next((part.job for part in job.parts), None)
     return {
-        "training_namespace": named.training_namespace if named else "",
-        "training_job": named.training_job if named else job.title,
+        "training_namespace": job.key.namespace,
+        "training_job": job.key.name,
         "status": job.status,
         "summary": findings.headline(job),
         "suspect_ranks": job.verdict.suspects,

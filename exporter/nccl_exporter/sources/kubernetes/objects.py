@@ -2,7 +2,7 @@
 
 import re
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from nccl_exporter.events.schedulers import Pod
 from nccl_exporter.identity.workloads import Owner, workload_of
@@ -16,9 +16,10 @@ _SANDBOXES = re.compile(r"gvisor|runsc|kata|sandbox|microvm|firecracker")
 _JOBSET_REPLICAS = "jobset.sigs.k8s.io/replicatedjob-replicas"
 
 
-class OwnerReference(Struct):
+class OwnerReference(Struct, rename="camel"):
     kind: str
     name: str
+    api_version: str = ""
     uid: str = ""
     controller: bool = False
 
@@ -41,10 +42,12 @@ class Condition(Struct):
 
 class PodStatus(Struct):
     conditions: list[Condition] = []
+    pod_ip: str = field(default="", name="podIP")
 
 
 class PodSpec(Struct, rename="camel"):
     runtime_class_name: str = ""
+    node_name: str = ""
 
 
 class OwnerSpec(Struct):

@@ -1,7 +1,6 @@
 """Follows the ranks that /proc shows, with or without a probe."""
 
 import os
-import select
 import threading
 import time
 from collections.abc import Callable, Collection, Mapping
@@ -16,6 +15,7 @@ from nccl_exporter.events.ranks import RankGone, UnnumberedSeen, process_key
 from nccl_exporter.identity import cgroups
 from nccl_exporter.sources.base import Focus, Source, poll
 from nccl_exporter.sources.procfs import Procfs
+from nccl_exporter.sources.ranks.exits import Exits
 from nccl_exporter.sources.ranks.families import number_families
 from nccl_exporter.sources.ranks.output import output_files
 from nccl_exporter.sources.ranks.scan import Candidate, Scanner
@@ -49,9 +49,7 @@ class ProcessSource(Source):
         self._unnumbered: set[str] = set()
         self._denied = False
         self._next_scan = 0.0
-        # A pidfd tells the moment of an exit, and so which rank went first.
-        self._exits = select.poll()
-        self._key_of_pidfd: dict[int, str] = {}
+        self._exits = Exits()
         # Set by the daemon.
         self.gpu_pids: Collection[int] = ()
         self.quiet_ranks: Mapping[str, int | None] = {}
@@ -100,7 +98,8 @@ class ProcessSource(Source):
                 emit(Dropped(self.name, "too_many_processes", detail=f"over {limits.PROCESSES} ranks on this node"))
                 return
             self._tracked[key] = tracked = TrackedProcess(self._procfs, candidate, self._sockets)
-            self._watch_exit(key, candidate.pid)
+            # Another namespace's pid would open another process. There, and on old kernels, a look finds the exit.
+            tracked.exit_is_watched = self._procfs.is_own and self._exits.watch(key, candidate.pid)
         tracked.update(candidate, self._use_probe, emit)
 
     def _report_unnumbered(self, emit: Emit) -> None:
@@ -141,29 +140,18 @@ class ProcessSource(Source):
             if tracked.is_rank:
                 emit(seen)
 
-    def _watch_exit(self, key: str, pid: int) -> None:
-        # Another namespace's pid would open another process. There, and on old kernels, a look finds the exit.
-        if self._procfs.is_own:
-            with suppress(OSError, AttributeError):
-                pidfd = os.pidfd_open(pid)
-                self._key_of_pidfd[pidfd] = key
-                self._exits.register(pidfd, select.POLLIN)
-                self._tracked[key].exit_is_watched = True
-
     def _wait_for_exits(self, until: float, emit: Emit) -> None:
         while (left := until - time.monotonic()) > 0:
-            ready = self._exits.poll(left * 1000)
+            ended = self._exits.wait(left)
             at = Instant(time.monotonic(), time.time())
-            for pidfd, _ in ready:
-                self._ended(self._key_of_pidfd[pidfd], at, emit)
+            for key in ended:
+                self._ended(key, at, emit)
 
     def _ended(self, key: str, at: Instant, emit: Emit) -> None:
         tracked = self._tracked.pop(key)
-        for pidfd in [pidfd for pidfd, owner in self._key_of_pidfd.items() if owner == key]:
-            del self._key_of_pidfd[pidfd]
-            self._exits.unregister(pidfd)
-            os.close(pidfd)
-        exit_code = tracked.exit_code()
+        if (exit_code := tracked.exit_code()) is None:
+            exit_code = self._exits.reaped_code(key)
+        self._exits.forget(key)
         emit(
             RankGone(key=key, at=at, exit_code=exit_code, record=tracked.reader.read(emit) if tracked.reader else None)
         )

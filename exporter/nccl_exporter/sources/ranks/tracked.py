@@ -154,6 +154,7 @@ class TrackedProcess:
             moved = self._traffic.total(family, has_probe=self.reader is not None)
             return Activity(
                 work=replace(procfs.work(family), socket_bytes=moved),
+                thread=thread,
                 main_switches=sum(procfs.status(self.pid, b"voluntary_ctxt_switches", task)),
                 main_call=procfs.call(self.pid, task),
                 main_io_calls=procfs.io_calls(self.pid, task),

@@ -1,1 +1,1 @@
-"""How `inspect` finds a job's nodes and asks them. The daemon imports none of this."""
+"""How `inspect` and the responder find a job's nodes and ask them. The daemon imports none of this."""

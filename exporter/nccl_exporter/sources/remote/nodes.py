@@ -28,8 +28,8 @@ _STATUSES = {
 _NOT_EVIDENCE = "its answer is not nccl-exporter's evidence"
 
 
-class _Unseen(Exception):
-    pass
+class Unseen(Exception):
+    """The message says why the node is out of sight."""
 
 
 class NodeAsker:
@@ -87,8 +87,8 @@ class NodeAsker:
                 if response.status != 200:
                     return _STATUSES.get(response.status) or describe_status(response.status)
                 received = time.monotonic()
-                return Timed(_decode(await self._read(response)), asked, received)
-        except _Unseen as unseen:
+                return Timed(decode_evidence(await self._read(response)), asked, received)
+        except Unseen as unseen:
             return str(unseen)
         except TimeoutError:
             return f"no whole answer within {self._timeout:g} s"
@@ -103,24 +103,24 @@ class NodeAsker:
                 self._bytes_held += len(chunk)
                 is_crowding = self._bytes_held > limits.EVIDENCE_BYTES_AT_ONCE and len(body) > _USUAL_BYTES
                 if is_crowding or len(body) > limits.EVIDENCE_BYTES:
-                    raise _Unseen("its answer is too long")
+                    raise Unseen("its answer is too long")
             return body
         finally:
             self._bytes_held -= len(body)
 
 
-def _decode(body: bytearray) -> NodeEvidence:
+def decode_evidence(body: bytes | bytearray) -> NodeEvidence:
     try:
         if (version := msgspec.json.decode(body, type=Versioned).schema_version) != EVIDENCE_VERSION:
-            raise _Unseen(f"its evidence is of version {version}; upgrade this nccl-exporter")
+            raise Unseen(f"its evidence is of version {version}; upgrade this nccl-exporter")
         answer = msgspec.json.decode(body, type=NodeEvidence)
     except (msgspec.DecodeError, ValueError, RecursionError):
-        raise _Unseen(_NOT_EVIDENCE) from None
+        raise Unseen(_NOT_EVIDENCE) from None
     if answer.age > _OLDEST_LOOK:
-        raise _Unseen(f"its daemon's last look is over {_OLDEST_LOOK:g} s old")
+        raise Unseen(f"its daemon's last look is over {_OLDEST_LOOK:g} s old")
     # Such a rank would pass for a restart of the job, and put every other node in the past.
     if any(rank.started > answer.time + _OLDEST_LOOK for job in answer.jobs for rank in job.ranks):
-        raise _Unseen("a rank there started in the future; its clock may have been set back")
+        raise Unseen("a rank there started in the future; its clock may have been set back")
     return answer
 
 

@@ -3,7 +3,6 @@
 import asyncio
 import json
 from collections import defaultdict
-from contextlib import suppress
 from typing import Generic, TypeVar
 
 import aiohttp
@@ -17,10 +16,14 @@ from nccl_exporter.sources.inputs import InputError
 from nccl_exporter.sources.remote.client import Client, describe_error, describe_status
 from nccl_exporter.sources.remote.targets import DAEMON_PORT, Target
 
+JOB_SERIES, NODE_SERIES = "nccl_job_paging_enabled", "nccl_exporter_build_info"
+Labels = dict[str, str]  # one that a series lacks reads as ""
+ScrapedUrls = dict[tuple[str, str], list[str]]  # by the labels `job` and `instance`
+
 _T = TypeVar("_T")
 _LEAST_PATIENCE = 30.0
 # As long as the rules remember a node that has vanished.
-_SERIES = "group by (cluster, job, instance, node, training_namespace, training_job) (last_over_time({}[15m]))"
+_RECENT = "group by (cluster, job, instance, node, training_namespace, training_job) (last_over_time({}[15m]))"
 
 
 class _Answer(Struct, Generic[_T]):
@@ -54,33 +57,43 @@ class Prometheus:
 
     async def targets(self, job: str | None, cluster: str | None, scheme: str) -> list[Target]:
         """The job's nodes, or every node if it knows no such job, which may have started a moment ago."""
-        selector = "" if cluster is None else f"{{cluster={json.dumps(cluster, ensure_ascii=False)}}}"
-        async with self._client.session() as session:
-            found = [
-                each
-                for each in (await self._series(session, f"nccl_job_paging_enabled{selector}") if job else ())
-                if answers_to(job or "", each["training_namespace"], each["training_job"], "")
-            ]
-            series = found or await self._series(session, f"nccl_exporter_build_info{selector}")
-            scraped: list[_Scraped] = []
-            with suppress(InputError):  # What only stores series, as Mimir does, has no targets.
-                scraped = (await self._get(session, "targets", _Targets, state="active")).active_targets
+        found = [
+            each
+            for each in (await self.recent_series(JOB_SERIES, cluster=cluster) if job else ())
+            if answers_to(job or "", each["training_namespace"], each["training_job"], "")
+        ]
+        series = found or await self.recent_series(NODE_SERIES, cluster=cluster)
         if not series:
             raise InputError("this Prometheus has scraped no nccl-exporter in the last 15 minutes")
-        if len(clusters := sorted({each["cluster"] for each in series})) > 1:
-            raise InputError(f"choose a cluster with --cluster: {', '.join(map(repr, clusters))}")
-        return _locate(series, scraped, scheme)
+        require_one_cluster(series)
+        return locate(series, await self.scraped_urls(), scheme)
 
-    async def _series(self, session: aiohttp.ClientSession, selector: str) -> list[dict[str, str]]:
-        vector = await self._get(session, "query", _Vector, query=_SERIES.format(selector))
+    async def recent_series(self, metric: str, **labels: str | None) -> list[Labels]:
+        return await self.query(_RECENT.format(selector(metric, **labels)))
+
+    async def query(self, expression: str) -> list[Labels]:
+        vector = await self._get("query", _Vector, query=expression)
         return [defaultdict(str, series.metric) for series in vector.result]
 
-    async def _get(self, session: aiohttp.ClientSession, route: str, kind: type[_T], **parameters: str) -> _T:
+    async def scraped_urls(self) -> ScrapedUrls:
+        """`instance` is often relabelled to the node's name, so only the list of targets has the addresses."""
+        try:
+            scraped = await self._get("targets", _Targets, state="active")
+        except InputError:
+            return {}  # What only stores series, as Mimir does, has no targets.
+        urls: ScrapedUrls = {}
+        for target in scraped.active_targets:
+            url = target.scrape_url.partition("?")[0].removesuffix("/metrics")
+            urls.setdefault((target.labels.get("job", ""), target.labels.get("instance", "")), []).append(url)
+        return urls
+
+    async def _get(self, route: str, kind: type[_T], **parameters: str) -> _T:
         url, name = self._url.with_query(None) / "api/v1" / route, self._client.server_name
         body = bytearray()
         try:
             async with (
                 asyncio.timeout(self._timeout),
+                self._client.session() as session,
                 session.get(url, params=parameters, allow_redirects=False, server_hostname=name) as response,
             ):
                 if response.status != 200:
@@ -102,18 +115,24 @@ class Prometheus:
         return InputError(f"cannot ask the Prometheus at {shown}: {reason}")
 
 
-def _locate(series: list[dict[str, str]], scraped: list[_Scraped], scheme: str) -> list[Target]:
-    """`instance` is often relabelled to the node's name, so the list of targets is asked first."""
-    urls_of = defaultdict(list)
-    for target in scraped:
-        url = target.scrape_url.partition("?")[0].removesuffix("/metrics")
-        urls_of[target.labels.get("job", ""), target.labels.get("instance", "")].append(url)
-    scraped_jobs = {job for job, _ in urls_of}
+def selector(metric: str, **labels: str | None) -> str:
+    """A JSON string is also one of PromQL's, so a job's name stays a name."""
+    pairs = (f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in labels.items() if value is not None)
+    return f"{metric}{{{','.join(pairs)}}}"
+
+
+def require_one_cluster(series: list[Labels]) -> None:
+    if len(clusters := sorted({each["cluster"] for each in series})) > 1:
+        raise InputError(f"choose a cluster with --cluster: {', '.join(map(repr, clusters))}")
+
+
+def locate(series: list[Labels], scraped: ScrapedUrls, scheme: str) -> list[Target]:
+    scraped_jobs = {job for job, _ in scraped}
     nodes: dict[str, dict[str, None]] = defaultdict(dict)
     for each in series:
         instance = each["instance"]
         guess = f"{scheme}://{instance}" + f":{DAEMON_PORT}" * (not instance.rpartition(":")[2].isdecimal())
         # The address of a target that has gone may be some other program's by now.
-        urls = urls_of[each["job"], instance] if each["job"] in scraped_jobs else [guess]
+        urls = scraped.get((each["job"], instance), []) if each["job"] in scraped_jobs else [guess]
         nodes[each["node"] or instance].update(dict.fromkeys(urls))
     return [Target(node, tuple(urls)) for node, urls in sorted(nodes.items())]

@@ -9,7 +9,7 @@ from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
 from nccl_exporter import limits
 from nccl_exporter.identity.job_ports import job_ports
 from nccl_exporter.sources.inputs import InputError
-from nccl_exporter.sources.slurm.squeue import SqueueError, run_slurm
+from nccl_exporter.sources.slurm.squeue import SqueueError, slurm_table
 
 SLURM_JOB = re.compile(r"(?:slurm-)?([0-9]{1,19}(?:[_+][0-9]{1,10})?)(/.+)?")
 DAEMON_PORT = 10128
@@ -33,7 +33,7 @@ def listed_targets(text: str, scheme: str, slurm_ids: tuple[str, ...] = ()) -> l
         if not (address := _ADDRESS.fullmatch(item)) or not 0 < int(address["port"] or DAEMON_PORT) < 65536:
             raise InputError(f"{item!r} is not host[:port]")
         ports = [int(address["port"])] if address["port"] else _ports(slurm_ids)
-        for host in [address["v6"]] if address["v6"] else _expand(address["hosts"]):
+        for host in [address["v6"]] if address["v6"] else expand_hosts(address["hosts"]):
             name = f"{host}:{address['port']}" if address["port"] else host
             targets[name] = Target(name, tuple(f"{address['scheme'] or scheme}://{host}:{port}" for port in ports))
         if len(targets) > limits.INSPECTED_NODES:
@@ -44,17 +44,18 @@ def listed_targets(text: str, scheme: str, slurm_ids: tuple[str, ...] = ()) -> l
 def slurm_targets(job: str, scheme: str) -> tuple[str, list[Target]]:
     """The id by which the job's ranks know it, and its nodes. `job` may be an array's task, such as 12_3."""
     try:
-        rows = _table("squeue", "--states=all", f"--jobs={job}", columns=("JobID", "HetJobID", "State", "NodeList"))
+        columns = "JobID", "HetJobID", "State", "NodeList"
+        rows = slurm_table("squeue", "--states=all", f"--jobs={job}", columns=columns)
         # The number of an array brings all its tasks, and is also that of its last.
         rows = [row for row in rows if job in row[:2]] or rows
         if not rows:
             raise InputError(f"Slurm has no job {job}")
         leader = rows[0][1] if rows[0][1].isdecimal() and int(rows[0][1]) else rows[0][0]
-        ids_of = {host: (leader, own) for own, _, _, hosts in rows if hosts.strip() for host in _expand(hosts)}
+        ids_of = {host: (leader, own) for own, _, _, hosts in rows if hosts.strip() for host in expand_hosts(hosts)}
         if not ids_of:
             raise InputError(f"Slurm job {job} is {rows[0][2]}, and has no nodes")
         # A node's name need not be one that resolves.
-        known = _table("sinfo", "--all", "--Node", columns=("NodeList", "NodeAddr"))
+        known = slurm_table("sinfo", "--all", "--Node", columns=("NodeList", "NodeAddr"))
     except SqueueError as error:
         raise InputError(str(error)) from None
     addresses = {name: f"[{address}]" if ":" in address else address for name, address in known}
@@ -64,17 +65,11 @@ def slurm_targets(job: str, scheme: str) -> tuple[str, list[Target]]:
     ]
 
 
-def _table(*command: str, columns: tuple[str, ...]) -> list[list[str]]:
-    output = run_slurm(*command, "--noheader", "--Format=" + ",".join(f"{column}:0|" for column in columns))
-    rows = ([cell.strip() for cell in line.split("|")[:-1]] for line in output.splitlines())
-    return [row for row in rows if len(row) == len(columns)]
-
-
 def _ports(slurm_ids: tuple[str, ...]) -> list[int]:
     return list(dict.fromkeys([DAEMON_PORT, *(port for slurm_id in slurm_ids for port in job_ports(slurm_id))]))
 
 
-def _expand(hosts: str) -> list[str]:
+def expand_hosts(hosts: str) -> list[str]:
     if "[" not in hosts:
         return hosts.split(",")
     # The library builds the whole set before it can tell its size.

@@ -8,6 +8,7 @@ from nccl_exporter.text import printable
 
 _TIMEOUT_SECONDS = 10
 _NOT_SET = ("", "N/A", "None", "(null)", "0")
+_OPTION_VARIABLES = ("SQUEUE_", "SINFO_", "SCANCEL_", "SCONTROL_")
 _NOT_ENDING = ("RUNNING", "CONFIGURING", "RESIZING", "SIGNALING")
 
 
@@ -33,7 +34,7 @@ def ask(squeue: str, cgroup_id: str) -> JobRecord:
 def run_slurm(*command: str) -> str:
     name = os.path.basename(command[0])
     # Each of these variables would filter or reshape the answer.
-    environment = {key: value for key, value in os.environ.items() if not key.startswith(("SQUEUE_", "SINFO_"))}
+    environment = {key: value for key, value in os.environ.items() if not key.startswith(_OPTION_VARIABLES)}
     try:
         result = subprocess.run(
             command,
@@ -41,7 +42,7 @@ def run_slurm(*command: str) -> str:
             capture_output=True,
             encoding="utf-8",
             errors="replace",
-            env=environment,
+            env=environment | {"SLURM_TIME_FORMAT": "%s"},
             timeout=_TIMEOUT_SECONDS,
         )
     except subprocess.TimeoutExpired as error:
@@ -51,6 +52,13 @@ def run_slurm(*command: str) -> str:
     if result.returncode != 0:
         raise SqueueError(f"{name} failed: {printable(result.stderr.strip())}")
     return result.stdout
+
+
+def slurm_table(*command: str, columns: tuple[str, ...]) -> list[list[str]]:
+    """Of squeue or sinfo. No column may be free text."""
+    output = run_slurm(*command, "--noheader", "--Format=" + ",".join(f"{column}:0|" for column in columns))
+    rows = ([cell.strip() for cell in line.split("|")[:-1]] for line in output.splitlines())
+    return [row for row in rows if len(row) == len(columns)]
 
 
 def parse(output: str, cgroup_id: str) -> JobRecord:

@@ -1,0 +1,198 @@
+"""What one look at a job means for its incident. Nothing here reads a clock or a file."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from nccl_exporter.blame import Sign, hardware_at_fault
+from nccl_exporter.events.logs import Cause
+from nccl_exporter.events.ranks import RankState
+from nccl_exporter.inspection import findings
+from nccl_exporter.inspection.attempts import Part
+from nccl_exporter.inspection.whole_job import Status, WholeJob
+from nccl_exporter.live.own_verdict import stall_cause
+from nccl_exporter.responder.lookout import Look
+from nccl_exporter.responder.records import Incident, Named, Outcome
+from nccl_exporter.responder.webhook import STALL_ALERT
+from nccl_exporter.text import printable
+
+OUT_OF_SIGHT_FOR = 900.0  # as long as the rules remember a node
+_LAST_GASP = 60.0  # A rank that gives up moves its counters once more.
+_LONGEST_UNSEEN = 7 * 86400.0  # Else one node's absurd time would outweigh every other incident in the totals.
+_MOST_NAMED = 64
+_TIMEOUTS = (Cause.COLLECTIVE_TIMEOUT, Cause.WATCHDOG_HANG)
+_OF_HARDWARE = (Cause.GPU_FAULT, Cause.NETWORK_ERROR)
+_OUTCOMES = {
+    Status.FAILED: Outcome.FAILED,
+    Status.RUNNING: Outcome.RECOVERED,
+    Status.ENDING: Outcome.CANCELLED,
+    Status.ENDED: Outcome.ENDED,
+}
+
+
+class Change(NamedTuple):
+    incident: Incident
+    has_new_verdict: bool = False  # so the look's bundle, and what it names, replace those that are stored
+
+
+def changes(last: Incident | None, look: Look, *, may_open: bool) -> list[Change]:
+    """`last` is the job's latest incident. One look can both end it and open the next."""
+    job = look.job
+    seen = incident_of(job, look) if job and job.status in (Status.STALLED, Status.FAILED) else None
+    if last and seen and seen.outcome is Outcome.OPEN and _is_same_stall(last, seen, look):
+        return [_still_stalled(last, seen)]
+    found = []
+    if last and last.outcome is Outcome.OPEN and (ended := _ended(last, look, seen)):
+        last = ended
+        found.append(Change(ended))
+    if seen and may_open and not (last and seen.outcome is Outcome.FAILED and _is_its_failure(last, seen, look)):
+        found.append(Change(seen, has_new_verdict=True))
+    return found
+
+
+def may_open(look: Look, *, was_paged: bool) -> bool:
+    """A webhook is not believed. It takes our own Prometheus's word, or evidence that leaves no doubt."""
+    if look.job is None:
+        return False
+    if was_paged:
+        return STALL_ALERT in look.alerts or _is_sure(look.job)
+    return look.is_paging or (bool(look.alerts) and look.job.status is Status.FAILED)
+
+
+def _is_sure(job: WholeJob) -> bool:
+    """A checkpoint or a slow start is trouble only once it has paged."""
+    return job.status is Status.FAILED or not (job.states[RankState.BUSY] or job.states[RankState.STARTING])
+
+
+def incident_of(job: WholeJob, look: Look) -> Incident:
+    """Of a job that is stalled or has failed."""
+    cause: str
+    if job.stalled_for is None:
+        exits = [rank.exit.at for rank in job.evidence.ranks if rank.exit]
+        failures = [failure.at for _, failure in job.logged_failures if failure.at] + exits
+        moves = [rank.detail.last_progress for rank in job.ranks.values() if rank.detail.last_progress]
+        until = look.by_our_clock(max(exits or failures)) if failures else look.time
+        # Those that time out move their counters as they give up.
+        stopped = (min if job.cause in _TIMEOUTS else max)(moves, default=None)
+        began = until if stopped is None else min(look.by_our_clock(stopped), until)
+        outcome, cause = Outcome.FAILED, job.cause
+    else:
+        began, until, outcome = look.time - job.stalled_for, look.time, Outcome.OPEN
+        cause = stall_cause(job.verdict, {job.ranks[rank].detail.state for rank in job.verdict.suspects})
+    began, until = (min(max(each, look.time - _LONGEST_UNSEEN), look.time) for each in (began, until))
+    counts = [at.completed or 0 for rank in job.evidence.ranks for at in (rank.positions or {}).values()]
+    return Incident(
+        training_namespace=job.key.namespace,
+        training_job=job.key.name,
+        scheduler_job=_scheduler_job(job, job.parts),
+        began=round(began, 2),
+        opened=round(look.time, 2),
+        idle_until=round(until, 2),
+        idle_gpus=max(job.evidence.world_size, len(job.ranks)) - job.states[RankState.RUNNING],
+        outcome=outcome,
+        cause=str(cause),
+        summary=printable(findings.headline(job), 600),
+        suspect_ranks=job.verdict.suspects,
+        suspect_nodes=tuple(map(printable, job.suspect_nodes)),
+        progress=f"{job.step} {max(counts, default=None)}" if counts or job.step is not None else "",
+        certainty=4 * job.verdict.names_something + 2 * (not job.evidence.unseen) + _is_sure(job),
+        exited_ranks=job.states[RankState.EXITED],
+    )
+
+
+def named_by(job: WholeJob) -> list[Named]:
+    verdict = job.verdict
+    suspects = [job.ranks[rank] for rank in verdict.suspects if rank in job.ranks][:_MOST_NAMED]
+    if verdict.sides:
+        odd = [side for side in verdict.sides if not set(side.ranks).isdisjoint(verdict.suspects)]
+        lines = [side.call.line for side in odd or verdict.sides]
+    else:
+        lines = [rank.detail.line for rank in suspects if Sign.WAITING not in rank.evidence.signs]
+    found = [Named("line", line) for line in lines[:_MOST_NAMED]]
+    broken, breakdowns = hardware_at_fault(job.evidence, verdict) or ("", ())
+    found += [Named("node", broken, is_hardware=True)]
+    found += [Named("gpu", each.gpu_uuid, broken, is_hardware=True) for each in breakdowns[:_MOST_NAMED]]
+    for rank in suspects:
+        if _may_be_the_nodes_fault(job, rank.detail.state):
+            found += [Named("node", rank.evidence.node), Named("gpu", rank.evidence.gpu_uuid, rank.evidence.node)]
+    distinct = {(each.kind, each.name): each for each in reversed(found) if each.name}
+    return [each._replace(name=printable(each.name, 400), node=printable(each.node)) for each in distinct.values()]
+
+
+def _may_be_the_nodes_fault(job: WholeJob, state: RankState) -> bool:
+    """A wrong call, an exception, a checkpoint or a slow start would have happened on any node."""
+    if state is RankState.EXITED or job.status is Status.FAILED:
+        return any(failure.cause in _OF_HARDWARE for _, failure in job.logged_failures[:1])
+    return job.cause is not Cause.COLLECTIVE_MISMATCH and state not in (RankState.BUSY, RankState.STARTING)
+
+
+def without_namesake(last: Incident | None, look: Look) -> Look:
+    """Another job that takes the name of one that hangs looks like its restart, but the scheduler knows better."""
+    job = look.job
+    if not (job and last and last.outcome is Outcome.OPEN) or _scheduler_job(job, job.parts) == last.scheduler_job:
+        return look
+    own = [part for part in job.earlier_parts if _scheduler_job(job, [part]) == last.scheduler_job]
+    if all(rank.exit for part in own for rank in part.job.evidence.ranks):
+        return look
+    return dataclasses.replace(look, job=WholeJob(replace(job.bundle, nodes=tuple(part.node for part in own))))
+
+
+def _scheduler_job(job: WholeJob, parts: Iterable[Part]) -> str:
+    held = (rank.allocation for part in parts for rank in part.job.ranks)
+    names = Counter(
+        f"Slurm job {each.slurm_job}" if each.slurm_job else f"{job.key.namespace}/{each.workload}"
+        for each in held
+        if each and (each.slurm_job or each.workload) and not each.is_shared
+    )
+    return printable(names.most_common(1)[0][0] if names else job.title, 400)
+
+
+def _restarted_at(last: Incident, look: Look) -> float | None:
+    starts = (look.by_our_clock(rank.detail.started) for rank in look.job.ranks.values()) if look.job else ()
+    return min((start for start in starts if start > last.opened), default=None)
+
+
+def _is_same_stall(last: Incident, seen: Incident, look: Look) -> bool:
+    """A daemon that was restarted may date a stall from its own start, so the job's progress is compared too."""
+    has_not_moved = seen.began <= last.idle_until or seen.progress == last.progress != ""
+    return has_not_moved and _restarted_at(last, look) is None
+
+
+def _is_its_failure(last: Incident, seen: Incident, look: Look) -> bool:
+    if last.outcome is Outcome.RECOVERED or _restarted_at(last, look) is not None:
+        return False
+    # With no rank in sight, nothing shows whether the job was started again.
+    return bool(look.job and look.job.ranks) or seen.idle_until <= last.idle_until + _LAST_GASP
+
+
+def _still_stalled(last: Incident, seen: Incident) -> Change:
+    # Once a job is being ended, its ranks exit in an order that means nothing.
+    if seen.certainty > last.certainty and seen.exited_ranks <= last.exited_ranks:
+        return Change(with_verdict_of(seen, last), has_new_verdict=True)
+    idle_gpus = max(last.idle_gpus, seen.idle_gpus)
+    return Change(replace(last, idle_until=seen.idle_until, idle_gpus=idle_gpus, outcome=Outcome.OPEN))
+
+
+def with_verdict_of(seen: Incident, last: Incident) -> Incident:
+    return replace(seen, id=last.id, began=min(last.began, seen.began), opened=last.opened)
+
+
+def _ended(last: Incident, look: Look, seen: Incident | None) -> Incident | None:
+    """Time in which nobody looked is counted as idle only where the evidence shows that it was."""
+    job = look.job
+    if _restarted_at(last, look) is not None:
+        return replace(last, outcome=Outcome.RESTARTED)
+    if seen and seen.outcome is Outcome.FAILED:
+        never_moved = seen.began <= last.idle_until or seen.idle_until <= last.idle_until + _LAST_GASP
+        until = max(seen.idle_until, last.idle_until) if never_moved else last.idle_until
+        return replace(last, outcome=Outcome.FAILED, idle_until=until)
+    if seen:
+        return replace(last, outcome=Outcome.RECOVERED)  # and stalled again
+    if job and job.status in _OUTCOMES:
+        return replace(last, outcome=_OUTCOMES[job.status])
+    if look.targets and not job and not look.problem:
+        return replace(last, outcome=Outcome.ENDED)
+    return replace(last, outcome=Outcome.LOST_SIGHT) if look.time - last.idle_until > OUT_OF_SIGHT_FOR else None

@@ -1,0 +1,108 @@
+"""One look at one job: what our own Prometheus says of it, and what its nodes show."""
+
+import asyncio
+import re
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import median
+
+from nccl_exporter.events.base import JobKey
+from nccl_exporter.inspection import findings
+from nccl_exporter.inspection.formats import job_title
+from nccl_exporter.inspection.survey import jobs_of
+from nccl_exporter.inspection.whole_job import Status, WholeJob
+from nccl_exporter.responder.webhook import INCIDENT_ALERTS, STALL_ALERT
+from nccl_exporter.sources.inputs import InputError
+from nccl_exporter.sources.remote.client import Client
+from nccl_exporter.sources.remote.nodes import NodeAsker
+from nccl_exporter.sources.remote.prometheus import (
+    JOB_SERIES,
+    NODE_SERIES,
+    Prometheus,
+    ScrapedUrls,
+    locate,
+    require_one_cluster,
+    selector,
+)
+from nccl_exporter.sources.remote.targets import Target
+
+_LOOKS_AT_ONCE = 8
+_ADDRESSES_KEPT = 5.0  # The list of a large fleet's targets is megabytes long.
+_FINDS_RANKS = re.compile("processes|probe|kubernetes|slurm")  # or tells their job's name
+_PAGE_DUE = "nccl_job:page_due:info"
+
+
+@dataclass(frozen=True)
+class Look:
+    time: float  # by our own clock, just before the nodes were asked
+    job: WholeJob | None = None
+    targets: tuple[Target, ...] = ()  # none if Prometheus knows no such job
+    problem: str = ""  # why it cannot be told how the job is
+    alerts: frozenset[str] = frozenset()  # those about the job that our own Prometheus has firing
+    is_page_due: bool = False  # A page stays open for a while after the rules would no longer send it.
+
+    @property
+    def is_paging(self) -> bool:
+        return STALL_ALERT in self.alerts and self.is_page_due
+
+    def by_our_clock(self, node_time: float) -> float:
+        return node_time + self._clock_offset
+
+    @cached_property
+    def _clock_offset(self) -> float:
+        return self.time - median(node.time + node.age for node in self.job.bundle.nodes) if self.job else 0
+
+
+class Lookout:
+    def __init__(
+        self,
+        prometheus: Prometheus,
+        cluster: str | None,
+        nodes: Client,
+        timeout: float,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self._prometheus, self._cluster, self._nodes = prometheus, cluster, nodes
+        self._timeout, self._clock = timeout, clock
+        self._turns, self._refreshing = asyncio.Semaphore(_LOOKS_AT_ONCE), asyncio.Lock()
+        self._addresses: ScrapedUrls = {}
+        self._addresses_at = float("-inf")
+
+    async def look(self, key: JobKey) -> Look:
+        labels = {"cluster": self._cluster, "training_namespace": key.namespace, "training_job": key.name}
+        async with self._turns:
+            try:
+                series = await self._prometheus.recent_series(JOB_SERIES, **labels)
+                if not series:
+                    return Look(self._clock())
+                targets = locate(series, await self._scraped_urls(), self._nodes.scheme)
+                firing = selector("ALERTS", alertstate="firing", **labels)
+                found = await self._prometheus.query(f"{firing} or {selector(_PAGE_DUE, **labels)}")
+            except InputError as error:
+                return Look(self._clock(), problem=str(error))
+            asked = self._clock()
+            job, problem = await self._ask(targets, key, asked)
+        alerts = frozenset(each["alertname"] for each in found).intersection(INCIDENT_ALERTS)
+        return Look(asked, job, tuple(targets), problem, alerts, any(each["__name__"] == _PAGE_DUE for each in found))
+
+    async def _scraped_urls(self) -> ScrapedUrls:
+        async with self._refreshing:
+            if not 0 <= self._clock() - self._addresses_at < _ADDRESSES_KEPT:
+                # Another cluster has the same job ids, and may have the same node names.
+                if self._cluster is None:
+                    require_one_cluster(await self._prometheus.query(f"group by (cluster) ({NODE_SERIES})"))
+                self._addresses, self._addresses_at = await self._prometheus.scraped_urls(), self._clock()
+            return self._addresses
+
+    async def _ask(self, targets: list[Target], key: JobKey, now: float) -> tuple[WholeJob | None, str]:
+        nodes, unseen = await NodeAsker(self._nodes, self._timeout).ask(targets, job_title(*key))
+        jobs = await asyncio.to_thread(jobs_of, nodes, unseen, round(now, 2))
+        # A name with a slash in it can spell another job's title.
+        job = next((job for job in jobs if job.key == key), None)
+        gaps = [(each.node, each.reason) for each in unseen]
+        gaps += [(node.node, spot) for node in nodes for spot in node.blind_spots if _FINDS_RANKS.search(spot)]
+        if (gaps and not job) or (job and job.status is Status.UNKNOWN):
+            return job, "; ".join(["too little of the job is in sight", *findings.by_reason(gaps)[:3]])
+        return job, ""

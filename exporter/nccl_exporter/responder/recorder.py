@@ -1,0 +1,146 @@
+"""Follows each job from its page to the end of its incident, and stores what it sees."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from enum import StrEnum
+from functools import partial
+
+from nccl_exporter import limits
+from nccl_exporter.events.base import JobKey
+from nccl_exporter.inspection.formats import job_title
+from nccl_exporter.responder import course
+from nccl_exporter.responder.actions.actor import Actor
+from nccl_exporter.responder.lookout import Look, Lookout
+from nccl_exporter.responder.metrics import Counters
+from nccl_exporter.responder.records import Incident, Outcome
+from nccl_exporter.responder.store import StorageError, Store, incidents
+from nccl_exporter.text import printable
+
+log = logging.getLogger(__name__)
+
+# A rank that gives up looks like one that runs, for a moment.
+_RECOVERY_HOLDS_FOR = 5.0
+
+
+class Delivery(StrEnum):
+    RECORDED = "recorded"  # now, or earlier
+    IGNORED = "ignored"
+    RETRY = "retry"
+
+
+class Recorder:
+    def __init__(self, store: Store, lookout: Lookout, actor: Actor, counters: Counters, interval: float) -> None:
+        self._store, self._lookout, self._actor, self._counters = store, lookout, actor, counters
+        self._interval = interval
+        self._looks: dict[JobKey, asyncio.Task[tuple[Incident | None, Look]]] = {}
+        self._followers: dict[JobKey, asyncio.Task[None]] = {}
+        self._asked_for: set[JobKey] = set()
+        self._running_since: dict[JobKey, float] = {}
+
+    async def resume(self) -> None:
+        for key in await self._store.read(incidents.open_jobs):
+            self._start_following(key)
+
+    async def stop(self) -> None:
+        tasks = [*self._followers.values(), *self._looks.values()]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def deliver(self, key: JobKey) -> tuple[Delivery, str]:
+        """With the reason. Once this returns RECORDED, the incident is on disk."""
+        if key not in self._looks and len(self._looks) >= limits.WEBHOOK_JOBS:
+            return Delivery.RETRY, "too many jobs are being looked at"
+        self._asked_for.add(key)
+        try:
+            incident, look = await self.advance(key)
+        except StorageError as error:
+            return Delivery.RETRY, str(error)
+        if look.alerts or (incident and incident.outcome is Outcome.OPEN):
+            self._start_following(key)
+        if look.problem:
+            return Delivery.RETRY, look.problem
+        if incident and incident.outcome is not Outcome.RECOVERED:
+            return Delivery.RECORDED, f"incident {incident.id}"
+        return (
+            Delivery.IGNORED,
+            f"it is {look.job.status}, with no new incident" if look.job else "no such job is known",
+        )
+
+    async def advance(self, key: JobKey) -> tuple[Incident | None, Look]:
+        """Gives the incident, if this look was stored in one. Those who ask together share a look."""
+        if key not in self._looks:
+            self._looks[key] = asyncio.create_task(self._look_and_store(key))
+        return await asyncio.shield(self._looks[key])
+
+    async def _look_and_store(self, key: JobKey) -> tuple[Incident | None, Look]:
+        try:
+            look = await self._lookout.look(key)
+            last = await self._store.read(partial(incidents.latest, key=key))
+            look = course.without_namesake(last, look)
+            may_open = course.may_open(look, was_paged=key in self._asked_for)
+            found = await asyncio.to_thread(course.changes, last, look, may_open=may_open)
+            if self._may_be_abort(key, found, look):
+                return last, look
+            incident = last if last and last.outcome is Outcome.OPEN else None
+            for change in found:
+                incident = await self._save(change, look, last if last and last.id == change.incident.id else None)
+            return incident, look
+        finally:
+            del self._looks[key]
+            self._asked_for.discard(key)
+
+    def _may_be_abort(self, key: JobKey, found: list[course.Change], look: Look) -> bool:
+        since = self._running_since.pop(key, look.time)
+        is_early = look.time - since < _RECOVERY_HOLDS_FOR
+        if is_early and [change.incident.outcome for change in found] == [Outcome.RECOVERED]:
+            self._running_since[key] = since
+        return key in self._running_since
+
+    async def _save(self, change: course.Change, look: Look, before: Incident | None) -> Incident:
+        job = look.job if change.has_new_verdict else None
+        evidence = await asyncio.to_thread(incidents.evidence_of, job) if job else None
+        incident = await self._store.write(partial(incidents.save, incident=change.incident, evidence=evidence))
+        self._counters.count_idle(incident, before)
+        if before is None or before.outcome != incident.outcome:
+            log.info("incident %d of %s is %s: %s", incident.id, incident.title, incident.outcome, incident.summary)
+        return incident
+
+    def _start_following(self, key: JobKey) -> None:
+        if key not in self._followers:
+            self._followers[key] = asyncio.create_task(self._follow(key))
+
+    async def _follow(self, key: JobKey) -> None:
+        """Also for as long as the page stays open, since a second stall under it brings no second webhook."""
+        say = _once_in_a_row(lambda problem: log.warning("%s: %s", job_title(*key), printable(problem, 600)))
+        blind_for = 0.0
+        while True:
+            await asyncio.sleep(self._interval)
+            try:
+                incident, look = await self.advance(key)
+                say(look.problem)
+                await self._actor.consider(key, incident, look)
+            except StorageError as error:
+                say(str(error))
+            except Exception:  # An incident that nobody follows would stay open for ever.
+                log.exception("could not follow %s", job_title(*key))
+                self._counters.errors.labels("internal").inc()
+            else:
+                blind_for = blind_for + self._interval if look.problem else 0
+                may_still_page = look.alerts or 0 < blind_for < course.OUT_OF_SIGHT_FOR
+                if not may_still_page and not (incident and incident.outcome is Outcome.OPEN):
+                    del self._followers[key]
+                    return
+
+
+def _once_in_a_row(say: Callable[[str], None]) -> Callable[[str], None]:
+    last = ""
+
+    def say_if_new(text: str) -> None:
+        nonlocal last
+        if text and text != last:
+            say(text)
+        last = text
+
+    return say_if_new

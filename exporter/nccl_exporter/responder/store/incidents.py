@@ -1,0 +1,89 @@
+"""Incidents and their bundles."""
+
+import gzip
+import json
+from sqlite3 import Connection
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec.structs import asdict, replace
+
+from nccl_exporter.events.base import JobKey
+from nccl_exporter.inspection.whole_job import WholeJob
+from nccl_exporter.responder.course import named_by
+from nccl_exporter.responder.records import STOPPING_ACTIONS, Incident, Named, Outcome, Result
+from nccl_exporter.responder.store import journal
+from nccl_exporter.sources.bundles import encode_bundle
+
+_FIELDS = Incident.__struct_fields__
+_LISTS = ("suspect_ranks", "suspect_nodes")
+_OF_JOB = "training_namespace = ? AND training_job = ?"
+_SAVE = f"""
+    INSERT INTO incidents VALUES ({", ".join(f":{field}" for field in _FIELDS)})
+    ON CONFLICT (id) DO UPDATE SET {", ".join(f"{field} = :{field}" for field in _FIELDS[1:])}
+"""
+_LONGEST_PAGE = 900  # for which a page goes on being sent after its incident
+
+
+class Evidence(NamedTuple):
+    gzipped_bundle: bytes
+    named: list[Named]
+
+
+def evidence_of(job: WholeJob) -> Evidence:
+    return Evidence(gzip.compress(encode_bundle(job.bundle), 6), named_by(job))
+
+
+def save(db: Connection, incident: Incident, evidence: Evidence | None) -> Incident:
+    if incident.outcome not in (Outcome.OPEN, Outcome.RECOVERED, Outcome.LOST_SIGHT) and _was_stopped(db, incident):
+        incident = replace(incident, outcome=Outcome.STOPPED_BY_RESPONDER)
+    row = asdict(incident) | {name: json.dumps(getattr(incident, name)) for name in _LISTS}
+    cursor = db.execute(_SAVE, row | {"id": incident.id or None})
+    number = incident.id or cursor.lastrowid or 0
+    if evidence:
+        db.execute("INSERT OR REPLACE INTO bundles VALUES (?, ?)", (number, evidence.gzipped_bundle))
+        db.execute("DELETE FROM named WHERE incident = ?", (number,))
+        rows = [(number, *each) for each in evidence.named]
+        db.executemany("INSERT INTO named (incident, kind, name, node, is_hardware) VALUES (?, ?, ?, ?, ?)", rows)
+    return replace(incident, id=number)
+
+
+def save_if_open(db: Connection, incident: Incident, evidence: Evidence) -> bool:
+    stored = by_id(db, incident.id)
+    return stored is not None and stored.outcome is Outcome.OPEN and bool(save(db, incident, evidence))
+
+
+def _was_stopped(db: Connection, incident: Incident) -> bool:
+    taken = journal.of_incident(db, incident.id)
+    return any(each.action in STOPPING_ACTIONS and each.result in (Result.STARTED, Result.DONE) for each in taken)
+
+
+def newest(db: Connection, condition: str, parameters: Any, limit: int) -> list[Incident]:
+    found = []
+    for row in db.execute(f"SELECT * FROM incidents WHERE {condition} ORDER BY id DESC LIMIT {limit:d}", parameters):
+        fields = dict(zip(_FIELDS, row, strict=True))
+        found.append(msgspec.convert(fields | {name: json.loads(fields[name]) for name in _LISTS}, Incident))
+    return found
+
+
+def by_id(db: Connection, number: int) -> Incident | None:
+    return next(iter(newest(db, "id = ?", (number,), 1)), None)
+
+
+def latest(db: Connection, key: JobKey) -> Incident | None:
+    return next(iter(newest(db, _OF_JOB, key, 1)), None)
+
+
+def paged_at(db: Connection, key: JobKey, time: float) -> Incident | None:
+    condition = f"{_OF_JOB} AND began <= ? AND (outcome = 'open' OR idle_until >= ?)"
+    return next(iter(newest(db, condition, (*key, time, time - _LONGEST_PAGE), 1)), None)
+
+
+def open_jobs(db: Connection) -> list[JobKey]:
+    rows = db.execute("SELECT training_namespace, training_job FROM incidents WHERE outcome = 'open'")
+    return [JobKey(*row) for row in rows]
+
+
+def gzipped_bundle(db: Connection, number: int) -> bytes | None:
+    row = db.execute("SELECT gzipped FROM bundles WHERE incident = ?", (number,)).fetchone()
+    return row[0] if row else None
