@@ -21,7 +21,9 @@ LABEL org.opencontainers.image.title="nccl-exporter" \
 RUN python3 -c "import compileall, sysconfig, re; compileall.compile_dir(sysconfig.get_path('stdlib'), quiet=2, rx=re.compile('/(site-packages|idlelib|tkinter|lib2to3|tests?)/'))"
 COPY --from=build /opt/nccl-exporter /opt/nccl-exporter
 ENV PATH=/opt/nccl-exporter/bin:/usr/local/bin:/usr/bin:/bin
+# A Docker volume takes its owner from the folder that it is mounted on.
+RUN install -d -o 65532 -m 0700 /var/lib/nccl-responder
 # Group 0 is what lets a non-root user read the kubelet's logs.
 USER 65532:0
-EXPOSE 10128
+EXPOSE 10128 10129
 ENTRYPOINT ["nccl-exporter"]

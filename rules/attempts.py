@@ -62,8 +62,7 @@ RULES: list[Entry] = [
           count by ({JOB}, rank) (
             group by ({JOB}, rank, node) (nccl_rank_info and on ({JOB}, node) ({_LIVE}))
           ) > 1
-          or min by ({JOB}) (nccl_world_size and on ({JOB}, instance) ({_LIVE}))
-          < max by ({JOB}) (nccl_world_size and on ({JOB}, instance) ({_LIVE}))
+          or stddev by ({JOB}) (nccl_world_size and on ({JOB}, instance) ({_LIVE})) > 0
           or nccl_job_mixed_worlds_info
         )
         """,

@@ -20,12 +20,4 @@ RULES: list[Entry] = [
         )
         """,
     ),
-    Record(
-        "nccl_exporter:collector_down:info",
-        """
-        group by (cluster, job, instance, collector) (
-          nccl_exporter_collector_up == 0 unless nccl_exporter_collector_expected == 0
-        )
-        """,
-    ),
 ]

@@ -32,11 +32,19 @@ RULES: list[Entry] = [
         description="Prometheus cannot scrape {{ $labels.instance }}, so no rank there can be named in a stall.",
         dashboard=NODE_DASHBOARD,
     ),
+    Record(
+        "nccl_exporter:collector_down:info",
+        """
+        group by (cluster, job, instance, collector) (
+          nccl_exporter_collector_up == 0 unless nccl_exporter_collector_expected == 0
+        )
+        """,
+    ),
     Alert(
         "NcclExporterBlind",
         f"""
         group by (cluster, node, collector) (
-          (nccl_exporter_collector_up == 0 unless nccl_exporter_collector_expected == 0)
+          nccl_exporter:collector_down:info
           {WITH_NODE}
         )
         """,

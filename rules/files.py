@@ -13,6 +13,7 @@ from rules import (
     jobs,
     page,
     performance,
+    responder,
     settings,
     suspects,
     timeouts,
@@ -38,7 +39,7 @@ _STALLS = [
 FILES = [
     RuleFile(
         "settings.rules.yml",
-        "Every threshold of the other rule files, and the two link bases. They are set nowhere else.",
+        "Every threshold of the other rule files, and the bases of their links. They are set nowhere else.",
         [Group("nccl-settings", "10s", settings.RULES)],
         advice="These are the defaults: edit the values in the copy that your Prometheus loads, and carry them over "
         "when you upgrade. With Helm, set prometheusRule.settings instead.",
@@ -59,6 +60,11 @@ FILES = [
         """GPUs and the exporter itself. None of these pages: a fault that stops a job is paged as that job's stall.
         Needs settings.rules.yml.""",
         [Group("nccl-nodes", "30s", [*exporters.TARGETS, *gpus.RULES, *exporters.RULES])],
+    ),
+    RuleFile(
+        "responder.rules.yml",
+        "The optional responder, and the nodes that it keeps finding at fault. Needs settings.rules.yml.",
+        [Group("nccl-responder", "1m", responder.RULES)],
     ),
     RuleFile(
         "dashboards.rules.yml",

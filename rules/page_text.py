@@ -177,6 +177,13 @@ _FAULT = """
     {{- else }}The fault looks like the {{ $labels.fault }}'s.{{ end }}
     """
 
+_REPORT = """
+    {{- with query `nccl_setting:responder_url{url!=""}` }}
+    Report: {{ (first .).Labels.url }}/incidents/find?namespace={{ urlquery $labels.training_namespace }}
+      {{- "" }}&job={{ urlquery $labels.training_job }}&at={{ range query "time()" }}{{ printf "%.0f" .Value }}{{ end }}
+    {{- end }}
+    """
+
 # A job chooses its own name, so each word is quoted for a shell. The backslash is for fish's sake.
 # A `--` comes only where it must, since it keeps a reader from adding flags at the end.
 _INSPECT = r"""
@@ -205,6 +212,7 @@ STALL_DESCRIPTION = "\n".join(
             _WATCHDOG,
             _IDLE_GPUS,
             _FAULT,
+            _REPORT,
             _INSPECT,
         ],
     )
@@ -235,4 +243,4 @@ _TIMEOUT = """
 
 _VICTIMS = '{{- "" }}A rank that logs a timeout was waiting, and is rarely the cause.'
 
-TIMEOUT_DESCRIPTION = "\n".join(map(cleandoc, [_TIMEOUT, _FAILED_LINKS, _VICTIMS]))
+TIMEOUT_DESCRIPTION = "\n".join(map(cleandoc, [_TIMEOUT, _FAILED_LINKS, _VICTIMS, _REPORT]))

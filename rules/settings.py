@@ -52,6 +52,9 @@ XID_SECONDS = Setting("xid_seconds", 3600, "How long a critical Xid keeps its al
 UNREAD_LOG_BYTES = Setting(
     "unread_log_bytes", 268435456, "The exporter is behind when this much log text stays unread."
 )
+REPEAT_OFFENDER_JOBS = Setting(
+    "repeat_offender_jobs", 3, "A node is a repeat offender once this many different jobs have named it within a week."
+)
 
 RULES: list[Entry] = [
     *SHADOW_MODE.entries(),
@@ -61,6 +64,8 @@ RULES: list[Entry] = [
     Record("nccl_setting:grafana_url", "vector(1)", labels={"url": DEFAULT_GRAFANA}),
     Comment("Where `inspect` can reach this Prometheus. Left empty, the page gives its --web.external-url."),
     Record("nccl_setting:prometheus_url", "vector(1)", labels={"url": ""}),
+    Comment("Where a browser can reach the responder, with no trailing slash. Left empty, pages do not link to it."),
+    Record("nccl_setting:responder_url", "vector(1)", labels={"url": ""}),
     *CONFIRM_SECONDS.entries(),
     *NO_SUSPECT_SECONDS.entries(),
     *TIMEOUT_RATIO.entries(),
@@ -73,4 +78,5 @@ RULES: list[Entry] = [
     *LATENCY_FACTOR.entries(),
     *XID_SECONDS.entries(),
     *UNREAD_LOG_BYTES.entries(),
+    *REPEAT_OFFENDER_JOBS.entries(),
 ]

@@ -4,6 +4,8 @@ from rules.labels import JOB
 from rules.model import Comment, Entry, Heading, Record
 from rules.settings import CONFIRM_SECONDS
 
+_NEWER_THAN_SOME_VIEW = f"\n          >= on ({JOB}) group_left () nccl_job:oldest_view:timestamp_seconds"
+
 RULES: list[Entry] = [
     Heading("The verdict"),
     Comment("In the order of blame/judge.py. The first kind that applies to a job decides."),
@@ -60,9 +62,14 @@ RULES: list[Entry] = [
         )
         """,
     ),
+    Comment("Samples that come by remote write can be late. A series that has stopped is waited for only so long."),
+    Record(
+        "nccl_job:oldest_view:timestamp_seconds",
+        f"min by ({JOB}) (timestamp(nccl_job_live_ranks) > time() - 60)",
+    ),
     Comment("""
         Nodes are scraped at different moments, so an old view of one can make a rank look late: it is named only after
-        its node has been scraped again.
+        every node in sight has been scraped again.
     """),
     Record(
         "nccl_rank:suspect:info",
@@ -71,6 +78,7 @@ RULES: list[Entry] = [
         and on ({JOB}, rank, node) (
           (nccl_rank:candidate:since_seconds <= time() - {CONFIRM_SECONDS})
           < on ({JOB}, node) group_left () nccl_node:evidence_timestamp_seconds:max
+          unless on ({JOB}, rank, node) nccl_rank:candidate:since_seconds{_NEWER_THAN_SOME_VIEW}
         )
         """,
     ),
@@ -81,6 +89,7 @@ RULES: list[Entry] = [
         and on ({JOB}, node) (
           (nccl_node:candidate:since_seconds <= time() - {CONFIRM_SECONDS})
           < nccl_node:evidence_timestamp_seconds:max
+          unless nccl_node:candidate:since_seconds{_NEWER_THAN_SOME_VIEW}
         )
         """,
     ),

@@ -29,12 +29,15 @@ route:
           receiver: research-on-call
 
     # One message for a fault that hits many nodes.
-    - matchers: ['alertname =~ "Nccl(Gpu.+|Exporter.+|RanksUnreachable|SettingsMissing)"']
+    - matchers: ['alertname =~ "Nccl(Gpu.+|Exporter.+|Responder.+|NodeRepeatOffender|RanksUnreachable|SettingsMissing)"']
       receiver: infrastructure-chat
       group_by: [alertname, cluster]
 
     - matchers: ['training_namespace = "research"']
       receiver: research-chat
+
+    # Spelt out, because a route with `continue`, such as the responder's, would take the default's place.
+    - receiver: training-chat
 
 inhibit_rules:
   - source_matchers: ['alertname =~ "NcclJobStalled|NcclWatchdogTimeout"', 'severity != "shadow"']

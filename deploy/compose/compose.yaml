@@ -1,4 +1,4 @@
-# The exporter, Prometheus, Alertmanager and Grafana on one machine. From the repository's root:
+# The exporter, its responder, Prometheus, Alertmanager and Grafana on one machine. From the repository's root:
 #   TRAINING_LOGS=/path/to/logs docker compose -f deploy/compose/compose.yaml -f deploy/compose/gpus.yaml up -d
 # Leave out gpus.yaml where there is no NVIDIA container toolkit. Every port is published on loopback only.
 name: nccl-exporter
@@ -24,6 +24,23 @@ services:
       # Holds the file that makes it let go of the GPUs for a reset.
       - /run/nccl-exporter:/run/nccl-exporter:ro
     ports: ["127.0.0.1:10128:10128"]
+
+  responder:
+    build:
+      context: ../..
+      dockerfile: deploy/Dockerfile
+    command:
+      - respond
+      - --prometheus=http://prometheus:9090
+      - --storage.path=/var/lib/nccl-responder
+      - --web.listen-address=:10129
+    restart: unless-stopped
+    cap_drop: [ALL]
+    security_opt: ["no-new-privileges=true"]
+    read_only: true
+    volumes:
+      - responder:/var/lib/nccl-responder
+    ports: ["127.0.0.1:10129:10129"]
 
   prometheus:
     image: docker.io/prom/prometheus:v3.5.0
@@ -61,3 +78,4 @@ services:
 volumes:
   prometheus:
   alertmanager:
+  responder:

@@ -14,3 +14,6 @@ scrape_configs:
   - job_name: nccl-exporter
     static_configs:
       - targets: [exporter:10128]
+  - job_name: nccl-responder
+    static_configs:
+      - targets: [responder:10129]

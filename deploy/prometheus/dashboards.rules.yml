@@ -17,9 +17,3 @@ groups:
           quantile by (cluster, training_namespace, training_job, op, size_class) (
             0.5, nccl_collective_bus_bandwidth_bytes_per_second
           )
-
-      - record: nccl_exporter:collector_down:info
-        expr: |-
-          group by (cluster, job, instance, collector) (
-            nccl_exporter_collector_up == 0 unless nccl_exporter_collector_expected == 0
-          )

@@ -165,10 +165,16 @@ groups:
             {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-node?var-node={{ urlquery $labels.node }}
             {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
+      - record: nccl_exporter:collector_down:info
+        expr: |-
+          group by (cluster, job, instance, collector) (
+            nccl_exporter_collector_up == 0 unless nccl_exporter_collector_expected == 0
+          )
+
       - alert: NcclExporterBlind
         expr: |-
           group by (cluster, node, collector) (
-            (nccl_exporter_collector_up == 0 unless nccl_exporter_collector_expected == 0)
+            nccl_exporter:collector_down:info
             * on (cluster, instance) group_left (node) nccl_exporter:node:info
           )
         for: 5m

@@ -59,8 +59,7 @@ groups:
             count by (cluster, training_namespace, training_job, rank) (
               group by (cluster, training_namespace, training_job, rank, node) (nccl_rank_info and on (cluster, training_namespace, training_job, node) (nccl_job_live_ranks > 0 unless on (cluster, training_namespace, training_job, node) nccl_node:superseded:info))
             ) > 1
-            or min by (cluster, training_namespace, training_job) (nccl_world_size and on (cluster, training_namespace, training_job, instance) (nccl_job_live_ranks > 0 unless on (cluster, training_namespace, training_job, node) nccl_node:superseded:info))
-            < max by (cluster, training_namespace, training_job) (nccl_world_size and on (cluster, training_namespace, training_job, instance) (nccl_job_live_ranks > 0 unless on (cluster, training_namespace, training_job, node) nccl_node:superseded:info))
+            or stddev by (cluster, training_namespace, training_job) (nccl_world_size and on (cluster, training_namespace, training_job, instance) (nccl_job_live_ranks > 0 unless on (cluster, training_namespace, training_job, node) nccl_node:superseded:info)) > 0
             or nccl_job_mixed_worlds_info
           )
 
@@ -405,14 +404,20 @@ groups:
             or timestamp(nccl_sign_info) or timestamp(nccl_sign_ranks{sign="waiting"})
           )
 
+      # Samples that come by remote write can be late. A series that has stopped is waited for only so long.
+      - record: nccl_job:oldest_view:timestamp_seconds
+        expr: min by (cluster, training_namespace, training_job) (timestamp(nccl_job_live_ranks) > time() - 60)
+
       # Nodes are scraped at different moments, so an old view of one can make a rank look late: it is named only after
-      # its node has been scraped again.
+      # every node in sight has been scraped again.
       - record: nccl_rank:suspect:info
         expr: |-
           nccl_rank:candidate:info
           and on (cluster, training_namespace, training_job, rank, node) (
             (nccl_rank:candidate:since_seconds <= time() - scalar(max(nccl_setting:confirm_seconds)))
             < on (cluster, training_namespace, training_job, node) group_left () nccl_node:evidence_timestamp_seconds:max
+            unless on (cluster, training_namespace, training_job, rank, node) nccl_rank:candidate:since_seconds
+            >= on (cluster, training_namespace, training_job) group_left () nccl_job:oldest_view:timestamp_seconds
           )
 
       - record: nccl_node:suspect:info
@@ -421,6 +426,8 @@ groups:
           and on (cluster, training_namespace, training_job, node) (
             (nccl_node:candidate:since_seconds <= time() - scalar(max(nccl_setting:confirm_seconds)))
             < nccl_node:evidence_timestamp_seconds:max
+            unless nccl_node:candidate:since_seconds
+            >= on (cluster, training_namespace, training_job) group_left () nccl_job:oldest_view:timestamp_seconds
           )
 
       # --- How sure the stall is
@@ -684,6 +691,10 @@ groups:
             {{ end }}
             {{- if eq $labels.fault "unknown" }}Whose fault it is cannot be told.
             {{- else }}The fault looks like the {{ $labels.fault }}'s.{{ end }}
+            {{- with query `nccl_setting:responder_url{url!=""}` }}
+            Report: {{ (first .).Labels.url }}/incidents/find?namespace={{ urlquery $labels.training_namespace }}
+              {{- "" }}&job={{ urlquery $labels.training_job }}&at={{ range query "time()" }}{{ printf "%.0f" .Value }}{{ end }}
+            {{- end }}
             {{ $url := $externalURL -}}
             {{ with query `nccl_setting:prometheus_url{url!=""}` }}{{ $url = (first .).Labels.url }}{{ end -}}
             See every rank: nccl-exporter inspect --prometheus '{{ $url | reReplaceAll `['\\]` `'\$0'` }}'
@@ -976,6 +987,10 @@ groups:
               {{- with .Labels.adapter }} on {{ . }}{{ end }}.
             {{ end }}
             {{- "" }}A rank that logs a timeout was waiting, and is rarely the cause.
+            {{- with query `nccl_setting:responder_url{url!=""}` }}
+            Report: {{ (first .).Labels.url }}/incidents/find?namespace={{ urlquery $labels.training_namespace }}
+              {{- "" }}&job={{ urlquery $labels.training_job }}&at={{ range query "time()" }}{{ printf "%.0f" .Value }}{{ end }}
+            {{- end }}
           runbook_url: |-
             {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#ncclwatchdogtimeout
             {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=892459{{ end }}

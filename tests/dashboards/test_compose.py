@@ -7,6 +7,7 @@ import yaml
 
 from lab.prometheus import DEPLOY, rule_files
 from lab.toolchain import require
+from nccl_exporter.commands import respond
 
 FOLDER = DEPLOY / "compose"
 SERVICES = yaml.safe_load((FOLDER / "compose.yaml").read_text())["services"]
@@ -38,13 +39,22 @@ def test_prometheus_loads_every_rule_file_and_finds_its_peers(tmp_path):
     shutil.copytree(file_in("prometheus", "/etc/prometheus/rules"), tmp_path / "rules")
     assert f"{len(rule_files())} rule files found" in run(require("promtool"), "check", "config", path)
     config = yaml.safe_load(path.read_text())
-    for part in (config["scrape_configs"][0], config["alerting"]["alertmanagers"][0]):
+    for part in (*config["scrape_configs"], config["alerting"]["alertmanagers"][0]):
         assert_serves(part["static_configs"][0]["targets"][0])
 
 
 def test_alertmanager_routes_a_page():
     config = f"--config.file={file_in('alertmanager', '/etc/alertmanager/alertmanager.yml')}"
     assert run(require("amtool"), "config", "routes", "test", config, "severity=critical").strip() == "on-call"
+    page = "severity=critical", "alertname=NcclJobStalled"
+    assert run(require("amtool"), "config", "routes", "test", config, *page).strip() == "responder,on-call"
+
+
+def test_the_responder_takes_its_flags_and_finds_prometheus():
+    args = respond.parser().parse_args(SERVICES["responder"]["command"][1:])
+    assert_serves(args.prometheus.removeprefix("http://"))
+    assert_serves(f"responder:{args.address[1]}")
+    assert SERVICES["responder"]["volumes"] == [f"responder:{args.folder}"]
 
 
 def test_grafana_is_provisioned_with_prometheus_and_the_dashboards():

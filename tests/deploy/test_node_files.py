@@ -11,35 +11,41 @@ from lab.toolchain import require
 DEPLOY = Path(__file__).resolve().parents[2] / "deploy"
 
 
-def systemd_root(root, drop_in=None):
+def systemd_root(root, drop_in=None, name="nccl-exporter.service"):
     """A root folder that holds the installed unit and the least that it depends on."""
     units = root / "etc/systemd/system"
     (units / "nccl-exporter.service.d").mkdir(parents=True)
-    shutil.copy(DEPLOY / "systemd/nccl-exporter.service", units)
+    shutil.copy(DEPLOY / "systemd" / name, units)
     if drop_in:
         shutil.copy(DEPLOY / "systemd" / drop_in, units / "nccl-exporter.service.d")
     (units / "sysinit.target").write_text("[Unit]\nDescription=stand-in\n")
     (root / "opt/nccl-exporter/bin").mkdir(parents=True)
     (root / "opt/nccl-exporter/bin/nccl-exporter").touch(mode=0o755)
-    return units / "nccl-exporter.service"
+    return units / name
 
 
 def analyze(root, *arguments):
-    command = [require("systemd-analyze"), f"--root={root}", *arguments, "nccl-exporter.service"]
+    command = [
+        require("systemd-analyze"),
+        f"--root={root}",
+        *arguments,
+        *(unit.name for unit in root.glob("etc/systemd/system/*.service")),
+    ]
     done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     return done.returncode, done.stdout
 
 
-@pytest.mark.parametrize("drop_in", [None, "kernel-log.conf"])
-def test_systemd_has_nothing_to_say_about_the_unit(tmp_path, drop_in):
-    unit = systemd_root(tmp_path, drop_in)
+@pytest.mark.parametrize("options", [{}, {"drop_in": "kernel-log.conf"}, {"name": "nccl-responder.service"}])
+def test_systemd_has_nothing_to_say_about_the_unit(tmp_path, options):
+    unit = systemd_root(tmp_path, **options)
     assert analyze(tmp_path, "verify") == (0, "")
     unit.write_text(unit.read_text().replace("ProtectHome", "ProtectHouse"))
     assert "ProtectHouse" in analyze(tmp_path, "verify")[1]
 
 
-def test_systemd_rates_the_unit_as_hardened(tmp_path):
-    systemd_root(tmp_path)
+@pytest.mark.parametrize("name", ["nccl-exporter.service", "nccl-responder.service"])
+def test_systemd_rates_the_unit_as_hardened(tmp_path, name):
+    systemd_root(tmp_path, name=name)
     status, report = analyze(tmp_path, "security", "--offline=true", "--threshold=30")
     assert status == 0, report
 

@@ -497,3 +497,21 @@ tests:
       - {series: 'nccl_last_failure_timestamp_seconds{training_namespace="ml",training_job="/logs/gap.out",instance="a2",cause="collective_timeout"}', values: _x12 110x50}
     promql_expr_test:
       - {expr: 'count by (training_job) (group by (training_job) (count_over_time(ALERTS{alertname=~"NcclWatchdogTimeout|NcclJobFailed"}[1h])))', eval_time: 5m, exp_samples: [{labels: '{training_job="slurm-42"}', value: 1}, {labels: '{training_job="/logs/gap.out"}', value: 1}]}
+
+  - name: nobody is named while a node's samples are late, since they may hold an earlier exit
+    interval: 10s
+    input_series:
+      - *world
+      - *a_start
+      - *b_ranks
+      - *waiting
+      - *since
+      - *awaited
+      - *stuck
+      - *behind
+      - {series: 'nccl_job_live_ranks{training_namespace="ml",training_job="llama",instance="a",node="a"}', values: 8 _x3 8x9}
+    promql_expr_test:
+      - {expr: 'nccl_rank:suspect:info', eval_time: 30s, exp_samples: []}
+      - expr: 'count by (training_job, rank) (nccl_rank:suspect:info)'
+        eval_time: 40s
+        exp_samples: [{labels: '{training_job="llama",rank="10"}', value: 1}]

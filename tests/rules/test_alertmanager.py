@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from lab.prometheus import DEPLOY, Alertmanager, Webhook, example_config
+from lab.responder import with_responder
 from lab.servers import fetch, wait_until
 from lab.toolchain import require
 
@@ -40,7 +41,11 @@ def test_the_config_and_its_templates_are_valid(program):
         ("alertname=NcclGpuLost severity=warning", "infrastructure-chat"),
     ],
 )  # fmt: skip
-def test_routing(labels, receiver):
+def test_routing_with_and_without_the_responder(labels, receiver, tmp_path):
+    config = with_responder(yaml.safe_load(CONFIG.read_text()), "http://responder.test") | {"templates": []}
+    (tmp_path / "both.yml").write_text(yaml.safe_dump(config))
+    both = amtool("config", "routes", "test", f"--config.file={tmp_path / 'both.yml'}", *labels.split())
+    assert both.removeprefix("responder,") == receiver
     assert amtool("config", "routes", "test", f"--config.file={CONFIG}", *labels.split()) == receiver
 
 

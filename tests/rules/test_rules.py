@@ -15,6 +15,7 @@ from lab.prometheus import DEPLOY, rule_files, tuned_rules
 from lab.toolchain import require
 from nccl_exporter.events.logs import Cause
 from nccl_exporter.outputs.metrics.exposition import declared_metrics
+from nccl_exporter.responder.metrics import Counters
 from rules.causes import PRIORITY
 
 SUITES = sorted(Path(__file__).parent.glob("*.test.yml"))
@@ -133,7 +134,7 @@ def test_every_alert_has_a_firing_test_a_silent_test_and_a_runbook(name):
 
 
 def test_rules_read_only_what_is_exported_or_recorded():
-    declared = declared_metrics()
+    declared = [*declared_metrics(), *Counters().declared]
     known = RECORDED | {metric.name for metric in declared}
     known |= {
         f"{metric.name}_{part}"

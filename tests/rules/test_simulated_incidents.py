@@ -4,7 +4,7 @@ import pytest
 
 from lab.daemon import Metrics
 from lab.simulation.faults import DOUBLE_FAULTS
-from lab.simulation.incidents import FAULTS
+from lab.simulation.incidents import FAULTS, disturbances_of
 from lab.simulation.job import Job
 from lab.simulation.replay import replay
 from lab.simulation.schedule import Layout, Schedule
@@ -25,6 +25,13 @@ def test_the_rules_page_once_and_name_the_culprit_or_nobody():
             assert outcome.exact, story
         if incident.fault.startswith("node_lost"):
             assert incident.lost_node in outcome.unreachable, story
+
+
+def test_where_the_kernel_gives_exit_codes_a_killed_rank_is_named_with_a_node_missing():
+    kills = range(FAULTS.index("kill"), 60 * len(FAULTS), len(FAULTS))
+    seeds = [seed for seed in kills if "missing_node" in disturbances_of(seed)][:4]
+    assert not all(outcome.exact for outcome in replay(seeds))
+    assert [(outcome.exact, outcome.innocents) for outcome in replay(seeds, new_kernel=True)] == [(True, set())] * 4
 
 
 def test_the_simulated_cpu_enqueues_ahead_and_victims_fall_behind_too():

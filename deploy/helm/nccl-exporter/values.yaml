@@ -141,3 +141,50 @@ networkPolicy:
   # The only traffic let out is to the API server: its ports and, if you know them, its addresses.
   apiServerPorts: [443, 6443]
   apiServerCIDRs: []
+
+# Keeps each incident, and can restart hung jobs. Paging does not depend on it. See docs/responder.md.
+responder:
+  enabled: false
+  prometheusUrl: ""  # such as http://prometheus-operated.monitoring:9090
+  cluster: ""  # its `cluster` label, where that Prometheus has several clusters
+  port: 10129
+  # Any of event, condition and delete-pod. The pod gets the rights that these need, and no others.
+  actions: []
+  # Only record what would have been done. The pod then gets no right to change anything.
+  dryRun: false
+  # How many incidents may be acted on in any hour.
+  budget:
+    job: 2
+    cluster: 10
+  retention:
+    time: 90d
+    size: 2GB
+  volume:
+    # The claim is kept when the release is uninstalled.
+    size: 5Gi
+    storageClassName: ""  # the cluster's default
+    existingClaim: ""
+  # A Secret with config files and their certificates, and the key of each file in it.
+  configSecret:
+    name: ""
+    web: ""  # --web.config.file: its own TLS and client certificates
+    nodes: ""  # --nodes.config.file: needed if the daemons serve TLS
+    prometheus: ""  # --prometheus.config.file
+  # With networkPolicy.enabled, who may reach it besides networkPolicy.from, such as an ingress controller.
+  alsoAdmit: []
+  extraArgs: []
+  nodeSelector: {}
+  tolerations: []
+  podSecurityContext:
+    runAsNonRoot: true
+    runAsUser: 65532
+    runAsGroup: 65532
+    fsGroup: 65532
+    seccompProfile:
+      type: RuntimeDefault
+  resources:
+    requests:
+      cpu: 20m
+      memory: 128Mi
+    limits:
+      memory: 1Gi

@@ -7,8 +7,13 @@ spec:
     matchLabels:
       {{- include "nccl-exporter.selectorLabels" . | nindent 6 }}
   policyTypes: [Ingress, Egress]
+  {{- $from := .Values.networkPolicy.from | default list }}
+  {{- if include "nccl-exporter.responder.enabled" . }}
+  {{- $labels := include "nccl-exporter.responder.selectorLabels" . | fromYaml }}
+  {{- $from = append $from (dict "podSelector" (dict "matchLabels" $labels)) }}
+  {{- end }}
   {{- /* A rule with an empty `from` would admit everybody. */}}
-  {{- with .Values.networkPolicy.from }}
+  {{- with $from }}
   ingress:
     - ports:
         - {protocol: TCP, port: {{ $.Values.port }}}
