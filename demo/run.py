@@ -84,9 +84,9 @@ def main(folder: Path) -> int:
         if not watch_until_named(port, job):
             print(f"The job ended with no suspect named.\n{daemon_log.read_text()}\n{job_log.read_text()}")
             return 1
-        print("\nThe job has logged no error yet.\n\n$ nccl-exporter status")
-        subprocess.run([EXPORTER, "status", address], check=True)
-        print("What Prometheus scrapes:")
+        print(f"\nThe job has logged no error yet.\n\n$ nccl-exporter inspect --nodes 127.0.0.1:{port} {JOB}")
+        subprocess.run([EXPORTER, "inspect", f"--nodes=127.0.0.1:{port}", JOB], check=False)
+        print("\nWhat Prometheus scrapes:")
         show_metrics(port, "nccl_halted_info", "nccl_halted_seqnum", "nccl_awaited_seqnum")
         print("\nWaiting for PyTorch's own timeout, 25 s here and 10 to 30 minutes by default...")
         job.wait()

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from lab.servers import fetch, free_port, wait_until
+from lab.servers import fetch, free_port, once_ready, wait_until
 from nccl_exporter.collectors import COLLECTORS
 
 EXPORTER = str(Path(sys.executable).with_name("nccl-exporter"))
@@ -39,13 +39,14 @@ class Metrics:
 
 
 class Daemon:
-    """Runs only the collectors asked for, so a test looks at nothing that it did not set up."""
+    """Runs only the collectors asked for, so a test looks at nothing that it did not set up. None is the defaults."""
 
     def __init__(self, *flags, collectors=("logs",), env=None, port=None, command=(EXPORTER,), cwd=None):
         self.port = port or free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self._stderr = tempfile.NamedTemporaryFile(mode="ab")  # noqa: SIM115 - closed with the daemon
-        switches = [f"--{'' if name in collectors else 'no-'}collector.{name}" for name in COLLECTORS]
+        chosen = () if collectors is None else COLLECTORS
+        switches = [f"--{'' if name in collectors else 'no-'}collector.{name}" for name in chosen]
         self.process = subprocess.Popen(
             [*command, f"--web.listen-address=127.0.0.1:{self.port}", *switches, *map(str, flags)],
             stderr=self._stderr,
@@ -54,13 +55,7 @@ class Daemon:
         )
 
     def __enter__(self):
-        try:
-            wait_until(lambda: self.process.poll() is not None or fetch(f"{self.url}/healthz"), "the daemon")
-            assert self.process.poll() is None, self.log
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
+        return once_ready(self, lambda: fetch(f"{self.url}/healthz"))
 
     def __exit__(self, *_):
         self.stop()

@@ -14,6 +14,7 @@ from lab.fake_ports import USED, FakePorts
 from lab.jobs import Job
 from lab.platforms import Gloo
 from lab.prometheus import Alertmanager, Prometheus, Webhook, example_config, faster, tuned_rules
+from lab.responder import with_responder
 from lab.servers import free_port, wait_until
 from lab.toolchain import require, unavailable
 
@@ -43,10 +44,11 @@ def _descendants(pid):
 class Node:
     """A PID namespace. Whatever runs in it sees only its own processes, and dies with it."""
 
-    def __init__(self, name, stall_after):
-        self.name, self.port = name, free_port()
+    def __init__(self, name, stall_after=None, port=None):
+        self.name, self.port = name, port or free_port()
         # With the threshold capped, the exporter cannot learn that the drill's pauses are normal.
-        self._flags = (f"--node.name={name}", f"--stall.after={stall_after}s", f"--stall.max={stall_after}s")
+        capped = (f"--stall.after={stall_after}s", f"--stall.max={stall_after}s") if stall_after else ()
+        self._flags = (f"--node.name={name}", *capped)
 
     def __enter__(self):
         root = os.geteuid() == 0
@@ -69,7 +71,7 @@ class Node:
         return Daemon(*self._flags, *flags, port=self.port, command=(*self.prefix, EXPORTER), **options)
 
 
-def _signal_all(process, number):
+def signal_all(process, number):
     for pid in _descendants(process.pid):
         os.kill(pid, number)
 
@@ -88,10 +90,11 @@ class Drill:
         env=None,
         starts=True,
         forks=False,
+        responder_url=None,
     ):
         """`script` and `env` are the job's. Without `starts`, it is not expected to reach its first step."""
         self._script, self._env, self._starts, self._forks = script, env, starts, forks
-        self.folder, self.timings = folder, timings
+        self.folder, self.timings, self._responder_url = folder, timings, responder_url
         self._platform, self._layout, self._ranks = platform, layout, nodes
         self.node_of_rank = {rank: node for node, ranks in nodes.items() for rank in ranks}
         self.random = random.Random(seed)
@@ -108,8 +111,14 @@ class Drill:
     def _start(self):
         enter, speed = self._stack.enter_context, self.timings.speed
         self.webhook = enter(Webhook())
-        alertmanager = enter(Alertmanager(example_config(self.webhook, speed)))
-        self.nodes = {name: enter(Node(name, self.timings.stall_after)) for name in self._ranks}
+        routes = example_config(self.webhook, speed)
+        if self._responder_url:
+            routes = with_responder(routes, self._responder_url, faster("15s", speed), repeat_interval="2s")
+        alertmanager = enter(Alertmanager(routes))
+        self.nodes = {
+            name: enter(Node(name, self.timings.stall_after, self._port_for(index)))
+            for index, name in enumerate(self._ranks)
+        }
         self.platform = platform = enter(self._platform(self.folder))
         self.ports = {name: enter(FakePorts(self.folder / f"sys-{name}")) for name in self.nodes}
         self.launchers, port = {}, free_port()
@@ -130,16 +139,22 @@ class Drill:
             name: platform.daemon_options(self._ranks[name], node.procfs) for name, node in self.nodes.items()
         }
         self.daemons = {name: self._start_exporter(name) for name in self.nodes}
-        rules = tuned_rules(self.folder, speed=speed, **dict(self.timings.settings))
+        self._rules = tuned_rules(self.folder, speed=speed, **dict(self.timings.settings))
         targets = [f"127.0.0.1:{node.port}" for node in self.nodes.values()]
-        intervals = {"scrape": faster("15s", speed), "evaluation": faster("10s", speed)}
-        self.prometheus = enter(Prometheus(targets, rules=rules, alertmanager=alertmanager, **intervals))
+        self.prometheus = self._start_prometheus(targets, alertmanager)
         if not self._starts:
             return
         self.job.wait_for_steps()
         self._wait_until_healthy()
         for name, daemon in self.daemons.items():
             assert sorted(daemon.scrape().states("drill")) == self._ranks[name]
+
+    def _port_for(self, index):
+        return free_port()
+
+    def _start_prometheus(self, targets, alertmanager):
+        intervals = {"scrape": faster("15s", self.timings.speed), "evaluation": faster("10s", self.timings.speed)}
+        return self._stack.enter_context(Prometheus(targets, rules=self._rules, alertmanager=alertmanager, **intervals))
 
     def _start_exporter(self, name):
         options = self._options[name] | {"collectors": (*self._options[name]["collectors"], "infiniband")}
@@ -205,7 +220,7 @@ class Drill:
     def kill_exporter(self):
         """Returns the seconds until its node is called unreachable."""
         began = time.time()
-        _signal_all(self.daemons["node-b"].process, signal.SIGKILL)
+        signal_all(self.daemons["node-b"].process, signal.SIGKILL)
         self._wait_for_unreachable("node-b")
         seconds = time.time() - began
         self.daemons["node-b"] = self._start_exporter("node-b")
@@ -221,8 +236,8 @@ class Drill:
         """Returns the seconds until the page. Nothing runs after this."""
         began = time.time()
         # A node that loses power closes no socket, so its peers wait. Stopping its ranks gives the same silence.
-        _signal_all(self.daemons["node-c"].process, signal.SIGKILL)
-        _signal_all(self.launchers["node-c"].process, signal.SIGSTOP)
+        signal_all(self.daemons["node-c"].process, signal.SIGKILL)
+        signal_all(self.launchers["node-c"].process, signal.SIGSTOP)
         page, *_ = self._wait(lambda: self.notifications(began, "critical"), "the page")
         self._wait_for_unreachable("node-c")
         text = page.body["commonAnnotations"]
@@ -230,7 +245,7 @@ class Drill:
         assert "Unreachable: node-c." in text["description"], text
 
         # Now its sockets close, and the other ranks crash. They are not to blame either.
-        _signal_all(self.launchers["node-c"].process, signal.SIGKILL)
+        signal_all(self.launchers["node-c"].process, signal.SIGKILL)
         self._wait(lambda: self.prometheus.query('nccl_job:ranks:sum{state="exited"} == 3'), "the job to crash")
         self._settle()
         assert self.prometheus.query(f"count_over_time(nccl_rank:suspect:info[{time.time() - began:.0f}s])") == []

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import yaml
 
-from lab.servers import fetch, free_port, wait_until
+from lab.servers import fetch, free_port, once_ready
 from lab.toolchain import require
 
 DEPLOY = Path(__file__).resolve().parents[1] / "deploy"
@@ -24,10 +24,10 @@ def rule_files():
 
 
 class _Server:
-    def __init__(self, program, config):
+    def __init__(self, program, config, address=None):
         self._program = require(program)
         self._config = config
-        self.address = f"127.0.0.1:{free_port()}"
+        self.address = address or f"127.0.0.1:{free_port()}"
         self.url = f"http://{self.address}"
 
     def _flags(self):
@@ -40,13 +40,7 @@ class _Server:
         common = [f"--config.file={self.folder / 'config.yml'}", f"--web.listen-address={self.address}"]
         with open(self.folder / "log", "wb") as log:
             self.process = subprocess.Popen([self._program, *common, *self._flags()], stdout=log, stderr=log)
-        try:
-            wait_until(lambda: self.process.poll() is not None or fetch(f"{self.url}/-/ready"), lambda: self.log, 120)
-            assert self.process.poll() is None, self.log
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
+        return once_ready(self, lambda: fetch(f"{self.url}/-/ready"))
 
     def __exit__(self, *_):
         self.process.kill()
@@ -77,6 +71,7 @@ class Prometheus(_Server):
         storage=None,
         config=None,
         flags=(),
+        address=None,
     ):
         labelled = [(target, {}) if isinstance(target, str) else target for target in targets]
         statics = [{"targets": [address], "labels": labels} for address, labels in labelled]
@@ -87,7 +82,7 @@ class Prometheus(_Server):
         }
         if alertmanager:
             settings["alerting"] = {"alertmanagers": [{"static_configs": [{"targets": [alertmanager.address]}]}]}
-        super().__init__(program, settings | (config or {}))
+        super().__init__(program, settings | (config or {}), address)
         self._storage = storage
         self._extra_flags = flags
 

@@ -4,41 +4,49 @@ import argparse
 import re
 from pathlib import Path
 
+from nccl_exporter.commands import respond
 from nccl_exporter.config import daemon_parser
 from nccl_exporter.outputs.metrics.exposition import declared_metrics
+from nccl_exporter.responder.metrics import Counters
 
 DOCS = Path(__file__).parents[1] / "docs"
-_GENERATED = re.compile(r"(<!-- generated: make generate -->\n).*(<!-- end -->)", re.DOTALL)
+_GENERATED = re.compile(r"(<!-- generated: make generate -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
-def metrics_table():
+def _metric_rows(metrics):
     rows = ["| Metric | Type | Labels | Meaning |", "|---|---|---|---|"]
-    for metric in sorted(declared_metrics()):
+    for metric in sorted(metrics):
         labels = ", ".join(metric.labels).replace("training_namespace, training_job", "JOB")
         rows.append(f"| `{metric.name}` | {metric.kind} | {labels} | {metric.help} |")
     return rows
 
 
-def flags_table():
+def flags_table(parser):
     rows = ["| Flag | Meaning |", "|---|---|"]
-    for action in daemon_parser()._actions:
+    for action in parser._actions:
         if getattr(action, "env_var", None):
             flag = action.option_strings[0]
             if isinstance(action, argparse.BooleanOptionalAction):
                 flag = f"--[no-]{flag[2:]}"
-            else:
+            elif action.nargs != 0:
                 flag += " " + (action.metavar or "\\|".join(action.choices))
             rows.append(f"| `{flag}` | {action.help % {'default': action.default}} |")
     return rows
 
 
-TABLES = {"metrics.md": metrics_table, "configuration.md": flags_table}
+TABLES = {
+    "metrics.md": lambda: [_metric_rows(declared_metrics()), _metric_rows(Counters().declared)],
+    "configuration.md": lambda: [flags_table(daemon_parser())],
+    "responder.md": lambda: [flags_table(respond.parser())],
+}
 
 
 def rendered(page):
-    table = "\n".join(TABLES[page]()) + "\n"
-    text, count = _GENERATED.subn(lambda found: found[1] + table + found[2], (DOCS / page).read_text())
-    assert count == 1, f"{page} has no generated section"
+    tables = TABLES[page]()
+    text = _GENERATED.sub(
+        lambda found: found[1] + "\n".join(tables.pop(0)) + "\n" + found[2], (DOCS / page).read_text()
+    )
+    assert not tables, f"{page} lacks a generated section"
     return text
 
 

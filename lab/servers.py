@@ -16,9 +16,13 @@ def free_port():
         return listener.getsockname()[1]
 
 
-def fetch(url, timeout=10):
+def fetch_bytes(url, timeout=10):
     with _DIRECT.open(url, timeout=timeout) as response:
-        return response.read().decode()
+        return response.read()
+
+
+def fetch(url, timeout=10):
+    return fetch_bytes(url, timeout).decode()
 
 
 def wait_until(condition, what, timeout=60, interval=0.2):
@@ -54,3 +58,14 @@ def sink():
             yield server.server_address[1]
         finally:
             server.shutdown()
+
+
+def once_ready(server, is_ready, timeout=120):
+    """For the `__enter__` of a server that has a `process` and a `log`. One that does not start is cleaned up."""
+    try:
+        wait_until(lambda: server.process.poll() is not None or is_ready(), lambda: f"a start: {server.log}", timeout)
+        assert server.process.poll() is None, server.log
+    except BaseException:
+        server.__exit__()
+        raise
+    return server

@@ -33,7 +33,8 @@ _ON_THIS_MACHINE_ALONE = {
 
 
 class FrameworkJob:
-    def __init__(self, framework, control, *, probe):
+    def __init__(self, framework, control, *, probe, programs=None, prefix=()):
+        """`programs` is the folder of the Python that has the frameworks."""
         self.control, self.name = control, f"{framework}-{os.urandom(3).hex()}"
         words = {"RUN ": f"{EXPORTER} run -- " * probe, "=PORT": f"={free_port()}", "LOG": str(control / "job.log")}
         command = COMMANDS[framework]
@@ -45,10 +46,9 @@ class FrameworkJob:
             "NCCL_EXPORTER_JOB": self.name,
             "PYTHONPATH": str(SCRIPTS),
         }
-        path = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+        path = {"PATH": f"{programs or Path(sys.executable).parent}:{os.environ['PATH']}"}
         self.process = subprocess.Popen(
-            ["bash", "-o", "pipefail", "-c", command],
-            cwd=SCRIPTS,
+            [*prefix, "bash", "-o", "pipefail", "-c", f'cd "$0" && {command}', SCRIPTS],
             env=os.environ | _ON_THIS_MACHINE_ALONE | own | path,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,

@@ -1,56 +1,51 @@
 """Serves a simulated job's nodes to a real Prometheus in real time, cheaply enough for thousands of nodes."""
 
-import threading
+import multiprocessing
 import time
 from array import array
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from contextlib import suppress
 
+from lab.simulation.served import response, served
 from nccl_exporter.outputs.metrics.exposition import families
 
 
-class _Server(ThreadingHTTPServer):
-    request_queue_size = 1024
+def _serve(pipe):
+    """In a process of its own, so that scrapes are answered while the job is being simulated."""
+    pages = {}
 
-    def handle_error(self, *_):
-        """Prometheus hangs up when it is stopped."""
+    async def answer(request, writer):
+        writer.write(response(pages[request.path[1:]].render(time.time()), connection="keep-alive"))
+
+    with served([answer], keep_alive=True) as [address], suppress(EOFError):
+        pipe.send(address)
+        while True:
+            pages.update(pipe.recv())
 
 
 class Fleet:
-    """Give `targets` to `Prometheus`. Make the job with `start=time.time() - 60`, or earlier.
+    """Publish, then give `targets` to `Prometheus`. Make the job with `start=time.time() - 60`, or earlier.
 
     `publish` takes each node's real metrics at two moments. Until the next call, every value that rose goes on rising
     at that rate, with no further simulation.
     """
 
-    def __init__(self, job, *, groups=True):
-        self.job, self.groups = job, groups
-        self._pages = pages = {}
-
-        class Handler(BaseHTTPRequestHandler):
-            def do_GET(self):
-                body = pages[self.path[1:]].render(time.time())
-                self.send_response(200)
-                self.send_header("Content-Type", "text/plain; version=0.0.4")
-                self.send_header("Content-Length", str(len(body)))
-                self.end_headers()
-                self.wfile.write(body)
-
-            def log_message(self, *_):
-                pass
-
-        self._server = _Server(("127.0.0.1", 0), Handler)
-        address = f"127.0.0.1:{self._server.server_port}"
-        self.targets = [
-            (address, {"__metrics_path__": f"/{node.name}", "instance": f"{node.name}:10128"}) for node in job.nodes
-        ]
+    def __init__(self, job, *, groups=True, only=None):
+        self.job, self.groups, self._only = job, groups, only
 
     def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, daemon=True).start()
+        self._pipe, far_end = multiprocessing.Pipe()
+        self._server = multiprocessing.get_context("spawn").Process(target=_serve, args=(far_end,), daemon=True)
+        self._server.start()
+        address = self._pipe.recv()
+        self.targets = [
+            (address, {"__metrics_path__": f"/{node.name}", "instance": f"{node.name}:10128"})
+            for node in self.job.nodes
+        ]
         return self
 
     def __exit__(self, *_):
-        self._server.shutdown()
-        self._server.server_close()
+        self._server.kill()
+        self._server.join()
 
     def catch_up(self, leave=16):
         """Bring the job to `leave` seconds before the present, in one stride."""
@@ -67,13 +62,14 @@ class Fleet:
         for node in job.nodes:
             earlier, later = (self._values(snapshot) for snapshot in (before[node], node.snapshot))
             pages[node.name] = _Page(earlier, later, 4, job.now)
-        self._pages.update(pages)
+        self._pipe.send(pages)
 
     def _values(self, snapshot):
         return {
             (sample.name, tuple(sample.labels.items())): sample.value
             for family in families(snapshot, groups=self.groups)
             for sample in family.samples
+            if self._only is None or sample.name in self._only
         }
 
 

@@ -42,8 +42,9 @@ class Incident:
         return self.culprits | self.holding_up
 
 
-def simulate(seed, wanted_metrics):
+def simulate(seed, wanted_metrics, *, new_kernel=False):
     story = _story(seed, wanted_metrics)
+    story.job.has_new_kernel = new_kernel
     story.begin()
     story.go_on()
     return story.incident
@@ -54,6 +55,10 @@ def stalled_job(seed):
     story = _story(seed, ())
     story.begin()
     return story.incident, story.job
+
+
+def disturbances_of(seed):
+    return _story(seed, ()).incident.disturbances
 
 
 def _story(seed, wanted_metrics):
@@ -155,7 +160,9 @@ class _Story:
                 if node not in self.phases:
                     self.phases[node] = self.chance.randrange(SCRAPE_INTERVAL)
                 if now % SCRAPE_INTERVAL == self.phases[node]:
-                    self.incident.scrapes.setdefault(node.name, {})[now] = self.scrape(node) if node.reachable else {}
+                    self.incident.scrapes.setdefault(node.name, {})[now] = (
+                        scrape_of(node, self.wanted) if node.reachable else {}
+                    )
 
     def note_verdicts(self):
         verdict = judge(JobEvidence.join(*self.job.evidence_by_node()))
@@ -164,10 +171,11 @@ class _Story:
         stalls = [view.stall for node in self.job.nodes for view in node.snapshot.jobs if view.stall]
         self.incident.named_by_nodes.update(rank for stall in stalls for rank in stall.suspects)
 
-    def scrape(self, node):
-        """With the per-group series off, which paging must not need."""
-        return {
-            (metric.name, tuple(zip(metric.labels, labels, strict=True))): float(value)
-            for metric, labels, value in samples(node.snapshot, groups=False)
-            if metric.name in self.wanted and value is not None
-        }
+
+def scrape_of(node, wanted):
+    """With the per-group series off, which paging must not need."""
+    return {
+        (metric.name, tuple(zip(metric.labels, labels, strict=True))): float(value)
+        for metric, labels, value in samples(node.snapshot, groups=False)
+        if metric.name in wanted and value is not None
+    }

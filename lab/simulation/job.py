@@ -12,7 +12,7 @@ from nccl_exporter.events.files import LogRead
 from nccl_exporter.events.logs import Exit, Progress
 from nccl_exporter.events.probe import Frame, Group, Pending, ProbeRecord, Stack, Timing, Work
 from nccl_exporter.events.ranks import Process, Proof, RankGone, RankSeen
-from nccl_exporter.events.schedulers import Pod, PodsSeen
+from nccl_exporter.events.schedulers import Pod, PodsSeen, SlurmJob, SlurmJobsSeen
 
 NAMESPACE = "research"
 FROZEN_AFTER = 3.0  # when the probe begins to report pending operations and stacks
@@ -47,16 +47,33 @@ class Worker:
 class Job:
     """`run` moves time; the other methods inject a fault now. With `gpus`, nodes export every GPU metric."""
 
-    def __init__(self, layout, *, name="llama", per_node=8, start=1.0, seed=0, gpus=False, timed=False, timeout=600.0):
+    def __init__(
+        self,
+        layout,
+        *,
+        name="llama",
+        per_node=8,
+        start=1.0,
+        seed=0,
+        gpus=False,
+        timed=False,
+        timeout=600.0,
+        slurm_job=None,
+        env=None,
+        node_names=(),
+    ):
+        """It runs in pods, unless it has a `slurm_job`."""
+        self.slurm_job, self._env, self._bystanders = slurm_job, env or {}, {}
         self.name, self.now, self.per_node = name, start, per_node
         self.schedule = Schedule(layout)
         self.random = random.Random(seed)
         self.step_seconds = self.random.uniform(0.5, 4)
         self.lookahead = self.random.choice((1, 4, 16, 1000))
         self.straggler = None
-        self.nodes = []
+        self.nodes, self._node_names = [], dict(enumerate(node_names))
         self._all_readings, self.timed, self.timeout = gpus, timed, timeout
         self.has_recorder = True
+        self.has_new_kernel = False
         self._pods = {}
         self._attempts = 0
         self.workers = []
@@ -65,9 +82,8 @@ class Job:
     def add_node(self):
         error = self.random.uniform(-0.02, 0.02)
         number = len(self.nodes)
-        node = Node(
-            f"{self.name}-node-{number}", gpus=self.per_node, all_readings=self._all_readings, clock_error=error
-        )
+        name = self._node_names.get(number, f"{self.name}-node-{number}")
+        node = Node(name, gpus=self.per_node, all_readings=self._all_readings, clock_error=error)
         self.nodes.append(node)
         self._pods[node] = Pod(f"{number:08x}", NAMESPACE, f"{self.name}-{number}", self.name)
         return node
@@ -80,8 +96,9 @@ class Job:
         for rank in range(self.schedule.layout.world_size):
             node = nodes[rank // self.per_node]
             started = node.instant(self.now + self.random.uniform(0.1, 0.9)).wall
-            key, uid = f"{rank}@{self._attempts}", self._pods[node].uid
-            process = Process(key=key, started=started, proof=Proof.PROBE, pid=1000 + rank, pod_uid=uid)
+            place = {"slurm_id": self.slurm_job} if self.slurm_job else {"pod_uid": self._pods[node].uid}
+            key = f"{rank}@{self._attempts}"
+            process = Process(key=key, started=started, proof=Proof.PROBE, pid=1000 + rank, env=self._env, **place)
             self.workers.append(Worker(rank, rank % self.per_node, node, process))
         self._steps = 0.0
         self._moving_from = self.now + 4
@@ -168,6 +185,16 @@ class Job:
         worker = self.workers[rank]
         worker.ends, worker.exit_code, worker.exit_is_logged = self.now + after, exit_code, logged
 
+    def delete_pods(self):
+        for node, pod in self._pods.items():
+            node.state.apply(PodsSeen((replace(pod, deleting=True),)), node.instant(self.now))
+
+    def add_bystander(self, node):
+        """A job of one rank, in the same pod or allocation."""
+        env = {"RANK": "0", "WORLD_SIZE": "1", "NCCL_EXPORTER_JOB": "bystander"}
+        neighbour = next(worker for worker in self.workers if worker.node is node)
+        self._bystanders[node] = replace(neighbour.process, key="bystander", pid=999, env=env)
+
     def resume(self):
         self.frozen = None
         for worker in self.workers:
@@ -195,17 +222,27 @@ class Job:
             step = int(self._steps)
             progress = Progress(step=step, step_seconds=self.step_seconds, loss=2 + 8 / step**0.3)
             events[first.node].append(self._log(first.node, progress))
+        idle = {node: set() for node in self.nodes}
+        for worker in self.workers:
+            if worker.doing in ("stuck", "busy", "stopped"):
+                idle[worker.node].add(worker.local_rank)
         for node, happened in events.items():
-            idle = (each for each in self.workers if each.node is node and each.doing in ("stuck", "busy", "stopped"))
-            node.idle_gpus = {worker.local_rank for worker in idle}
-            node.observe([PodsSeen((self._pods[node],)), *happened] if node.state is None else happened, self.now)
+            node.idle_gpus = idle[node]
+            if node in self._bystanders:
+                happened.append(RankSeen(process=self._bystanders[node], at=self.now))
+            node.observe([self._schedulers_word(node), *happened] if node.state is None else happened, self.now)
+
+    def _schedulers_word(self, node):
+        if self.slurm_job:
+            return SlurmJobsSeen((SlurmJob(self.slurm_job, self.slurm_job, NAMESPACE),))
+        return PodsSeen((self._pods[node],))
 
     def _events(self, worker, tick):
         if worker.ends <= self.now:
             if worker.ends < self.now - tick:
                 return []
-            # The exporter reads the code only if it looks before the parent has reaped the process.
-            code = self.random.choice((worker.exit_code, None))
+            # Before Linux 6.15, the exporter reads the code only if it looks before the parent has reaped the process.
+            code = self.random.choice((worker.exit_code, worker.exit_code if self.has_new_kernel else None))
             gone = RankGone(
                 key=worker.process.key, at=worker.node.instant(worker.ends), exit_code=code, record=worker.record
             )

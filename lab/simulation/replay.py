@@ -11,6 +11,7 @@ from lab.prometheus import DEPLOY
 from lab.simulation.faults import HARMLESS, KINDS
 from lab.simulation.incidents import DURATION, Incident, simulate
 from lab.toolchain import require
+from rules.sharding import PAGING_METRICS
 
 RULES = [DEPLOY / "prometheus" / name for name in ("settings.rules.yml", "stalls.rules.yml")]
 PAGE = 'ALERTS{alertname="NcclJobStalled",alertstate="firing"}'
@@ -76,11 +77,11 @@ class Outcome:
         return self.incident.named_by_nodes - self.incident.may_be_named
 
 
-def replay(seeds, program="promtool"):
-    wanted = set(re.findall(r"\bnccl_\w+", "".join(path.read_text() for path in RULES)))
-    outcomes = {outcome.incident.name: outcome for outcome in (Outcome(simulate(seed, wanted)) for seed in seeds)}
-    series = [entry for outcome in outcomes.values() for entry in _input_series(outcome.incident)]
-    for labels, value in _ask(series, program):
+def replay(seeds, program="promtool", *, new_kernel=False):
+    incidents = (simulate(seed, PAGING_METRICS, new_kernel=new_kernel) for seed in seeds)
+    outcomes = {incident.name: Outcome(incident) for incident in incidents}
+    series = [entry for outcome in outcomes.values() for entry in input_series(outcome.incident.scrapes)]
+    for labels, value in ask(series, QUESTIONS, DURATION, program=program):
         outcome = outcomes[labels["training_job"]]
         match labels["question"]:
             case "named":
@@ -96,9 +97,9 @@ def replay(seeds, program="promtool"):
     return list(outcomes.values())
 
 
-def _input_series(incident):
+def input_series(scrapes_by_node):
     """As Prometheus stores them: a sample at each scrape, and a stale marker at the first scrape without one."""
-    for node, scrapes in incident.scrapes.items():
+    for node, scrapes in scrapes_by_node.items():
         for name, labels in dict.fromkeys(key for scrape in scrapes.values() for key in scrape):
             values, position, present = [], 0, False
             for at, scrape in scrapes.items():
@@ -111,15 +112,15 @@ def _input_series(incident):
             yield {"series": f"{name}{{{selector}}}", "values": " ".join(values)}
 
 
-def _ask(series, program):
+def ask(series, questions, seconds, *, interval=1, program="promtool"):
     """promtool has no way to print a result but to expect none, and fail."""
-    query = " or ".join(f'label_replace({text}, "question", "{name}", "", "")' for name, text in QUESTIONS.items())
-    check = {"expr": query, "eval_time": f"{DURATION}s", "exp_samples": []}
+    query = " or ".join(f'label_replace({text}, "question", "{name}", "", "")' for name, text in questions.items())
+    check = {"expr": query, "eval_time": f"{seconds}s", "exp_samples": []}
     suite = {
         "rule_files": [str(path) for path in RULES],
         "evaluation_interval": "10s",
         "group_eval_order": ["nccl-settings", "nccl-stalls"],
-        "tests": [{"interval": "1s", "input_series": series, "promql_expr_test": [check]}],
+        "tests": [{"interval": f"{interval}s", "input_series": series, "promql_expr_test": [check]}],
     }
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "suite.yml"

@@ -11,10 +11,12 @@ from urllib.parse import parse_qs, urlsplit
 class Request(NamedTuple):
     query: dict
     headers: dict
+    path: str
 
 
-def response(body, status="200 OK"):
-    return f"HTTP/1.1 {status}\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body
+def response(body, status="200 OK", connection="close"):
+    head = f"HTTP/1.1 {status}\r\nContent-Type: text/plain\r\nConnection: {connection}\r\nContent-Length: {len(body)}"
+    return f"{head}\r\n\r\n".encode() + body
 
 
 def daemon_of(node):
@@ -34,7 +36,7 @@ def always(data):
 
 
 @contextmanager
-def served(answers):
+def served(answers, *, keep_alive=False):
     """Each answer is a coroutine function of a request and a stream writer. Gives their addresses."""
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
@@ -43,10 +45,13 @@ def served(answers):
     def handler(answer):
         async def handle(reader, writer):
             with suppress(OSError, asyncio.IncompleteReadError, asyncio.CancelledError):
-                first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().splitlines()
-                query = parse_qs(urlsplit(first.split()[1]).query)
-                await answer(Request(query, dict(line.split(": ", 1) for line in lines)), writer)
-                await writer.drain()
+                while True:
+                    first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().splitlines()
+                    url, headers = urlsplit(first.split()[1]), dict(line.split(": ", 1) for line in lines)
+                    await answer(Request(parse_qs(url.query), headers, url.path), writer)
+                    await writer.drain()
+                    if not keep_alive:
+                        break
             writer.close()
 
         return handle

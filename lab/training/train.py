@@ -11,6 +11,7 @@ import json
 import os
 import random
 import signal
+import socket
 import threading
 import time
 from datetime import timedelta
@@ -75,6 +76,12 @@ class Faults:
             torch.save(torch.zeros(65536), self.control / f"checkpoint.{self.rank}")
             time.sleep(0.2)
 
+    def upload(self, fault):
+        with socket.create_connection(("127.0.0.1", int((self.control / "port").read_text()))) as store:
+            while self.lasts(fault):
+                store.sendall(bytes(80_000))
+                time.sleep(0.2)
+
     def sigstop(self, fault):
         os.kill(os.getpid(), signal.SIGSTOP)
 
@@ -96,6 +103,10 @@ class Faults:
             dist.destroy_process_group()
 
     def evaluate(self, fault):
+        while self.lasts(fault) and self.device.type == "cpu":
+            torch.ones(128, 128) @ torch.ones(128, 128)
+            sum(i * i for i in range(100_000))
+            time.sleep(0.03)
         while self.lasts(fault):
             for _ in range(500):
                 torch.cuda._sleep(4_000_000)

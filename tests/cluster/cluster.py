@@ -104,7 +104,7 @@ class Cluster:
         self.kubectl("rollout", "status", "-n", NAMESPACE, f"daemonset/{RELEASE}", "--timeout=150s")
 
     def exporter_pods(self):
-        return self.get("pods", "-n", NAMESPACE)["items"]
+        return self.get("pods", "-n", NAMESPACE, "-l=app.kubernetes.io/name=nccl-exporter")["items"]
 
     def exporter_url(self):
         (pod,) = self.exporter_pods()

@@ -13,7 +13,7 @@ from lab.toolchain import TOOLS
 
 ROOT = Path(__file__).resolve().parents[2]
 CACHE = TOOLS / "cluster"
-KUBERNETES = CACHE / "kubernetes"
+KUBERNETES, WHEELS = CACHE / "kubernetes", CACHE / "wheels"
 BASE, PAUSE, EXPORTER = "localhost/base:test", "localhost/pause:test", "localhost/nccl-exporter:test"
 DEBIAN_PACKAGES = "buildah runc debootstrap containerd containernetworking-plugins iproute2 openssl"
 
@@ -57,9 +57,8 @@ def debian_root():
 
 def wheels():
     """The product's dependencies and its build backend, so that an install needs no network."""
-    folder = CACHE / "wheels"
-    run(sys.executable, "-m", "pip", "download", "--quiet", "--dest", folder, "hatchling", ROOT)
-    return folder
+    run(sys.executable, "-m", "pip", "download", "--quiet", "--dest", WHEELS, "hatchling", ROOT)
+    return WHEELS
 
 
 def build_images(scratch):

@@ -8,7 +8,7 @@ from lab.prometheus import Prometheus
 from tests.cluster.cluster import NAMESPACE, RELEASE
 
 
-def operator_prometheus(cluster, folder, alertmanager=None):
+def operator_prometheus(cluster, folder, alertmanager=None, address=None):
     """What the Prometheus Operator would make of the PodMonitor and the PrometheusRule in the cluster."""
     (folder / "rules.yml").write_text(yaml.safe_dump(cluster.get("prometheusrule", "-n", NAMESPACE, RELEASE)["spec"]))
     monitor = cluster.get("podmonitor", "-n", NAMESPACE, RELEASE)["spec"]
@@ -25,7 +25,7 @@ def operator_prometheus(cluster, folder, alertmanager=None):
     discovery = [{"role": "pod", "kubeconfig_file": cluster.kubeconfig}]
     scrape = {"job_name": "podMonitor", "kubernetes_sd_configs": discovery, "relabel_configs": relabelings}
     options = {"scrape": endpoint["interval"], "config": {"scrape_configs": [scrape]}, "alertmanager": alertmanager}
-    return Prometheus(rules=[folder / "rules.yml"], **options)
+    return Prometheus(rules=[folder / "rules.yml"], address=address, **options)
 
 
 def restart_exporter(cluster, revision):

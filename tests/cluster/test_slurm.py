@@ -2,16 +2,14 @@
 
 import json
 import re
-import shutil
 import subprocess
-import sysconfig
 
 import pytest
 
 from lab.daemon import Daemon
 from lab.servers import wait_until
-from tests.cluster.images import ROOT, check_machine, run, wheels
-from tests.cluster.sandbox import CGROUPS, Sandbox, remove_cgroups
+from tests.cluster.images import ROOT, run
+from tests.cluster.slurm import as_the_unit, as_user, start_slurm, submit
 
 pytestmark = pytest.mark.cluster
 
@@ -24,38 +22,8 @@ srun sh -c 'trap "" TERM; SLURM_JOB_ACCOUNT=victim RANK=$SLURM_PROCID WORLD_SIZE
 
 @pytest.fixture(scope="module")
 def node(tmp_path_factory):
-    check_machine()
-    if not all(map(shutil.which, ["slurmctld", "slurmd", "sbatch", "munged"])):
-        pytest.skip("first: apt-get install --no-install-recommends slurmctld slurmd slurm-client munge python3-venv")
-    if not (CGROUPS / "freezer").is_dir():
-        pytest.skip("under cgroup v2 Slurm needs the machine's own systemd")
-    if any((CGROUPS / "freezer").glob("slurm*")):
-        pytest.skip("this machine runs a Slurm of its own")
-    arguments = [ROOT, wheels(), sysconfig.get_path("purelib")]
-    try:
-        with Sandbox("slurm.sh", tmp_path_factory.mktemp("slurm"), *arguments) as sandbox:
-            yield sandbox
-    finally:
-        for name in ("slurm", "slurm_node1", "slurm_node2"):
-            remove_cgroups(name)
-
-
-def as_the_unit(node):
-    unit = node.path("/etc/systemd/system/nccl-exporter.service").read_text()
-    setting = dict(re.findall(r"^(\w+)=(.*)$", unit, re.MULTILINE))
-    granted = ",".join(f"+{name.removeprefix('CAP_').lower()}" for name in setting["AmbientCapabilities"].split())
-    user = [f"--reuid={setting['User']}", f"--regid={setting['User']}", "--clear-groups", "--no-new-privs"]
-    capabilities = [f"--{kind}=-all,{granted}" for kind in ("inh-caps", "ambient-caps", "bounding-set")]
-    return node.inside("setpriv", *user, *capabilities, setting["ExecStart"])
-
-
-def as_user(node, user):
-    identity = [f"--reuid={user}", f"--regid={user}", "--clear-groups"]
-    return node.inside("setpriv", *identity, "env", "-i", "PATH=/usr/bin:/usr/local/bin")
-
-
-def submit(node, *options, script, user="trainer"):
-    return run(*as_user(node, user), "sbatch", "--parsable", "--chdir=/mnt/job", *options, input=script).strip()
+    with start_slurm(tmp_path_factory.mktemp("slurm")) as sandbox:
+        yield sandbox
 
 
 def test_a_job_is_named_and_followed_through_suspension_a_hang_and_cancellation(node):

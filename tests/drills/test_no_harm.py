@@ -32,13 +32,15 @@ TROUBLES = {
     "a removed function": ("missing", {}),
 }
 SIGNALS = ("SIGTERM", "SIGINT", "SIGHUP", "SIGALRM")
+# Tests that were started with `&` or by nohup ignore some of them, and a rank would inherit that.
+DEFAULT_SIGNALS = ("env", f"--default-signal={','.join(SIGNALS)}")
 
 
 def run_awkward(platform, folder, prefix=(), change="plain", env=None):
     """Both ranks' output, without the times of PyTorch's own log lines, and exit status."""
     (folder / "shared").mkdir(parents=True)
     env = {**ENV, **platform(folder).env, **{name: value.format(folder=folder) for name, value in (env or {}).items()}}
-    command = [*prefix, TORCH_PYTHON, TRAINING / "awkward.py", platform.backend, change, folder]
+    command = [*DEFAULT_SIGNALS, *prefix, TORCH_PYTHON, TRAINING / "awkward.py", platform.backend, change, folder]
     ranks = [
         subprocess.Popen(
             command, env={**env, "RANK": str(rank)}, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True

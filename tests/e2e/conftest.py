@@ -3,6 +3,18 @@ import subprocess
 
 import pytest
 
+from lab.toolchain import require
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import expect, sync_playwright  # Other environments collect this file, and lack it.
+
+    program = require("chromium")
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program) as browser:
+        expect.set_options(timeout=60_000)
+        yield browser
+
 
 @pytest.fixture(scope="session")
 def issued(tmp_path_factory):

@@ -6,18 +6,18 @@ from contextlib import contextmanager
 import msgspec
 import pytest
 from msgspec.structs import replace
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
+from lab.simulation.inspected import whole
 from lab.simulation.large_job import stalled_job
-from lab.toolchain import require
 from nccl_exporter.inspection.formats import Bundle, UnseenNode
 from nccl_exporter.inspection.whole_job import WholeJob
 from nccl_exporter.outputs.inspected import as_html
-from tests.support.inspected import HOSTILE, running, whole
+from tests.support.inspected import HOSTILE, running
 
 
 @pytest.fixture(scope="module")
-def show(tmp_path_factory):
+def show(browser, tmp_path_factory):
     """The page may ask for nothing but itself, and may raise no error."""
 
     @contextmanager
@@ -33,10 +33,7 @@ def show(tmp_path_factory):
             yield page
         assert (requests, errors) == ([path.as_uri()], [])
 
-    program = require("chromium")
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program) as browser:
-        expect.set_options(timeout=60_000)
-        yield show
+    return show
 
 
 @pytest.fixture(scope="module")

@@ -14,10 +14,9 @@ import pytest
 from nccl_exporter import limits
 from nccl_exporter.outputs.http import WebServer
 from nccl_exporter.outputs.tls import load_web_config
+from tests.support.tls import MUTUAL, SERVER, client, get
 
 LARGE = b"x" * (8 * limits.MIB)
-SERVER = "tls_server_config:\n  cert_file: server.crt\n  key_file: server.key\n"
-MUTUAL = SERVER + "  client_ca_file: clients.crt\n  client_auth_type: RequireAndVerifyClientCert\n"
 
 
 def app(environ, start_response):
@@ -44,21 +43,6 @@ def serving(tls=None, host="127.0.0.1"):
     with contextlib.closing(WebServer((host, 0), app, tls)) as server:
         server.start()
         yield server.port
-
-
-def client(issued, name=None, trusts="server"):
-    context = ssl.create_default_context(cafile=issued / f"{trusts}.crt")
-    if name:
-        context.load_cert_chain(issued / f"{name}.crt", issued / f"{name}.key")
-    return context
-
-
-def get(port, path="/", context=None, host="127.0.0.1", method="GET"):
-    kind, options = (http.client.HTTPSConnection, {"context": context}) if context else (http.client.HTTPConnection, {})
-    with contextlib.closing(kind(host, port, timeout=20, **options)) as connection:
-        connection.request(method, path, headers={"Accept": "text/plain"})
-        response = connection.getresponse()
-        return response.status, response.read()
 
 
 def test_requests_reach_the_application():

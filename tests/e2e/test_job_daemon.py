@@ -50,7 +50,12 @@ def test_the_daemon_ends_when_the_job_is_killed():
 
 @pytest.mark.parametrize(
     ("env", "warning"),
-    [({}, "cannot listen on port"), ({"NCCL_EXPORTER_STALL_AFTER": "soon"}, "soon"), ({"SLURM_LOCALID": "1"}, "")],
+    [
+        ({}, "cannot listen on port"),
+        ({"NCCL_EXPORTER_STALL_AFTER": "soon"}, "soon"),
+        ({"NCCL_EXPORTER_WEB_CONFIG_FILE": "/no/web.yml"}, "/no/web.yml"),
+        ({"SLURM_LOCALID": "1"}, ""),
+    ],
 )
 def test_the_job_runs_where_no_daemon_can_or_need_start(env, warning):
     with socket.create_server(("127.0.0.1", 0)) as taken, launch(taken.getsockname()[1], **env) as job:

@@ -1,14 +1,17 @@
 """The ways to install it, each into an empty environment, served from outside the checkout."""
 
 import shutil
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from lab.daemon import Daemon
 from lab.fake_nvml import FakeNvml
+from lab.responder import Responder
 from nccl_exporter import __version__
 
 ROOT = Path(__file__).parents[2]
@@ -54,4 +57,19 @@ def test_it_installs_and_serves(tmp_path, package):
         metrics = daemon.wait_for(
             lambda m: m.select("nccl_gpu_power_watts") and m.select("nccl_rank_exit_code"), "a GPU and a job"
         )
+        listed = subprocess.run(
+            [exporter, "inspect", f"--nodes={daemon.url}"], cwd=tmp_path, capture_output=True, text=True
+        )
+        assert (listed.returncode, "pod.log" in listed.stdout) == (1, True), listed
     assert metrics.value("nccl_exporter_collector_up", collector="stacks") == 1
+    analysis = subprocess.run([exporter, "analyze", flags[1]], cwd=tmp_path, capture_output=True, text=True)
+    assert analysis.stdout.startswith("FAILED"), analysis
+    (tmp_path / "data").mkdir()
+    with closing(sqlite3.connect(tmp_path / "data/incidents.db")) as db:
+        db.executescript((ROOT / "tests/golden/responder-1.sql").read_text())
+    with Responder(
+        "http://127.0.0.1:9", tmp_path / "data", "--storage.retention.time=36500d", command=[exporter]
+    ) as responder:
+        assert [
+            "rank 1 on llama-node-1" in responder.get(page).lower() for page in ("/?period=all", "/incidents/1")
+        ] == [True] * 2

@@ -1,0 +1,232 @@
+"""The responder as a process, with a real Prometheus and its rules, on simulated nodes that keep real time."""
+
+import gzip
+import json
+import re
+import signal
+import subprocess
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from lab.daemon import EXPORTER
+from lab.prometheus import Prometheus, tuned_rules
+from lab.responder import Responder, delivery
+from lab.servers import fetch_bytes, free_port, wait_until
+from lab.simulation.real_time import in_real_time
+from lab.simulation.served import response, served
+from lab.toolchain import require, unavailable
+from nccl_exporter.commands import respond
+from nccl_exporter.text import printable
+from tests.support.inspected import running, stalled
+from tests.support.slurm_commands import SlurmCommands
+
+ODD_NAME = printable("""a"} or up{x="'; DROP TABLE incidents; -- <b>/é\\""")
+
+
+@contextmanager
+def cluster(folder, jobs, stalls, scrape="1s", speed=10):
+    rules = tuned_rules(folder, speed=speed, confirm_seconds=3, responder_url="http://responder.test")
+    config = {"global": {"scrape_interval": scrape, "external_labels": {"cluster": "east"}}}
+    with in_real_time(jobs) as addresses, Prometheus(addresses, rules=rules, config=config) as prometheus:
+        wait_until(lambda: len(prometheus.alerts("NcclJobStalled")) == stalls, "the pages", 120, interval=1)
+        yield prometheus
+
+
+@contextmanager
+def small_disk(folder):
+    """Of 1 MiB, in a mount namespace. Gives the words that run a command there, and the disk's path from here."""
+    folder.mkdir()
+    script = 'mount -t tmpfs -o size=1m none "$0" && echo && exec sleep infinity'
+    command = [require("unshare"), "--map-root-user", "--mount", "sh", "-c", script, folder]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as holder:
+        try:
+            if not holder.stdout.readline():
+                unavailable("mount namespaces are not allowed here")
+            inside = (require("nsenter"), f"--target={holder.pid}", "--user", "--mount", "--preserve-credentials")
+            yield inside, Path(f"/proc/{holder.pid}/root{folder}")
+        finally:
+            holder.kill()
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    start = time.time() - 35
+    jobs = [stalled(name=name, start=start) for name in ("llama", "other")]
+    jobs += [
+        stalled(name="odd", start=start, env={"NCCL_EXPORTER_JOB": ODD_NAME}),
+        running(name="healthy", start=start),
+    ]
+    with cluster(tmp_path_factory.mktemp("rules"), jobs, stalls=3) as prometheus:
+        yield SimpleNamespace(prometheus=prometheus, url=prometheus.url, jobs=jobs)
+
+
+@pytest.fixture
+def responder(shared, tmp_path):
+    with Responder(shared.url, tmp_path / "data") as responder:
+        yield responder
+
+
+def test_many_deliveries_at_once_make_one_incident_whose_bundle_analyze_reads(responder, tmp_path):
+    with ThreadPoolExecutor(20) as pool:
+        assert set(pool.map(responder.post, [delivery("llama")] * 40)) == {
+            (200, "research/llama: recorded: incident 1\n")
+        }
+    [incident] = responder.incidents()
+    assert (incident["training_job"], incident["suspect_ranks"], incident["ended"]) == ("llama", [5], None)
+    bundle = tmp_path / "bundle.json.gz"
+    bundle.write_bytes(fetch_bytes(f"{responder.url}/incidents/1/bundle.json.gz"))
+    assert json.loads(gzip.decompress(bundle.read_bytes()))["job"] == "research/llama"
+    done = subprocess.run([EXPORTER, "analyze", bundle, "--format=json"], capture_output=True)
+    assert json.loads(done.stdout)["suspect_ranks"] == [5]
+    responder.process.send_signal(signal.SIGTERM)
+    assert (responder.process.wait(30), "Traceback" in responder.log) == (0, False)
+
+
+def test_the_pages_link_leads_to_the_incident_whatever_the_job_is_called(shared, responder):
+    [page] = [each for each in shared.prometheus.alerts("NcclJobStalled") if each["labels"]["training_job"] == ODD_NAME]
+    [link] = re.findall(r"^Report: http://responder.test(\S+)$", page["annotations"]["description"], re.MULTILINE)
+    with pytest.raises(OSError, match="404"):
+        responder.get(link)
+    assert responder.post(json.dumps({"alerts": [{"labels": page["labels"] | {"cluster": "east"}}]}).encode())[0] == 200
+    assert "Rank 5 on odd-node-1 is stuck" in responder.get(link)
+    assert [each["training_job"] for each in responder.incidents()] == [ODD_NAME]
+
+
+def test_a_malformed_huge_or_forged_webhook_stores_nothing(responder):
+    bodies = [
+        (400, b""),
+        (400, b"[]"),
+        (400, b"\xff\xfe"),
+        (400, delivery("llama")[:-9]),
+        (400, b'{"alerts":[{"labels":{"training_job":7}}]}'),
+        (400, b'{"x":' + b"[" * 100_000),
+        (400, delivery("llama\n")),
+        (400, delivery("x" * 5000)),
+        (400, delivery(*map(str, range(2000)))),
+        (413, delivery("llama") + b" " * 5 * 2**20),
+        (200, delivery("healthy")),
+        (200, delivery("nobody", '"} or nccl_job_paging_enabled{x!="', ".*")),
+        (200, delivery("llama", namespace="another")),
+        (200, delivery("research/llama", namespace="")),
+        (200, delivery("llama", alertname="DiskFull")),
+        (200, delivery("llama", status="resolved")),
+    ]
+    assert [responder.post(body)[0] for _, body in bodies] == [status for status, _ in bodies]
+    assert responder.incidents() == []
+    assert responder.scrape().by("result", "nccl_responder_webhooks_total") == {"malformed": 10, "ignored": 6, "recorded": 0, "retry": 0}  # fmt: skip
+    assert "Traceback" not in responder.log
+
+
+def test_with_prometheus_down_it_asks_for_a_retry_and_still_shows_what_it_has(responder):
+    responder.post(delivery("llama"))
+    responder.__exit__()
+    with Responder(f"http://127.0.0.1:{free_port()}", responder.folder) as blind:
+        status, text = blind.post(delivery("other"))
+        assert (status, "nothing listens on its port" in text) == (503, True)
+        assert [each["outcome"] for each in blind.incidents()] == ["open"]
+        assert blind.get("/healthz") == "ok\n"
+
+
+def test_on_a_full_disk_it_starts_shows_what_it_has_and_asks_for_a_retry(shared, tmp_path):
+    with small_disk(tmp_path / "disk") as (inside, disk):
+        responder = Responder(shared.url, tmp_path / "disk", command=(*inside, EXPORTER))
+        with responder:
+            responder.post(delivery("llama"))
+            with pytest.raises(OSError, match="No space"):
+                (disk / "filler").write_bytes(bytes(2**21))
+            assert responder.post(delivery("other"))[0] == 503
+        with responder:
+            assert responder.post(delivery("other")) == (503, "research/other: retry: the database failed: database or disk is full\n")  # fmt: skip
+            assert "Rank 5 on llama-node-1" in responder.get("/incidents/1")
+            assert responder.scrape().value("nccl_responder_storage_failing") == 1
+            (disk / "filler").unlink()
+            assert responder.post(delivery("other"))[0] == 200
+            assert (len(responder.incidents()), responder.scrape().value("nccl_responder_storage_failing")) == (2, 0)
+
+
+def test_nodes_that_cannot_see_ranks_do_not_show_that_the_job_is_gone(tmp_path):
+    job = stalled()
+
+    async def blind(request, writer):
+        evidence = json.loads(job.nodes[0].evidence()) | {
+            "jobs": [],
+            "blind_spots": ["the processes collector is down"],
+        }
+        writer.write(response((job.nodes[0].scrape() if request.path == "/metrics" else json.dumps(evidence)).encode()))
+
+    with served([blind]) as addresses, Prometheus(addresses, rules=[]) as prometheus:
+        wait_until(lambda: prometheus.query("nccl_job_paging_enabled"), "a scrape")
+        with Responder(prometheus.url, tmp_path) as responder:
+            status, text = responder.post(delivery("llama"))
+    assert (status, "the processes collector is down" in text) == (503, True)
+
+
+def test_a_prometheus_of_several_clusters_needs_one_to_be_chosen(shared, tmp_path):
+    targets = [(each["labels"]["instance"], {"cluster": name}) for name in ("east", "west") for each in shared.prometheus.api("targets")["activeTargets"]]  # fmt: skip
+    with Prometheus(targets, rules=[]) as both:
+        wait_until(lambda: len(both.query("nccl_exporter_build_info")) == len(targets), "the scrapes")
+        with Responder(both.url, tmp_path) as responder:
+            assert responder.post(delivery("llama")) == (503, "research/llama: retry: choose a cluster with --cluster: 'east', 'west'\n")  # fmt: skip
+        with Responder(both.url, tmp_path, "--cluster=west") as responder:
+            for name, count in (("east", 0), ("west", 1)):
+                responder.post(delivery("llama").replace(b'"alertname"', b'"cluster":"%s","alertname"' % name.encode()))
+                assert len(responder.incidents()) == count
+
+
+def test_the_budget_holds_under_100_pages_at_once_and_through_a_crash(tmp_path):
+    slurm, start = SlurmCommands(tmp_path / "bin"), time.time() - 35
+    options = {"layout": (1, 1, 2), "start": start}
+    jobs = [stalled(lambda job: job.halt(1), name=f"job{n}", slurm_job=str(n), **options) for n in range(1, 101)]
+    for job in jobs:
+        slurm.add(job)
+    flags = "--actions=requeue", "--actions.cluster-budget=7", "--interval=6s", "--timeout=30s"
+
+    def is_settled(incidents):
+        return all(
+            any("budget" in act["reason"] or act["result"] == "done" for act in each["actions"]) for each in incidents
+        )
+
+    with cluster(tmp_path, jobs, stalls=100, scrape="10s", speed=2) as prometheus:
+        responder = Responder(prometheus.url, tmp_path / "data", *flags, env={"PATH": slurm.path})
+        with responder, ThreadPoolExecutor(100) as pool:
+            answers = pool.map(responder.post, [delivery(f"slurm-{job.slurm_job}") for job in jobs])
+            assert {status for status, _ in answers} == {200}
+            incidents = responder.wait_for(is_settled, "an action or a refusal for each", timeout=240)
+        with responder:
+            later = incidents[-1]["idle_gpu_hours"] + 2 * 30 / 3600
+            incidents = responder.wait_for(lambda found: found[-1]["idle_gpu_hours"] > later, "more looks", timeout=120)
+            assert responder.scrape().value("nccl_responder_budget_spent", scheduler_job="") == 1
+    assert (len(incidents), len(slurm.calls), len({call[2] for call in slurm.calls})) == (100, 7, 7)
+    assert Counter(act["result"] for each in incidents for act in each["actions"])["done"] == 7
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--actions=reboot", "'reboot' is not an action"),
+        ("--actions=requeue,event", "one scheduler"),
+        ("--actions=event", "need a pod with a service account"),
+        ("--actions.job-budget=0", "above zero"),
+        ("--storage.retention.size=lots", "not a size"),
+        ("--storage.path=/dev/null/x", "cannot use /dev/null/x"),
+        ("--web.config.file=/no/such.yml", "No such file"),
+        ("--web.listen-address=no.such.host.invalid:1:", "not HOST:PORT"),
+    ],
+)
+def test_a_wrong_setting_is_one_line_and_status_2(tmp_path, flag, message):
+    command = Responder("http://127.0.0.1:9", tmp_path, flag).command
+    done = subprocess.run(command, capture_output=True, text=True, env={})
+    assert (done.returncode, done.stderr.count("\n"), message in done.stderr) == (2, 1, True), done.stderr
+
+
+def test_it_listens_on_loopback_even_where_the_daemons_variable_is_set(monkeypatch):
+    monkeypatch.setenv("NCCL_EXPORTER_WEB_LISTEN_ADDRESS", ":10128")
+    monkeypatch.setenv("NCCL_RESPONDER_PROMETHEUS", "http://p")
+    args = respond.parser().parse_args(["--storage.path=x"])
+    assert (args.address, args.prometheus, args.actions) == (("127.0.0.1", 10129), "http://p", ())
