@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 SEED ?= 1
-BENCHMARKS := $(filter-out __init__ common fuzz log_corpus nccl_accuracy,$(basename $(notdir $(wildcard benchmarks/*.py))))
+BENCHMARKS := $(filter-out __init__ common fuzz fuzz_targets log_corpus nccl_accuracy,$(basename $(notdir $(wildcard benchmarks/*.py))))
 
 .PHONY: help demo test lint test-gpu test-cluster test-frameworks generate fuzz $(BENCHMARKS:%=bench-%)
 
@@ -10,10 +10,10 @@ help:
 	@echo "make demo          hang one rank of a real CPU job, and watch the daemon name it"
 	@echo "make test          lint, type-check and run the tests"
 	@echo "make test-gpu      the drills on real GPUs, with the torch in TORCH_PYTHON"
-	@echo "make test-cluster  install the chart on a real one-node Kubernetes (needs root)"
+	@echo "make test-cluster  the chart on a real Kubernetes, and the installer on a real Slurm (needs root)"
 	@echo "make test-frameworks  train under Trainer, Lightning, DeepSpeed, Ray Train and mpirun"
 	@echo "make generate      rewrite the generated probe, rules, dashboards, manifest and reference pages"
-	@echo "make fuzz          fuzz each parser for 5 minutes"
+	@echo "make fuzz          fuzz each reader of untrusted input"
 	@echo "make bench-NAME    with SEED=n and ARGS=...; NAME is one of: $(BENCHMARKS)"
 
 $(BIN)/python:

@@ -1,17 +1,15 @@
 """The time and peak memory of `nccl-exporter analyze` on inputs far larger than usual."""
 
 import json
-import os
 import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.common import arguments, progress, show
+from benchmarks.common import arguments, progress, run_measured, show
 from benchmarks.log_corpus import write_log
+from lab.daemon import EXPORTER
 from lab.log_lines import OOM, cpp, timeout
 
 MEGABYTE = 1_000_000
@@ -61,16 +59,6 @@ CASES = (
 )
 
 
-def analyze(path: Path) -> tuple[dict, float, float, float]:
-    """The report, wall and CPU seconds, and peak MiB."""
-    started = time.monotonic()
-    command = [Path(sys.executable).with_name("nccl-exporter"), "analyze", "--format", "json", path]
-    process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
-    output = process.stdout.read()
-    _, process.returncode, usage = os.wait4(process.pid, 0)
-    return json.loads(output), time.monotonic() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
-
-
 def main() -> None:
     parser = arguments(__doc__)
     options = parser.parse_args()
@@ -79,13 +67,14 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "job.log")
             case.write(path, options.seed)
-            report, seconds, cpu_seconds, peak = analyze(path)
+            output, seconds, peak = run_measured(EXPORTER, "analyze", "--format=json", path)
+            report = json.loads(output)
             met = peak < MEBIBYTES_ALLOWED and seconds < case.seconds_allowed
-            figures = f"{path.stat().st_size / MEGABYTE:.0f} {seconds:.1f} {cpu_seconds:.1f} {peak:.0f}".split()
+            figures = f"{path.stat().st_size / MEGABYTE:.0f} {seconds:.1f} {peak:.0f}".split()
             rows.append(
                 [case.name, *figures, "right" if case.is_right(report) else "WRONG", "met" if met else "missed"]
             )
-    show("analyze", ("input", "MB", "seconds", "CPU seconds", "peak MiB", "verdict", "target"), rows)
+    show("analyze", ("input", "MB", "seconds", "peak MiB", "verdict", "target"), rows)
 
 
 if __name__ == "__main__":

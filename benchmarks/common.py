@@ -6,11 +6,12 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from rich.console import Console
 from rich.progress import track
@@ -18,6 +19,8 @@ from rich.table import Table
 
 T = TypeVar("T")
 STATUS = Console(stderr=True)
+ROOT = Path(__file__).parents[1]
+FIRST_RELEASE = "3be3159"
 
 
 def arguments(description: str | None) -> argparse.ArgumentParser:
@@ -59,9 +62,33 @@ def peak_mib(pid: int) -> float:
     return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
 
 
+class Measured(NamedTuple):
+    output: bytes
+    seconds: float
+    peak_mib: float  # of the largest process
+
+
+def run_measured(*command: object) -> Measured:
+    """A child's peak starts at its parent's size, so a small process comes between."""
+    between = "import resource, subprocess, sys; subprocess.run(sys.argv[1:], stderr=subprocess.DEVNULL); "
+    between += "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, file=sys.stderr)"
+    started = time.monotonic()
+    done = subprocess.run([sys.executable, "-S", "-c", between, *map(str, command)], capture_output=True, check=True)
+    return Measured(done.stdout, time.monotonic() - started, int(done.stderr) / 1024)
+
+
 def with_children(pid: int) -> list[int]:
     tasks = Path(f"/proc/{pid}/task").iterdir()
     return [pid, *(int(child) for task in tasks for child in (task / "children").read_text().split())]
+
+
+@contextmanager
+def code_of(commit: str) -> Iterator[Path]:
+    """The `exporter` folder of a commit of this repository."""
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.run(["git", "archive", commit, "exporter"], cwd=ROOT, capture_output=True, check=True)
+        subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+        yield Path(folder, "exporter")
 
 
 @contextmanager

@@ -1,15 +1,12 @@
 """The time and memory of `analyze` on the Flight Recorder dumps of a large job, and torchfrtrace's beside it."""
 
 import json
-import os
 import pickle
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-from benchmarks.common import arguments, progress, show
+from benchmarks.common import arguments, progress, run_measured, show
 from lab.dumps import document, entry
 
 CULPRIT = 5
@@ -33,15 +30,6 @@ def write_job(folder: Path, ranks: int, entries: int) -> None:
         (folder / f"trace_rank_{rank}").write_bytes(halted if rank == CULPRIT else waiting)
 
 
-def measure(*command: object) -> tuple[bytes, float, float]:
-    """The output, the seconds, and the peak MiB of the largest process."""
-    started = time.monotonic()
-    process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-    output = process.stdout.read()
-    _, process.returncode, usage = os.wait4(process.pid, 0)
-    return output, time.monotonic() - started, usage.ru_maxrss / 1024
-
-
 def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--ranks", type=int, default=4096)
@@ -52,11 +40,12 @@ def main() -> None:
     ):
         with tempfile.TemporaryDirectory() as folder:
             write_job(Path(folder), ranks, entries)
-            output, seconds, peak = measure(TOOLS / "nccl-exporter", "analyze", "--format", "json", folder)
+            output, seconds, peak = run_measured(TOOLS / "nccl-exporter", "analyze", "--format", "json", folder)
             is_right = json.loads(output)["suspect_ranks"] == [CULPRIT]
             rows.append(["analyze", ranks, entries, f"{seconds:.1f}", f"{peak:.0f}", "right" if is_right else "WRONG"])
             if has_peer:
-                output, seconds, peak = measure(TOOLS / "torchfrtrace", folder, "--prefix", "trace_rank_")
+                peer = TOOLS / "torchfrtrace", folder, "--prefix", "trace_rank_"
+                output, seconds, peak = run_measured("sh", "-c", 'exec "$@" 2>&1', "sh", *peer)  # it reports on stderr
                 verdict = "right" if f"issing ranks: {{{CULPRIT}}}".encode() in output else output[-200:].decode()
                 rows.append(["torchfrtrace", ranks, entries, f"{seconds:.1f}", f"{peak:.0f}", verdict])
     show("dumps", ("tool", "dumps", "entries", "seconds", "peak MiB", "verdict"), rows)

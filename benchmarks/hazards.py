@@ -18,7 +18,7 @@ from pathlib import Path
 
 from benchmarks.common import arguments, progress, show
 from lab import drills, hung_mount
-from lab.daemon import EXPORTER, Daemon
+from lab.daemon import EXPORTER, LIVE_COLLECTORS, Daemon
 from lab.fake_nvml import FakeNvml
 from lab.jobs import Job
 from lab.light_ranks import timeout_line
@@ -53,7 +53,7 @@ class Scene:
                 self.folder / "logs",
                 "--stall.max=10s",  # or the real stalls between hazards would raise the threshold
                 *flags,
-                collectors=(*drills.LIVE_COLLECTORS, "nvml"),
+                collectors=(*LIVE_COLLECTORS, "nvml"),
                 env=self.nvml.env,
                 command=command or (EXPORTER,),
             )

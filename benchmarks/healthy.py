@@ -1,6 +1,7 @@
 """Healthy but awkward jobs side by side, under a real Prometheus and Alertmanager with the shipped rules and timings.
 
-Two jobs in three have the probe. Any page is a false one.
+Each job has a node and a daemon of its own. Half are on the NCCL stand-in, and the others on gloo, where one in three
+has no probe. With --frameworks, one job under each framework joins them. Any page is a false one.
 """
 
 import random
@@ -8,99 +9,161 @@ import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 from benchmarks.common import arguments, pause, show
-from lab.daemon import LIVE_COLLECTORS, Daemon
 from lab.drills import LAYOUTS
+from lab.frameworks import COMMANDS, FrameworkJob
 from lab.jobs import Job
+from lab.multinode import Node
+from lab.platforms import Gloo, StandIn
 from lab.prometheus import Alertmanager, Prometheus, Webhook, example_config
+from lab.servers import sink
 
 # For each: the fault that acts it out, the ranks that do, and its least and most seconds.
 PHASES = {
     "checkpoint": ("checkpoint", (0,), 30, 120),
-    "evaluation on rank 0": ("cpu_loop", (0,), 20, 90),
+    "upload": ("upload", (0,), 30, 120),
+    "evaluation on rank 0": ("evaluate", (0,), 20, 90),
     "20 s pause": ("sleep", (1,), 20, 20),
     "idle phase": ("sleep", (0, 1), 60, 180),
 }
-EVENTS = (*PHASES, "restart", "clean exit")
+EVENTS = (*PHASES, *PHASES, "restart", "clean exit")
+PATIENCE = 900
 
 
-def keep_running(folder: Path, slot: int, chance: random.Random, deadline: float) -> tuple[float, Counter[str]]:
-    """One job after another until the deadline. Returns the seconds that they ran, and what they went through."""
-    seen: Counter[str] = Counter()
-    ran = 0.0
-    while time.monotonic() < deadline:
+class Slot:
+    """A node, and one job after another on it."""
+
+    def __init__(self, stack: ExitStack, folder: Path, number: int, kind: str, seed: int) -> None:
+        self.folder, self.number, self.kind = folder / str(number), number, kind
+        self.chance, self.seen, self.seconds = random.Random(f"{seed}/{number}"), Counter(), 0.0
+        self.held_up: list[tuple[float, float, int]] = []  # from, until, and by which rank
+        self.node = stack.enter_context(Node(f"node-{number}"))
+        self.folder.mkdir()
+        self.platform = stack.enter_context((StandIn if kind == "stand-in" else Gloo)(self.folder))
+        stack.enter_context(self.node.exporter(**self.platform.daemon_options([0, 1], self.node.procfs)))
+
+    def run(self, deadline: float, store: int, frameworks: Path | None) -> None:
+        time.sleep(3 * self.number)  # Importing torch is most of the work.
+        while time.monotonic() < deadline:
+            control, started = Path(tempfile.mkdtemp(dir=self.folder)), time.monotonic()
+            try:
+                if self.kind in COMMANDS:
+                    self._under_a_framework(control, deadline, store, frameworks)
+                else:
+                    self._plain(control, deadline, store)
+            finally:
+                self.seconds += time.monotonic() - started
+            self.seen["job"] += 1
+
+    def _under_a_framework(self, control: Path, deadline: float, store: int, programs: Path) -> None:
+        """It evaluates and saves every 20 steps by itself."""
+        with FrameworkJob(self.kind, control, probe=True, programs=programs, prefix=self.node.prefix) as job:
+            job.wait_for("saved", PATIENCE)
+            while time.monotonic() < deadline:
+                time.sleep(self.chance.uniform(30, 90))
+                (control / "uploaded").unlink(missing_ok=True)
+                (control / "port").write_text(str(store))
+                (control / "port").rename(control / "upload")
+                began = time.time()
+                job.wait_for("uploaded", PATIENCE)
+                self.held_up.append((began, time.time(), 0))
+                self.seen["upload"] += 1
+            assert job.finish() == 0, job.log[-3000:]
+
+    def _plain(self, control: Path, deadline: float, store: int) -> None:
+        chance, on_nccl = self.chance, self.kind == "stand-in"
         slow, uneven = chance.random() < 0.5, chance.random() < 0.4
-        seen.update({"job": 1, "slow start": slow, "uneven steps": uneven})
+        self.seen.update({"slow start": slow, "uneven steps": uneven})
+        layout = chance.choice(("ddp", "fsdp", "tp_dp", "batched_pipeline") if on_nccl else LAYOUTS)
         flags = (
-            f"--layout={chance.choice(LAYOUTS)}",
-            "--pace=0.5",
+            f"--layout={layout}",
+            "--pace=1",
             f"--start-delay={chance.uniform(60, 200) * slow}",
             f"--jitter={12 * uneven}",
         )
-        started = time.monotonic()
-        control = tempfile.mkdtemp(dir=folder)
-        with Job(control, *flags, ranks=2, probe=slot % 3 > 0, launcher=("--max-restarts=100",)) as job:
-            job.wait_for_steps(timeout=600)
+        options = {"probe": on_nccl or self.number % 3 > 0, "timing": on_nccl and chance.random() < 0.5, "forks": True}
+        options |= {"platform": self.platform, "prefix": self.node.prefix, "launcher": ("--max-restarts=100",)}
+        (control / "port").write_text(str(store))
+        with Job(control, *flags, ranks=2, **options) as job:
+            job.wait_for_steps(timeout=PATIENCE)
             while time.monotonic() < deadline and (event := chance.choice(EVENTS)) != "clean exit":
-                seen[event] += 1
-                act_out(job, event, chance)
-            assert job.finish() == 0, job.log
-            seen["clean exit"] += 1
-        ran += time.monotonic() - started
-    return ran, seen
+                self.seen[event] += 1
+                self._act_out(job, event)
+            assert job.finish() == 0, job.log[-3000:]
+
+    def _act_out(self, job: Job, event: str) -> None:
+        if event == "restart":
+            job.inject("crash", self.chance.randrange(2))
+            time.sleep(20)
+        else:
+            kind, ranks, least, most = PHASES[event]
+            seconds = self.chance.uniform(least, most)
+            began = job.inject(kind, *ranks, seconds=seconds)
+            if len(ranks) == 1:
+                self.held_up.append((began, began + seconds, *ranks))
+            time.sleep(seconds)
+        job.wait_for_steps(timeout=PATIENCE)
+        time.sleep(self.chance.uniform(10, 90))
 
 
-def act_out(job: Job, event: str, chance: random.Random) -> None:
-    if event == "restart":
-        job.inject("crash", chance.randrange(2))
-        time.sleep(20)
-    else:
-        kind, ranks, least, most = PHASES[event]
-        seconds = chance.uniform(least, most)
-        job.inject(kind, *ranks, seconds=seconds)
-        time.sleep(seconds)
-    job.wait_for_steps(timeout=600)
-    time.sleep(chance.uniform(10, 60))
+def straggler_warnings(prometheus: Prometheus, slots: list[Slot], minutes: int) -> list[tuple[str, ...]]:
+    """Such a warning is true if its rank did keep the other waiting, in the 7 minutes that the rule has seen."""
+    by_node, rows, now = {f"node-{slot.number}": slot for slot in slots}, [], time.time()
+    firing = 'ALERTS{alertname="NcclRankStraggling",alertstate="firing"}'
+    for labels, ((at, _), *_) in prometheus.query_range(firing, now - 60 * (minutes + 20), now, 10):
+        slot = by_node[labels["node"]]
+        own = [(began, ended) for began, ended, rank in slot.held_up if rank == int(labels["rank"])]
+        seconds = sum(max(0, min(ended, at) - max(began, at - 420)) for began, ended in own)
+        rows.append((slot.kind, labels["node"], labels["rank"], f"{seconds / 420:.0%}"))
+    return rows
 
 
 def main() -> None:
     parser = arguments(__doc__)
-    parser.add_argument("--jobs", type=int, default=15, help="at once; each takes about 600 MiB")
+    parser.add_argument("--jobs", type=int, default=16, help="at once; each takes about 500 MiB")
     parser.add_argument("--minutes", type=int, default=20)
+    parser.add_argument("--frameworks", type=Path, metavar="BIN", help="such as .venv-frameworks/bin")
     options = parser.parse_args()
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        Daemon(collectors=LIVE_COLLECTORS) as daemon,
-        Webhook() as webhook,
-        Alertmanager(example_config(webhook)) as alertmanager,
-        Prometheus(
-            [f"127.0.0.1:{daemon.port}"], alertmanager=alertmanager, scrape="15s", evaluation="10s"
-        ) as prometheus,
-        ThreadPoolExecutor(options.jobs) as pool,
-    ):
-        deadline = time.monotonic() + 60 * options.minutes
+    frameworks = list(COMMANDS) if options.frameworks else []
+    kinds = frameworks + ["stand-in"] * (options.jobs // 2)
+    kinds += ["gloo"] * (options.jobs - len(kinds))
+    with ExitStack() as stack:
+        enter = stack.enter_context
+        folder, store = Path(enter(tempfile.TemporaryDirectory())), enter(sink())
+        slots = [Slot(stack, folder, number, kind, options.seed) for number, kind in enumerate(kinds)]
+        webhook, targets = enter(Webhook()), [f"127.0.0.1:{slot.node.port}" for slot in slots]
+        alertmanager = enter(Alertmanager(example_config(webhook)))
+        prometheus = enter(Prometheus(targets, alertmanager=alertmanager, scrape="15s", evaluation="10s"))
+        pool, deadline = enter(ThreadPoolExecutor(len(slots))), time.monotonic() + 60 * options.minutes
         runs = [
-            pool.submit(keep_running, Path(scratch), slot, random.Random(f"{options.seed}/{slot}"), deadline)
-            for slot in range(options.jobs)
+            pool.submit(slot.run, deadline, store, options.frameworks and options.frameworks.absolute())
+            for slot in slots
         ]
         pause(60 * options.minutes, "healthy jobs")
-        results = [run.result() for run in runs]
+        broken = [f"{slot.kind}: {run.exception()}" for slot, run in zip(slots, runs, strict=True) if run.exception()]
         pause(60, "late alerts")
-        # The daemon sees every job on the machine, and only this run's are known to be healthy.
-        ours = "|".join(f"{control.name}-.*" for control in Path(scratch).iterdir())
-        fired = prometheus.query(f'max_over_time(ALERTS{{alertstate="firing", training_job=~"{ours}"}}[1d])')
-        pauses = prometheus.query(f'max_over_time(nccl_stall_cause_info{{training_job=~"{ours}"}}[1d])')
-        assert pauses, "Prometheus saw no pause, so this run tested nothing"
+        fired = prometheus.query('max_over_time(ALERTS{alertstate="firing"}[1d])')
+        waited = prometheus.query("group by (node) (max_over_time(nccl_node:waiting_ranks:max[1d]))")
+        stragglers = straggler_warnings(prometheus, slots, options.minutes)
         assert not prometheus.rule_errors()
     show(
-        "What the jobs went through", ("event", "times"), sorted(sum((seen for _, seen in results), Counter()).items())
+        "What the jobs went through", ("event", "times"), sorted(sum((slot.seen for slot in slots), Counter()).items())
     )
+    hours = Counter()
+    for slot in slots:
+        hours[slot.kind] += slot.seconds / 3600
+    show("Job-hours", ("on", "hours"), [(kind, f"{each:.1f}") for kind, each in hours.items()])
     alerts = Counter((labels["alertname"], labels["severity"]) for labels, _ in fired)
     show("Alerts that fired", ("alert", "severity", "jobs"), [(*alert, count) for alert, count in alerts.items()])
-    pages = [labels for labels, _ in fired if labels["severity"] == "critical"]
-    print(f"{len(pages)} pages in {sum(ran for ran, _ in results) / 3600:.1f} job-hours", *pages, sep="\n")
+    show("Warnings of a straggler", ("on", "node", "rank", "was made to hold its job up for"), stragglers)
+    pages = [each for each in webhook.at("/webhook") if each.body["commonLabels"]["severity"] == "critical"]
+    pages = [f"{each.at:.0f} {each.body['commonAnnotations']}" for each in pages if each.body["status"] == "firing"]
+    print(f"The rules saw ranks waiting on {len(waited)} of {len(slots)} nodes.")
+    print(f"{len(broken)} jobs broke.", *broken, sep="\n")
+    print(f"{len(pages)} pages in {hours.total():.1f} job-hours", *pages, sep="\n")
 
 
 if __name__ == "__main__":

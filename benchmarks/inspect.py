@@ -1,12 +1,9 @@
 """`inspect` on a very large simulated job, and then 15 s after each of three faults in a real two-node job."""
 
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
-from benchmarks.common import STATUS, arguments, progress, show
+from benchmarks.common import STATUS, arguments, progress, run_measured, show
 from lab import inspections
 from lab.daemon import EXPORTER
 from lab.multinode import SHIPPED
@@ -14,22 +11,13 @@ from lab.simulation.large_job import stalled_job
 from lab.simulation.served import always, response, served
 
 SECONDS_ALLOWED, MEBIBYTES_ALLOWED = 10, 500
-# A child's peak starts at its parent's size, and this process holds the simulation. So a small one comes between.
-_PEAK = """
-import pathlib, resource, subprocess, sys
-subprocess.run(sys.argv[2:])
-pathlib.Path(sys.argv[1]).write_text(str(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss))
-"""
 
 
-def measure(title, culprit, output, *words):
-    began, usage = time.monotonic(), output.with_suffix(".peak")
-    with output.open("wb") as file:
-        subprocess.run([sys.executable, "-c", _PEAK, usage, EXPORTER, *words], stdout=file)
-    seconds, peak = time.monotonic() - began, int(usage.read_text()) / 1024
-    is_right = f"ank {culprit} on " in output.read_text()
+def measure(title, culprit, *words):
+    output, seconds, peak = run_measured(EXPORTER, *words)
+    is_right = f"ank {culprit} on " in output.decode()
     is_met = seconds < SECONDS_ALLOWED and peak < MEBIBYTES_ALLOWED
-    size = f"{output.stat().st_size / 1e6:.2f}"
+    size = f"{len(output) / 1e6:.2f}"
     return title, f"{seconds:.1f}", f"{peak:.0f}", size, "right" if is_right else "WRONG", "met" if is_met else "missed"
 
 
@@ -39,12 +27,9 @@ def at_scale(ranks, seed, folder):
         answers = [always(response(node.evidence())) for node in stalled_job(ranks, culprit, seed).nodes]
     with served(answers) as addresses:
         live = "inspect", "llama", "--nodes", ",".join(addresses)
-        rows = [
-            measure(f"--format {kind}", culprit, folder / f"report.{kind}", *live, f"--format={kind}")
-            for kind in ("text", "json", "html")
-        ]
-        rows.append(measure("--save", culprit, folder / "report.text", *live, "--save", bundle))
-    rows.append(measure("analyze, on that bundle", culprit, folder / "analysis.text", "analyze", bundle))
+        rows = [measure(f"--format {kind}", culprit, *live, f"--format={kind}") for kind in ("text", "json", "html")]
+        rows.append(measure("--save", culprit, *live, "--save", bundle))
+    rows.append(measure("analyze, on that bundle", culprit, "analyze", bundle))
     title = f"{len(answers):,} nodes; the bundle is {bundle.stat().st_size / 1e6:.1f} MB"
     show(title, ("Command", "Seconds", "Peak MiB", "MB printed", "Verdict", "Target"), rows)
 
@@ -63,7 +48,7 @@ def drills(seed):
 def main():
     parser = arguments(__doc__)
     parser.add_argument("--ranks", type=int, default=16_384, help="a multiple of 32, or 8")
-    parser.add_argument("--keep", type=Path, metavar="DIR", help="leave the reports and the bundle here")
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="leave the bundle here")
     parser.add_argument("--no-drills", action="store_true")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

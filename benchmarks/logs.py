@@ -4,11 +4,13 @@ All three must count the same watchdog timeouts. grep only finds those lines, so
 """
 
 import resource
+import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 from benchmarks.common import arguments, cpu_seconds, progress, show
@@ -17,28 +19,29 @@ from lab.daemon import Daemon, Metrics
 from lab.servers import wait_until
 from lab.toolchain import find_program
 
-TARGETS = {"mixed": 8, "cri": 8, "collectives": 3, "errors": 3}  # times mtail
+TARGETS = {"mixed": 20, "cri": 8, "collectives": 3, "errors": 6}  # times mtail
+FIRST_LINE = b"hello\n"
 
 
 def run_daemon(log: Path) -> tuple[float, int]:
     """CPU seconds and timeouts. Start-up is left out; the scrapes that wait for the end are not."""
     with tempfile.TemporaryDirectory(dir=log.parent) as folder, Daemon("--logs", folder) as daemon:
         daemon.wait_for(lambda metrics: metrics.value("nccl_exporter_collector_up", collector="logs"), "the source")
-        time.sleep(1)
+        Path(folder, "first.log").write_bytes(FIRST_LINE)  # The patterns are compiled for the first line ever read.
+        time.sleep(2)
         started = cpu_seconds(daemon.process.pid)
         log.touch()  # A new file is read in full, an old one only from its tail.
         Path(folder, log.name).hardlink_to(log)
 
         def finished() -> bool:
-            return daemon.scrape().value("nccl_exporter_log_read_bytes_total") == log.stat().st_size
+            return daemon.scrape().value("nccl_exporter_log_read_bytes_total") == len(FIRST_LINE) + log.stat().st_size
 
         wait_until(finished, "the whole log to be read", timeout=600, interval=1)
         seconds = cpu_seconds(daemon.process.pid) - started
         return seconds, total(daemon.scrape(), "nccl_watchdog_timeouts_total")
 
 
-def run_mtail(log: Path) -> tuple[float, int]:
-    program = Path(__file__).with_suffix(".mtail")
+def run_mtail(log: Path, program: Path) -> tuple[float, int]:
     flags = ["--one_shot", "--one_shot_format=prometheus", "--logtostderr", "--progs", program, "--logs", log]
     seconds, output = run_to_end(find_program("mtail"), *flags)
     return seconds, total(Metrics(output), "timeouts_total")
@@ -60,9 +63,9 @@ def total(metrics: Metrics, name: str) -> int:
     return int(sum(sample.value for sample in metrics.select(name)))
 
 
-def measure(log: Path, rounds: int) -> tuple[dict[str, list[float]], int]:
+def measure(log: Path, rounds: int, program: Path) -> tuple[dict[str, list[float]], int]:
     """Each contender's MB per CPU-second in each round, and the number of timeouts."""
-    contenders = [("daemon", run_daemon), ("mtail", run_mtail), ("grep", run_grep)]
+    contenders = [("daemon", run_daemon), ("mtail", partial(run_mtail, program=program)), ("grep", run_grep)]
     speeds: dict[str, list[float]] = {name: [] for name, _ in contenders}
     counts = set()
     turns = [turn for number in range(rounds) for turn in contenders[:: -1 if number % 2 else 1]]
@@ -80,21 +83,26 @@ def main() -> None:
     parser.add_argument("--megabytes", type=int, default=100, help="the size of each log")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--kind", choices=KINDS, action="append", help="default: all")
+    parser.add_argument("--log", type=Path, action="append", default=[], help="a log of your own, in place of those")
+    parser.add_argument("--program", type=Path, default=Path(__file__).with_suffix(".mtail"), help="mtail's")
     options = parser.parse_args()
     if not find_program("mtail"):
         sys.exit("mtail is not installed; `python -m lab.toolchain` fetches it")
     rows = []
     with tempfile.TemporaryDirectory() as folder:
-        for kind in options.kind or KINDS:
-            log = Path(folder, f"{kind}.log")
-            write_log(log, kind, options.megabytes * 1_000_000, options.seed)
-            speeds, timeouts = measure(log, options.rounds)
+        for kind in options.log or options.kind or KINDS:
+            log = Path(folder, f"{Path(kind).stem}.log")
+            if options.log:
+                shutil.copy(kind, log)
+            else:
+                write_log(log, kind, options.megabytes * 1_000_000, options.seed)
+            speeds, timeouts = measure(log, options.rounds, options.program)
             log.unlink()
             ratios = [ours / theirs for ours, theirs in zip(speeds["daemon"], speeds["mtail"], strict=True)]
             ratio = statistics.median(ratios)
             medians = (f"{statistics.median(speed):.1f}" for speed in speeds.values())
-            target = f"{TARGETS[kind]}: {'met' if ratio >= TARGETS[kind] else 'missed'}"
-            rows.append([kind, timeouts, *medians, f"{ratio:.1f} ({min(ratios):.1f}-{max(ratios):.1f})", target])
+            target = TARGETS.get(log.stem, "")
+            rows.append([log.stem, timeouts, *medians, f"{ratio:.1f} ({min(ratios):.1f}-{max(ratios):.1f})", target])
     columns = ("log", "timeouts", "daemon", "mtail", "grep -F", "daemon / mtail", "target")
     show(f"MB per CPU-second, median of {options.rounds} rounds", columns, rows)
 

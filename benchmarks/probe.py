@@ -1,12 +1,12 @@
 """What the probe costs a rank: CPU, memory, step time and its longest pause.
 
 Two runs of one job, with and without the probe, take turns of a few steps each. A machine's speed drifts by far
-more than the probe costs, and only turns this short let both meet the same drift.
+more than the probe costs, and only turns this short let both meet the same drift. The CPU time of the probe's thread
+is a bound that noise cannot hide: the probe holds the GIL for no longer than that.
 """
 
 import argparse
 import gc
-import json
 import math
 import os
 import random
@@ -22,7 +22,7 @@ from pathlib import Path
 from benchmarks.common import arguments, progress, resident_mib, show
 from lab.daemon import EXPORTER
 from lab.jobs import LoneRank
-from lab.platforms import StandIn
+from lab.platforms import Gloo, StandIn
 from lab.probe_bundle import BUNDLE
 from lab.servers import free_port
 
@@ -30,43 +30,59 @@ WARM_UP_SECONDS = 10
 TURN_STEPS = 10
 
 
-def be_rank() -> None:
+JOBS = {"nccl": (StandIn, False), "nccl-timed": (StandIn, True), "gloo": (Gloo, False)}
+
+
+def be_rank(backend: str) -> None:
     """A one-rank DDP job that takes a turn for each line of input. Its Python is busy: the worst case for the GIL."""
     import torch
     import torch.distributed as dist
 
-    dist.init_process_group("gloo", init_method=f"tcp://127.0.0.1:{free_port()}", rank=0, world_size=1)
-    layers = torch.nn.Sequential(*(torch.nn.Linear(128, 128) for _ in range(24)))
-    model, batch = torch.nn.parallel.DistributedDataParallel(layers, bucket_cap_mb=0.5), torch.randn(32, 128)
-    for _ in sys.stdin:
+    device = "cuda" if backend == "nccl" else "cpu"
+    dist.init_process_group(backend, init_method=f"tcp://127.0.0.1:{free_port()}", rank=0, world_size=1)
+    layers = torch.nn.Sequential(*(torch.nn.Linear(128, 128) for _ in range(24))).to(device)
+    model, batch = (
+        torch.nn.parallel.DistributedDataParallel(layers, bucket_cap_mb=0.5),
+        torch.ones(32, 128, device=device),
+    )
+    turns: list[float] = []
+    for line in sys.stdin:
+        if line == "measure\n":
+            time_the_probes_turns(turns)
         started = time.perf_counter()
         for _ in range(TURN_STEPS):
             model(batch).sum().backward()
         print((time.perf_counter() - started) / TURN_STEPS, flush=True)
-    if seconds := dump_seconds():
-        print(json.dumps(seconds))
+    if turns:
+        print(max(turns), flush=True)
+    os._exit(0)
 
 
-def dump_seconds() -> list[float]:
-    """Entry dumps of a full ring, and their reading: the longest that the probe can hold the GIL."""
-    seconds = []
-    for loop in [thing for thing in gc.get_objects() if type(thing).__module__ == "nccl_probe.loop"]:
-        with loop.lock:
-            for _ in range(10):
-                started = time.thread_time()
-                loop.probe.sample(time.monotonic(), 0)
-                seconds.append(time.thread_time() - started)
-    return seconds
+def time_the_probes_turns(seconds: list[float]) -> None:
+    """All that the probe does between two of its ticks, which no single pause can exceed."""
+    [loop] = [thing for thing in gc.get_objects() if type(thing).__module__ == "nccl_probe.loop"]
+    turn = loop._turn
+
+    def timed_turn() -> None:
+        started = time.thread_time()
+        turn()
+        seconds.append(time.thread_time() - started)
+
+    loop._turn = timed_turn
 
 
 class Run(subprocess.Popen[str]):
-    def __init__(self, probed: bool, seed: int) -> None:
-        command = [*([EXPORTER, "run", "--"] if probed else []), sys.executable, "-m", "benchmarks.probe", "--rank"]
-        env = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", "PYTHONHASHSEED": str(seed)}
-        super().__init__(command, env=os.environ | env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    def __init__(self, job: str, probed: bool, seed: int, folder: str) -> None:
+        kind, timed = JOBS[job]
+        platform = kind(tempfile.mkdtemp(dir=folder))
+        rank = [sys.executable, "-m", "benchmarks.probe", f"--rank={platform.backend}"]
+        env = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", "PYTHONHASHSEED": str(seed), **platform.env}
+        env = os.environ | env | {"TORCH_NCCL_ENABLE_TIMING": str(int(timed))}
+        command = [*([EXPORTER, "run", "--"] if probed else []), *rank]
+        super().__init__(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
-    def turn(self) -> float:
-        print(file=self.stdin, flush=True)
+    def turn(self, word: str = "") -> float:
+        print(word, file=self.stdin, flush=True)
         return float(self.stdout.readline())
 
     def probe_cpu_seconds(self) -> float:
@@ -85,11 +101,16 @@ def take_turns(runs: list[Run], seconds: float, chance: random.Random) -> list[f
     return [statistics.fmean(steps[run]) for run in runs]
 
 
-def measure_pair(seconds: int, chance: random.Random) -> dict[str, float]:
+def measure_pair(job: str, seconds: int, chance: random.Random) -> dict[str, float]:
     seed = chance.randrange(1000)
-    with Run(True, seed) as probed, Run(False, seed) as plain:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Run(job, True, seed, folder) as probed,
+        Run(job, False, seed, folder) as plain,
+    ):
         probed.turn(), plain.turn()
         take_turns([probed, plain], WARM_UP_SECONDS, chance)
+        probed.turn("measure")
         cpu, started = probed.probe_cpu_seconds(), time.monotonic()
         with_probe, without = take_turns([probed, plain], seconds, chance)
         return {
@@ -97,7 +118,7 @@ def measure_pair(seconds: int, chance: random.Random) -> dict[str, float]:
             "slowdown": with_probe / without - 1,
             "cpu": (probed.probe_cpu_seconds() - cpu) / (time.monotonic() - started),
             "mib": resident_mib(probed.pid) - resident_mib(plain.pid),
-            "pause": max(json.loads(probed.communicate()[0])),
+            "pause": float(probed.communicate()[0]),
         }
 
 
@@ -124,6 +145,8 @@ def freeze_seconds() -> float:
 
 def with_interval(changes: list[float]) -> str:
     """The mean, with its 95% confidence interval."""
+    if len(changes) < 4:
+        return "too few pairs"
     student = 1.96 + 2.4 / (len(changes) - 1) + 3 / (len(changes) - 1) ** 2  # within 1% from four pairs on
     margin = student * statistics.stdev(changes) / math.sqrt(len(changes))
     return f"{statistics.fmean(changes):+.2%} +- {margin:.2%} ({len(changes)} pairs of runs)"
@@ -131,26 +154,24 @@ def with_interval(changes: list[float]) -> str:
 
 def main() -> None:
     parser = arguments(__doc__)
-    parser.add_argument("--pairs", type=int, default=12, help="of runs")
-    parser.add_argument("--seconds", type=int, default=40, help="for each pair; the probe dumps every 40")
-    parser.add_argument("--rank", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--pairs", type=int, default=8, help="of runs, for each job")
+    parser.add_argument("--seconds", type=int, default=40, help="for each pair; entries are read every 40, if at all")
+    parser.add_argument("--job", choices=JOBS, action="append", help="default: all")
+    parser.add_argument("--rank", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.rank:
-        be_rank()
-        return
-    chance = random.Random(options.seed)
-    pairs = [measure_pair(options.seconds, chance) for _ in progress(range(options.pairs), "pairs of runs")]
-    figures = {name: [pair[name] for pair in pairs] for name in pairs[0]}
+        be_rank(options.rank)
+    chance, rows = random.Random(options.seed), []
+    for job in options.job or JOBS:
+        pairs = [measure_pair(job, options.seconds, chance) for _ in progress(range(options.pairs), job)]
+        figures = {name: [pair[name] for pair in pairs] for name in pairs[0]}
+        cpu, pause, step = statistics.fmean(figures["cpu"]), max(figures["pause"]), statistics.median(figures["step"])
+        memory, slowdown = statistics.median(figures["mib"]), with_interval(figures["slowdown"])
+        rows.append((job, f"{cpu:.3%}", f"{pause * 1000:.1f}", f"{memory:.1f}", f"{step * 1000:.1f}", slowdown))
+    show("The probe", ("job", "of a core", "longest pause, ms", "MiB", "step, ms", "step time"), rows)
     seconds, mib = start_up_cost(200)
-    rows = [
-        ("CPU of its thread", f"{statistics.fmean(figures['cpu']):.3%} of a core"),
-        ("memory", f"{statistics.median(figures['mib']):.1f} MiB"),
-        ("step time", with_interval(figures["slowdown"])),
-        ("longest pause", f"{max(figures['pause']) * 1000:.1f} ms"),
-        ("a Python without torch", f"{seconds * 1000:.1f} ms, {mib:.2f} MiB"),
-        ("freeze on a blocked driver", StandIn.why_unavailable() or f"{freeze_seconds():.2f} s"),
-    ]
-    show(f"The probe, on a step of {statistics.median(figures['step']) * 1000:.1f} ms", ("cost", "measured"), rows)
+    print(f"A Python without torch pays {seconds * 1000:.1f} ms and {mib:.2f} MiB.")
+    print("Freeze on a blocked driver:", StandIn.why_unavailable() or f"{freeze_seconds():.2f} s")
 
 
 if __name__ == "__main__":

@@ -6,21 +6,25 @@ import time
 from statistics import median
 
 from benchmarks.common import STATUS, arguments, progress, resident_mib, show
-from lab.prometheus import Prometheus
+from lab.prometheus import Prometheus, rule_files
 from lab.servers import wait_until
 from lab.simulation.fleet import Fleet
 from lab.simulation.job import Job
 from lab.simulation.schedule import Layout
+from rules import sharding
 
 
 @contextlib.contextmanager
-def large_job(ranks=16_384, *, seed=0, groups=True, program="prometheus"):
+def large_job(ranks=16_384, *, seed=0, groups=True, program="prometheus", evaluator=False):
     """A healthy job on 8-GPU nodes, once a Prometheus has scraped them all. Gives (fleet, prometheus)."""
-    with STATUS.status(f"Simulating {ranks} ranks"):
-        job = Job(Layout(tp=8, pp=8, dp=ranks // 64), start=time.time() - 60, seed=seed, gpus=True)
-        fleet = Fleet(job, groups=groups)
-        fleet.publish()
-    with fleet, Prometheus(fleet.targets, scrape="15s", evaluation="10s", program=program) as prometheus:
+    rules = [path for path in rule_files() if path.name.startswith(("settings", "stalls")) or not evaluator]
+    with contextlib.ExitStack() as stack:
+        with STATUS.status(f"Simulating {ranks} ranks"):
+            job = Job(Layout(tp=8, pp=8, dp=ranks // 64), start=time.time() - 60, seed=seed, gpus=not evaluator)
+            fleet = stack.enter_context(Fleet(job, groups=groups, only=sharding.PAGING_METRICS if evaluator else None))
+            fleet.publish()
+        timings = {"scrape": "15s", "evaluation": "10s"}
+        prometheus = stack.enter_context(Prometheus(fleet.targets, rules=rules, program=program, **timings))
         with STATUS.status("Waiting for every node to be scraped"):
             wait_until(lambda: _value(prometheus, "sum(up)") == len(job.nodes), "all nodes", 300, interval=5)
         yield fleet, prometheus
@@ -44,11 +48,15 @@ def _value(prometheus, expression):
 
 def measure(prometheus, phase, seconds):
     """Each group's median evaluation time as Prometheus reports it, which is wall time."""
-    times = {}
+    times, costs = {}, {}
     for _ in progress(range(0, seconds, 5), f"Measuring, {phase}"):
         time.sleep(5)
         for group in prometheus.api("rules")["groups"]:
             times.setdefault(group["name"], {})[group["lastEvaluation"]] = group["evaluationTime"]
+            for rule in group["rules"]:
+                costs.setdefault((group["name"], rule["name"]), []).append(rule["evaluationTime"])
+    dearest = sorted(((median(seen[len(seen) // 2 :]), *rule) for rule, seen in costs.items()), reverse=True)[:14]
+    show(f"The dearest rules, {phase}", ("s", "Group", "Rule"), [(f"{s:.3f}", *rule) for s, *rule in dearest])
     assert not prometheus.rule_errors()
     # The first evaluation seen happened before this phase.
     medians = {name: median(list(seen.values())[1:] or seen.values()) for name, seen in times.items()}
@@ -68,9 +76,10 @@ def main():
     parser.add_argument("--seconds", type=int, default=120, help="length of each phase")
     parser.add_argument("--groups", action=argparse.BooleanOptionalAction, default=True, help="per-group series")
     parser.add_argument("--program", choices=("prometheus", "prometheus-2.42"), default="prometheus")
+    parser.add_argument("--evaluator", action="store_true", help="only the series and rules that paging needs")
     options = parser.parse_args()
-    with large_job(options.ranks, seed=options.seed, groups=options.groups, program=options.program) as parts:
-        fleet, prometheus = parts
+    setup = {name: getattr(options, name) for name in ("seed", "groups", "program", "evaluator")}
+    with large_job(options.ranks, **setup) as (fleet, prometheus):
         healthy = measure(prometheus, "healthy", options.seconds)
         assert not prometheus.alerts(), prometheus.alerts()[:3]
         culprit = stall(fleet, prometheus)
