@@ -68,6 +68,7 @@ HANGS = {
     "lock": Hang("halted host", "lock", ("stuck at train.py:",)),
     "sigstop": Hang("halted host", "sigstop", ("unresponsive",)),
     "checkpoint": Hang("halted host", "checkpoint", ("busy",), within=HALF_THE_TIMEOUT, flags=_SHORT),
+    "idle-driver": Hang("halted host", "idle_driver", ("in idle_driver", "cannot be told"), layouts=("plain", "ddp")),
     "late-group": Hang("invisible wait", "sleep", ("stuck",), within=UNSURE, layouts=("late_group",)),
     "nccl2": Hang(
         "invisible wait", "sleep", ("stuck",), "rank", UNSURE, ("plain", "ddp"), env={"TORCH_DIST_USE_NCCL2": "1"}

@@ -139,6 +139,13 @@ class Faults:
 
     hang = slow = error = driver = _device_fault
 
+    def idle_driver(self, fault):
+        """The watchdog has retired all work by then, so only the host's next call meets the fault."""
+        torch.cuda.synchronize()
+        time.sleep(1)
+        self.driver({**fault, "kind": "driver"})
+        torch.ones(1, device=self.device).item()
+
     def _keep_sockets_open(self, fault):
         """On NCCL the peers of a dead rank wait. Gloo's do too while a child still holds its sockets."""
         if dist.get_backend() == "gloo" and os.fork() == 0:

@@ -1,4 +1,4 @@
-"""The kinds of hang that only the join across nodes can name, through to the page. `make bench-accuracy` has them all."""
+"""Kinds of hang that need a GPU or the join across nodes, through to the page. `make bench-accuracy` has them all."""
 
 import pytest
 
@@ -10,8 +10,9 @@ ON = ("stand-in",)
 QUICK = Timings(speed=5, stall_after=6, settings=(("confirm_seconds", 6), ("no_suspect_seconds", 40)))
 
 
-@pytest.mark.parametrize("name", ["odd-ahead", "cycle", "gpu-hang", "port-down"])
+@pytest.mark.parametrize("name", ["odd-ahead", "cycle", "gpu-hang", "idle-driver", "port-down"])
 def test_the_page_names_what_it_should_and_shows_the_evidence(platform, tmp_path, name):
     outcome = hangs.run(hangs.HANGS[name], tmp_path, seed=1, timings=QUICK, forks=True)
     assert (outcome.is_exact, outcome.innocents, outcome.missing_words) == (True, set(), []), outcome
-    assert outcome.fault == {"port-down": "infrastructure", "gpu-hang": "unknown"}.get(name, "job")
+    whose = {"port-down": "infrastructure", "gpu-hang": "unknown", "idle-driver": "unknown"}
+    assert outcome.fault == whose.get(name, "job")

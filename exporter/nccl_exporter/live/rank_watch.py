@@ -12,7 +12,7 @@ from nccl_exporter.live.evidence import wait_of
 from nccl_exporter.live.rank_signs import SignReader, is_starting
 from nccl_exporter.live.rank_state import Situation, current_stack, decide, has_moved_on
 from nccl_exporter.live.snapshot import RankView
-from nccl_exporter.live.stack_reading import main_thread_communicates
+from nccl_exporter.live.stack_reading import main_thread_communicates, may_be_in_the_driver
 from nccl_exporter.live.start_up import StartUpLooks
 from nccl_exporter.parsers.frames import user_frame, waits_for_loader
 from nccl_exporter.state.node import NodeState
@@ -84,7 +84,7 @@ class RankWatch:
             groups=record.groups if record and rank.has_seqnums else (),
             waits=waits if signs & {Sign.WAITING, Sign.CONNECTING} else (),
             main_thread_waits=stack is not None and main_thread_communicates(stack),
-            fault=self._fault(signs, at, now),
+            fault=self._fault(signs, stack, at, now),
             frame=self._frame,
             frames=stack.frames if stack else (),
             worker_frames=loader.frames if loader else (),
@@ -92,9 +92,13 @@ class RankWatch:
             notes=tuple(map(printable, rank.notes)),
         )
 
-    def _fault(self, signs: set[Sign], at: Situation, now: Instant) -> FaultOf:
+    def _fault(self, signs: set[Sign], stack: Stack | None, at: Situation, now: Instant) -> FaultOf:
         if signs and self._has_hardware_trouble(at, now):
             return FaultOf.INFRASTRUCTURE
+        # A watchdog with nothing pending asks the driver nothing, so a blocked driver then shows only as a stuck host.
+        is_stuck_on_gpu = self._state is RankState.STUCK and self._rank.backend == "nccl" and self._rank.record
+        if is_stuck_on_gpu and stack and may_be_in_the_driver(stack):
+            return FaultOf.UNKNOWN
         # A GPU stops for a bad kernel as well as for a fault of its own.
         return FaultOf.UNKNOWN if signs & {Sign.UNSTARTED, Sign.UNWATCHED} else FaultOf.JOB
 

@@ -19,6 +19,11 @@ def is_plainly_elsewhere(stack: Stack) -> bool:
     return stack.interpreting or is_telling or any(is_standard(frame.file) for frame in stack.frames[:1])
 
 
+def may_be_in_the_driver(stack: Stack) -> bool:
+    """A C call has no frame, so any that the line's words do not explain could be a GPU call."""
+    return not is_plainly_elsewhere(stack) and set(SOCKET_WORDS).isdisjoint(stack.words)
+
+
 def main_thread_communicates(stack: Stack) -> bool:
     """`stack.blocked` is true of any thread, such as one that saves a checkpoint."""
     file = next((frame.file for frame in stack.frames if not frame.file.endswith(DISPATCHER_FILES)), "")

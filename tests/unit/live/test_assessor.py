@@ -115,6 +115,26 @@ def test_on_nccl_a_spinning_cpu_is_not_taken_for_work(utilization, stack, state)
     assert node.states()[2] == state
 
 
+@pytest.mark.parametrize(
+    ("backend", "stack", "main_call", "fault"),
+    [
+        ("nccl", IN_SOME_CALL, "sleep", "unknown"),
+        ("nccl", IN_SOME_CALL, "other", "unknown"),
+        ("nccl", ASLEEP, "sleep", "job"),
+        ("nccl", replace(IN_SOME_CALL, words=("recv",)), "socket", "job"),
+        ("gloo", IN_SOME_CALL, "other", "job"),
+    ],
+)
+def test_a_rank_stuck_in_a_call_that_may_be_the_drivers_is_not_the_jobs_fault(backend, stack, main_call, fault):
+    node, ranks = running(backend=backend)
+    node.apply(GpusRead((GpuReading(index=2, uuid="GPU-2", utilization=0.0, pids=(102,)),)))
+    hang(ranks, stack=stack)
+    ranks[2].activity = replace(PARKED, main_call=main_call)
+    node.tick(12)
+    assert (node.states()[2], node.suspects()) == ("stuck", (2,))
+    assert node.scrape().by("fault", "nccl_halted_info") == {fault: 1}
+
+
 def test_a_lost_gpu_is_the_suspect_although_its_rank_waits():
     node, ranks = running(backend="nccl")
     node.apply(GpusRead((GpuReading(index=1, uuid="GPU-1", pids=(101,)),)))

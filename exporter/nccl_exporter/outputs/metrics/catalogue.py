@@ -141,7 +141,7 @@ HALTED = Metric(
     "gauge",
     (*RANK_ON_NODE, "state", "basis", "fault", "frame"),
     "A busy, stuck, unresponsive or exited rank that was not already waiting when it stopped or ended. "
-    "The fault is job or infrastructure; the frame is its innermost line of user code, where known.",
+    "The fault is job, infrastructure or unknown; the frame is its innermost line of user code, where known.",
 )
 HALTED_SEQNUM = Metric(
     "nccl_halted_seqnum",
