@@ -23,6 +23,7 @@ from benchmarks import nccl_accuracy
 from benchmarks.common import arguments, percentile, progress, show
 from lab import drills
 from lab.daemon import LIVE_COLLECTORS, Daemon
+from lab.hangs import HANGS
 from lab.jobs import FAULT_STATES, Job
 from lab.platforms import StandIn
 
@@ -108,7 +109,7 @@ def score(name: str, outcomes: list[drills.Outcome]) -> list[object]:
 def main() -> int:
     parser = arguments(__doc__)
     parser.add_argument("names", nargs="*", metavar="HANG", help="only these, of lab/hangs.py; their pages are shown")
-    parser.add_argument("--hangs", type=int, default=84, help="on the NCCL stand-in")
+    parser.add_argument("--hangs", type=int, default=3 * len(HANGS), help="on the NCCL stand-in")
     parser.add_argument("--faults", type=int, default=108, help="on gloo")
     parser.add_argument("--root-causes", type=int, default=18, help="the size of the sample run to its timeout")
     parser.add_argument("--side-by-side", type=int, default=4)
