@@ -3,11 +3,13 @@
 import msgspec
 import pytest
 
-from nccl_exporter.responder.actions.kubernetes import ACTIONS, Kubernetes
+from nccl_exporter.responder.actions.kubernetes import Kubernetes
 from nccl_exporter.responder.actions.plan import Refused
+from nccl_exporter.responder.records import Action
 from tests.support.inspected import stalled
 from tests.support.responding import break_port, responding
 
+ACTIONS = (Action.EVENT, Action.CONDITION, Action.DELETE_POD)
 ENABLED, DISABLED = ({"nccl-exporter/actions": word} for word in ("enabled", "disabled"))
 OWNER = {"apiVersion": "batch/v1", "kind": "Job", "name": "llama", "uid": "u", "controller": True}
 POD, NAMESPACE = "namespaces/research/pods/llama-1", "namespaces/research"

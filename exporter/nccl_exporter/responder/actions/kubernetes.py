@@ -12,7 +12,6 @@ from nccl_exporter.responder.actions.plan import OPT_IN, Case, Refused, Step, re
 from nccl_exporter.responder.records import Action
 from nccl_exporter.sources.kubernetes.objects import ApiPod, Metadata, OwnerReference, PodList
 
-ACTIONS = (Action.EVENT, Action.CONDITION, Action.DELETE_POD)
 NODE_CONDITION = "NcclHardwareFault"
 _MOST_PODS = 8
 
