@@ -7,7 +7,7 @@ from grafana.node import gpu_problems
 from grafana.page import CLUSTER, JOB_COLUMN, NAMESPACE_COLUMN, NODE_COLUMN, UUID_COLUMN, Line
 from grafana.panels import Column
 from grafana.verdict import JOB_LABELS, job_state, root_failure
-from nccl_exporter.outputs.summary import REMEDIES
+from nccl_exporter.outputs.summary import RECORDER_TROUBLES, REMEDIES
 
 JOBS = f'{CLUSTER}, training_namespace=~"$training_namespace"'
 LOST_SECONDS = f"increase(nccl_stalled_gpu_seconds_total{{{JOBS}}}[$__range])"
@@ -28,6 +28,7 @@ def build() -> Dashboard:
             Line(11, [(24, _jobs())]),
             Line(9, [(10, _hours_lost()), (14, _unhealthy_gpus())]),
             Line(7, [(24, _unwatched_jobs())]),
+            Line(7, [(24, _unreadable_recorders())]),
         ],
     )
 
@@ -133,6 +134,26 @@ def _unwatched_jobs() -> panels.Panel:
             Column("Cluster", "cluster", width=140),
         ],
         rows=f"topk(100, group by ({JOB_LABELS}, advice) ({advised}))",
+        empty="None",
+    )
+
+
+def _unreadable_recorders() -> panels.Panel:
+    worded = " or ".join(
+        f'label_replace(nccl_recorder_unreadable_info{{{JOBS}, reason="{reason}"}}, "why", "{words}", "", "")'
+        for reason, words in RECORDER_TROUBLES.items()
+    )
+    return panels.table(
+        "Jobs whose recorder cannot be read",
+        "They have the probe, but it gives no sequence numbers. A hang may page late, or name nobody.",
+        [
+            JOB_COLUMN,
+            NAMESPACE_COLUMN,
+            Column("PyTorch", "torch", width=160),
+            Column("Why", "why"),
+            Column("Cluster", "cluster", width=140),
+        ],
+        rows=f"topk(100, group by ({JOB_LABELS}, torch, why) ({worded}))",
         empty="None",
     )
 

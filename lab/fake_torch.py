@@ -17,6 +17,9 @@ class ProcessGroupNCCL:
         self.uid, self.rank, self.size = uid, (lambda: rank), (lambda: size)
         self.collectives = self.transfers = 0
 
+    def name(self):
+        return "nccl"
+
     def _get_sequence_number_for_group(self):
         return self.collectives
 
@@ -34,6 +37,8 @@ class FakeNccl:
             _world=SimpleNamespace(pg_names={}, pg_group_ranks={}, pg_map={}),
             GroupMember=SimpleNamespace(WORLD=None),
             is_initialized=lambda: self.c10d.GroupMember.WORLD is not None,
+            get_rank=lambda: rank,
+            get_world_size=lambda: world,
         )
         self.torch = SimpleNamespace(
             __version__=version,
@@ -68,6 +73,7 @@ class FakeNccl:
             "process_group": (name, "undefined"),
             "collective_seq_id": group.collectives,
             "p2p_seq_id": group.transfers,
+            "op_id": group.collectives + group.transfers,
             "is_p2p": is_p2p,
             "profiling_name": title,
             "input_sizes": [[1024, 256]],

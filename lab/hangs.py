@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from lab.fake_ports import UNUSED, USED
 from lab.multinode import SHIPPED, TWO_NODES, Drill
-from lab.platforms import StandIn
+from lab.platforms import StandIn, on_nccl2, torch_version
 from lab.scenarios import TIMED
 from lab.servers import wait_until
 
@@ -70,9 +70,6 @@ HANGS = {
     "checkpoint": Hang("halted host", "checkpoint", ("busy",), within=HALF_THE_TIMEOUT, flags=_SHORT),
     "idle-driver": Hang("halted host", "idle_driver", ("in idle_driver", "cannot be told"), layouts=("plain", "ddp")),
     "late-group": Hang("invisible wait", "sleep", ("stuck",), within=UNSURE, layouts=("late_group",)),
-    "nccl2": Hang(
-        "invisible wait", "sleep", ("stuck",), "rank", UNSURE, ("plain", "ddp"), env={"TORCH_DIST_USE_NCCL2": "1"}
-    ),
     "direct-nccl": Hang("invisible wait", "sleep", ("not recorded",), within=UNSURE, layouts=("direct",)),
     "odd-op": Hang("odd call", "odd_op", (*_TWO_SIDES, "broadcast (1 Float) at train.py:", "in odd_op")),
     "odd-size": Hang("odd call", "odd_size", (*_TWO_SIDES, "(7 Float)", "in odd_size")),
@@ -100,6 +97,21 @@ HANGS = {
     "switch": Hang("anything else", "network", ("on 2 nodes",), "nobody", UNSURE, hardware=_every_port_goes_down),
     "gpu-hang-untimed": Hang("anything else", "hang", ("Timing is off",), "nobody", UNSURE),
 }
+HANGS["mixed-group"] = HANGS["sleep"]._replace(flags="--backend=cpu:gloo,cuda:nccl")
+if on_nccl2():
+    _CANNOT_TELL = Hang("anything else", "hang", ("does not tell a hung GPU",), "nobody", UNSURE)
+    HANGS |= {
+        "late-group": HANGS["late-group"]._replace(row="halted host", within=SURE),
+        "lazy": HANGS["sleep"]._replace(flags="--backend=nccl-lazy"),
+        "gpu-hang": _CANNOT_TELL._replace(env=TIMED),
+        "gpu-hang-untimed": _CANNOT_TELL,
+        "network": HANGS["network"]._replace(says=_CANNOT_TELL.says),
+    }
+elif torch_version() == (2, 14):
+    # This release has nccl2 too, and no recorder for it.
+    HANGS["no-recorder"] = Hang(
+        "invisible wait", "sleep", ("stuck",), "rank", UNSURE, ("plain", "ddp"), env={"TORCH_DIST_USE_NCCL2": "1"}
+    )
 LOOK_ALIKES = {
     "uneven-all-to-all": Hang("healthy", "network", (), "nobody", None, ("experts",), lasts=70),
     "evaluation": Hang("healthy", "evaluate", within=None, lasts=160),

@@ -16,6 +16,20 @@ from lab.fake_nvml import FakeNvml
 
 # The Python that runs the ranks. It needs torch, and nothing of this project.
 TORCH_PYTHON = os.environ.get("TORCH_PYTHON") or sys.executable
+_ASK_VERSION = "import importlib.metadata as m; print(m.version('torch'))"
+
+
+@functools.cache
+def torch_version():
+    """Of the jobs' PyTorch. It is empty where there is none."""
+    said = subprocess.run([TORCH_PYTHON, "-c", _ASK_VERSION], capture_output=True, text=True, check=False).stdout
+    return tuple(int(part) for part in said.split(".")[:2] if part)
+
+
+def on_nccl2():
+    """Whether "nccl" means the new backend."""
+    is_opted_out = torch_version() == (2, 15) and os.environ.get("TORCH_DIST_USE_NCCL2") == "0"
+    return torch_version() >= (2, 15) and not is_opted_out
 
 
 class Gloo(ExitStack):

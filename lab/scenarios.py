@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from lab.daemon import Daemon
 from lab.jobs import Job
+from lab.platforms import on_nccl2, torch_version
 from lab.servers import fetch
 
 AT_STEP = 12
@@ -14,7 +15,7 @@ _PATIENCE = 90
 TIMED = {"TORCH_NCCL_ENABLE_TIMING": "1"}
 # Faults that are a file of the stand-in's.
 DEVICE_FAULTS = ("hang", "slow", "error", "driver", "network", "sleep_locked")
-GPU_ONLY_FLAGS = ("--eager", "--sync=never", "--sync=early")
+GPU_ONLY_FLAGS = ("--eager", "--sync=never", "--sync=early", "--backend=cpu:gloo,cuda:nccl", "--backend=nccl-lazy")
 
 
 class Scenario(NamedTuple):
@@ -61,9 +62,7 @@ SCENARIOS = {
     "late-group-eager": _sleeps("--layout=late_group --eager"),
     "late-pairs": _sleeps("--layout=late_pairs"),
     "blocking-wait": _sleeps(env={"TORCH_NCCL_BLOCKING_WAIT": "true"}, expect="no innocent"),
-    "nccl2": Scenario(
-        "rank 1 sleeps, on a backend with no recorder", "named", "sleep", env={"TORCH_DIST_USE_NCCL2": "1"}
-    ),
+    "mixed-group": _sleeps("--layout=ddp --backend=cpu:gloo,cuda:nccl"),
     "direct": Scenario("rank 1 sleeps, and the others call NCCL past PyTorch", "named", "sleep", "--layout=direct"),
     "first": Scenario(
         "rank 1 never reaches the first collective", "named", flags="--start-delay=3600 --slow-starter=1"
@@ -85,6 +84,16 @@ SCENARIOS = {
     "error": Scenario("rank 1 has an illegal memory access", "no innocent", "error"),
     "driver": Scenario("rank 1's driver calls block", "named", "driver"),
 }
+if on_nccl2():
+    SCENARIOS |= {
+        "lazy": _sleeps("--layout=batched_pipeline --backend=nccl-lazy"),
+        "blocking-wait": SCENARIOS["blocking-wait"]._replace(expect="named"),
+        "hang-timed": SCENARIOS["hang-timed"]._replace(expect="stalled"),
+    }
+elif torch_version() == (2, 14):
+    SCENARIOS["no-recorder"] = Scenario(
+        "rank 1 sleeps, on a backend with no recorder", "named", "sleep", env={"TORCH_DIST_USE_NCCL2": "1"}
+    )
 
 
 class Result(NamedTuple):

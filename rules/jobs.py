@@ -1,5 +1,6 @@
 """Warnings about jobs that failed, do nothing, or are set up badly."""
 
+from nccl_exporter.outputs.summary import RECORDER_TROUBLES
 from rules.labels import JOB
 from rules.model import Alert, Comment, Entry, Record
 from rules.settings import IDLE_SECONDS, LOG_EVENT_SECONDS, RESTARTS_PER_HOUR, STARTUP_SECONDS
@@ -80,6 +81,22 @@ RULES: list[Entry] = [
         description=(
             "The reason is {{ $labels.reason }}. Launch it with `nccl-exporter run --`."
             " `nccl-exporter status` on one of its nodes tells what else would help."
+        ),
+        dashboard=JOB_DASHBOARD,
+    ),
+    Alert(
+        "NcclRecorderUnreadable",
+        f"group by ({JOB}, torch, reason) (nccl_recorder_unreadable_info) unless on ({JOB}) nccl_job:muted:info",
+        for_="2m",
+        severity="warning",
+        summary="Job <job> has no sequence numbers on PyTorch {{ $labels.torch }}",
+        description=(
+            "The probe cannot read the recorder of PyTorch {{ $labels.torch }} ({{ $labels.reason }}), because\n"
+            + "".join(
+                f'{{{{- if eq $labels.reason "{reason}" }}}} {words}{{{{ end }}}}\n'
+                for reason, words in RECORDER_TROUBLES.items()
+            )
+            + '{{- "" }}. A hang may page late, or name nobody. `nccl-exporter status` on its nodes has the details.'
         ),
         dashboard=JOB_DASHBOARD,
     ),

@@ -110,6 +110,32 @@ groups:
             {{- "" }}?var-training_namespace={{ urlquery $labels.training_namespace }}&var-training_job={{ urlquery $labels.training_job }}
             {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
+      - alert: NcclRecorderUnreadable
+        expr: group by (cluster, training_namespace, training_job, torch, reason) (nccl_recorder_unreadable_info) unless on (cluster, training_namespace, training_job) nccl_job:muted:info
+        for: 2m
+        labels:
+          severity: warning
+          namespace: '{{ $labels.training_namespace }}'
+        annotations:
+          summary: Job {{ with $labels.training_namespace }}{{ . }}/{{ end }}{{ $labels.training_job }} has no sequence numbers on PyTorch {{ $labels.torch }}
+          description: |-
+            The probe cannot read the recorder of PyTorch {{ $labels.torch }} ({{ $labels.reason }}), because
+            {{- if eq $labels.reason "no_recorder" }} a backend in use has no recorder{{ end }}
+            {{- if eq $labels.reason "old_pytorch" }} this PyTorch is too old to have one{{ end }}
+            {{- if eq $labels.reason "unsafe" }} reading it is unsafe on ROCm, and under TORCH_NCCL_BLOCKING_WAIT{{ end }}
+            {{- if eq $labels.reason "recorder_off" }} it stays empty while the job makes calls{{ end }}
+            {{- if eq $labels.reason "unknown_shape" }} it reads in a shape that this release does not know{{ end }}
+            {{- if eq $labels.reason "probe_failed" }} the probe met errors and switched itself off{{ end }}
+            {{- if eq $labels.reason "other" }} the probe is of another release, and reports a limit{{ end }}
+            {{- "" }}. A hang may page late, or name nobody. `nccl-exporter status` on its nodes has the details.
+          runbook_url: |-
+            {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#ncclrecorderunreadable
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=642218{{ end }}
+          dashboard_url: |-
+            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-job
+            {{- "" }}?var-training_namespace={{ urlquery $labels.training_namespace }}&var-training_job={{ urlquery $labels.training_job }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
+
       # Subtracted by hand, because increase() extrapolates two restarts into three.
       - alert: NcclJobRestartLoop
         expr: |-

@@ -655,9 +655,14 @@ groups:
             {{ end }}
             {{- if and (not $suspects) (not $breakdowns) (printf `nccl_job:signs:sum{%[1]s,sign="waiting"} == on () nccl_job:world_size:max{%[1]s}
               and on () topk(1, nccl_rank_info{%[1]s,backend="nccl",basis="probe"})
-              unless on () (nccl_job:dispute:info{%[1]s} or nccl_job:signs:sum{%[1]s,sign="started"}
+              unless on () (nccl_job:dispute:info{%[1]s} or nccl_job:signs:sum{%[1]s,sign=~"started|start_unseen"}
                 or nccl_rank:sign:info{%[1]s,sign="unstarted"})` $job | query) -}}
               Timing is off. It would have told a hung GPU from a network fault: launch with nccl-exporter run --timing.
+            {{ end }}
+            {{- if and (not $suspects) (not $breakdowns) (printf `nccl_job:signs:sum{%[1]s,sign="waiting"} == on () nccl_job:world_size:max{%[1]s}
+              and on () nccl_job:signs:sum{%[1]s,sign="start_unseen"}
+              unless on () nccl_job:dispute:info{%[1]s}` $job | query) -}}
+              On nccl2, PyTorch does not tell a hung GPU from a network fault. Check both.
             {{ end }}
             {{- with printf "nccl_node:unreachable_ranks:max{%s}" $job | query | sortByLabel "node" }}Unreachable:
               {{- range $i, $_ := . }}{{ if lt $i 8 }}{{ if $i }},{{ end }} {{ .Labels.node }}{{ end }}{{ end }}

@@ -18,11 +18,109 @@ if TYPE_CHECKING:
 
 # Written by `make generate` from the files in probe_parts/. Edit those.
 SOURCES: "dict[str, str]" = {
+    "backends": r'''"""Chooses the reader for each backend of a group, by what the process offers."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+from .gloo import Gloo
+from .groups import backend_of
+from .hooked import Hooked
+from .nccl import Nccl
+from .nccl2 import Nccl2
+from .reader import Reader, Trouble
+from .recorder import Dump
+from .settings import Settings, torch_version
+from .wire import clean
+
+_SELF_RECORDING = "_FR_SELF_RECORDING_BACKENDS"  # those that the hook leaves alone
+
+
+class Backend(NamedTuple):
+    name: str  # its own, which for "nccl" may be nccl2
+    device: str
+    is_old_nccl: bool
+
+    @property
+    def family(self) -> str:
+        return "nccl" if "nccl" in self.name else "gloo" if "gloo" in self.name else "other"
+
+
+def backends_of(group: Any, tables: Any) -> list[Backend]:
+    """`tables` is torch's `_world`. Each backend is given once, however many devices it serves."""
+    config = getattr(tables, "pg_backend_config", {}).get(group) or tables.pg_map[group][0]
+    found: dict[str, Backend] = {}
+    for part in str(config).split(","):
+        device, _, name = part.rpartition(":")
+        device, is_old_nccl = device or ("cuda" if "nccl" in name else "cpu"), False
+        # A group that is written in Python has no backend object.
+        with suppress(AttributeError, RuntimeError):
+            backend = backend_of(group, device)
+            name, is_old_nccl = backend.name(), hasattr(backend, "uid") and "nccl" in name
+        found.setdefault(name, Backend(clean(name)[:40], device, is_old_nccl))
+    return list(found.values())
+
+
+class Readers:
+    """One reader for each recorder, kept for the life of the process."""
+
+    def __init__(self, c10d: Any, settings: Settings) -> None:
+        self._c10d, self._settings = c10d, settings
+        self._made: dict[tuple[object, str], Reader[Any]] = {}
+
+    def choose(self, group: Any, backend: Backend) -> Reader[Any] | Trouble:
+        if backend.is_old_nccl:
+            return self._old_nccl()
+        hooks = getattr(self._c10d._world, "pg_flight_recorder_hooks", None)
+        if backend.name == "gloo" and (hooks is None or "gloo" in getattr(self._c10d, _SELF_RECORDING, ())):
+            dump = _native("_dump_fr_trace")
+            return self._reader(Gloo, "gloo", dump) if dump else _no_dump("gloo", "2.8")
+        if hooks is None or group not in hooks:
+            return Trouble("no_recorder", f"the {backend.name} backend has no recorder")
+        return self._hooked(group, backend)
+
+    def _old_nccl(self) -> Reader[Any] | Trouble:
+        dump = _native("_dump_nccl_trace")
+        if not dump or torch_version() < (2, 5):
+            return _no_dump("nccl", "2.5")
+        if getattr(sys.modules["torch"].version, "hip", None):
+            return Trouble("unsafe", "on ROCm, reading the recorder takes each communicator's lock")
+        return self._reader(Nccl, "nccl", dump)
+
+    def _hooked(self, group: Any, backend: Backend) -> Reader[Any] | Trouble:
+        dump = _native("_dump_fr_trace")
+        if not dump:
+            return _no_dump(backend.name, "2.15")
+        kind = Nccl2 if backend.family == "nccl" else Hooked
+        reader = self._reader(kind, backend.name, partial(dump, backend=backend.name))
+        if not reader.trouble and not reader.recorder.knows(self._c10d._world.pg_names[group]):
+            return Trouble("no_recorder", f"the recorder's hook does not serve the {backend.name} backend")
+        return reader
+
+    def _reader(self, kind: type[Reader[Any]], name: str, dump: Dump) -> Reader[Any]:
+        if (kind, name) not in self._made:
+            self._made[kind, name] = kind(name, dump, self._settings)
+        return self._made[kind, name]
+
+
+def _native(name: str) -> Any:
+    return getattr(sys.modules["torch"]._C._distributed_c10d, name, None)
+
+
+def _no_dump(name: str, since: str) -> Trouble:
+    if torch_version() < tuple(map(int, since.split("."))):
+        return Trouble("old_pytorch", f"sequence numbers on {name} need torch {since} or later")
+    return Trouble("unknown_shape", f"the function that reads the {name} recorder is gone")
+''',
     "driver": r'''"""Tells whether the GPU driver answers, without asking it.
 
-Reading NCCL's entries queries a CUDA event for each unfinished one, with the GIL held. If the driver blocks, every
-Python thread of the rank freezes. Each group's watchdog thread makes the same queries ten times a second, and rests
-in a timed wait between its rounds. A watchdog that keeps coming back to that wait is getting answers.
+Reading the old NCCL backend's entries queries a CUDA event for each unfinished one, with the GIL held. If the driver
+blocks, every Python thread of the rank freezes. Each group's watchdog thread makes the same queries ten times a second,
+and rests in a timed wait between its rounds. A watchdog that keeps coming back to that wait is getting answers.
 """
 
 from __future__ import annotations
@@ -31,10 +129,9 @@ import os
 from contextlib import suppress
 
 from .pristine import sleep
-from .procfs import read_text
+from .procfs import FUTEX, read_text, timed_wait
 
 _WATCHDOG = "pt_nccl_watchdg\n"
-_FUTEX = {"x86_64": "202", "aarch64": "98"}.get(os.uname().machine)
 _LOOKS, _LOOK_EVERY = 25, 0.01
 
 
@@ -51,12 +148,6 @@ def _waits_begun(thread: str) -> str:
     return read_text(f"{thread}/status").partition("\nvoluntary_ctxt_switches:")[2].split()[0]
 
 
-def _rests(thread: str) -> bool:
-    """A wait for a lock is a futex call too, but has no timeout."""
-    call = read_text(f"{thread}/syscall").split()
-    return call[0] == _FUTEX and call[4] != "0x0"
-
-
 def count_watchdogs(tasks: str = "/proc/self/task") -> int:
     """A group's watchdog ends at a CUDA error, and the rank lives on if TORCH_NCCL_RETHROW_CUDA_ERRORS is 0."""
     return len(_watchdogs(tasks))
@@ -66,12 +157,12 @@ def driver_answers(tasks: str = "/proc/self/task") -> bool | None:
     """Watches each watchdog finish a round, which takes about 0.1 s. None where they cannot be seen."""
     try:
         unproven = {thread: _waits_begun(thread) for thread in _watchdogs(tasks)}
-        if not unproven or not _FUTEX:
+        if not unproven or not FUTEX:
             return None
         for _ in range(_LOOKS):
             sleep(_LOOK_EVERY)
             for thread, waits in list(unproven.items()):
-                if _waits_begun(thread) != waits and _rests(thread):
+                if _waits_begun(thread) != waits and timed_wait(read_text(f"{thread}/syscall")):
                     del unproven[thread]
             if not unproven:
                 return True
@@ -108,6 +199,7 @@ _EQUAL_INPUTS = (
 _ELEMENT_BYTES = {"Double": 8, "Long": 8, "Float": 4, "Int": 4, "Half": 2, "BFloat16": 2, "Short": 2}
 # A send captured in a CUDA graph never finishes. One that is really awaited is not passed by many later operations.
 _PASSED_AT_MOST = 8
+_OWN_RECORDERS = ("", "nccl", "gloo", "xccl")
 
 
 def field(fields: object, key: str, kind: type[_T], default: _T) -> _T:
@@ -131,20 +223,38 @@ def number(value: object) -> int:
 
 
 class Entry:
-    __slots__ = ("done", "fields", "is_gloo", "is_transfer", "op", "p2p_seq", "retired", "seq", "title")
+    __slots__ = ("done", "fields", "is_gloo", "is_transfer", "library", "op", "p2p_seq", "retired", "seq", "title")
 
     def __init__(self, fields: dict[str, Any]) -> None:
         self.title = field(fields, "profiling_name", str, "")[:100]
         self.fields = fields
-        self.op = self.title.rpartition(":")[2].partition(" ")[0]
+        self.library, _, call = self.title.rpartition(":")
+        self.op = call.partition(" ")[0]
         self.seq = number(fields.get("collective_seq_id", fields.get("seq_id")))
         # None in schema 1.x, where one counter serves both kinds.
         self.p2p_seq = number(fields["p2p_seq_id"]) if "p2p_seq_id" in fields else None
         self.is_transfer = fields.get("is_p2p") is True or self.op in ("send", "recv")
-        self.is_gloo = self.title.startswith("gloo:")
+        self.is_gloo = self.library == "gloo"
         self.retired = fields.get("retired") is True
-        # Gloo has no states. NCCL also retires an operation that timed out.
-        self.done = self.retired if self.is_gloo or "state" not in fields else fields["state"] == "completed"
+        # The old NCCL backend also retires an operation that timed out. Gloo has no states, nor has every hooked one.
+        has_states = "state" in fields and not self.is_gloo and self.library in _OWN_RECORDERS
+        self.done = fields["state"] == "completed" if has_states else self.retired
+
+    @property
+    def op_id(self) -> int:
+        return number(self.fields.get("op_id", self.seq))
+
+    @property
+    def is_hooked(self) -> bool:
+        """Whether FlightRecorderHook wrote it. The hook records transfers one by one, and counts `op_id` from 0."""
+        if self.is_gloo:
+            return bool(self.p2p_seq) or self.op_id < self.seq
+        return self.library not in _OWN_RECORDERS
+
+    @property
+    def runs_in_order(self) -> bool:
+        """Whether the group's collectives end in the order of their calls. Gloo, for one, runs several at once."""
+        return self.library.startswith("nccl") or not (self.is_gloo or self.is_hooked)
 
     @property
     def group_name(self) -> str | None:
@@ -155,7 +265,7 @@ class Entry:
     @property
     def order(self) -> int | None:
         """Its place among the rank's calls in all groups. On gloo, where groups run apart, that binds nothing."""
-        place = None if self.is_gloo else self.fields.get("record_id")
+        place = self.fields.get("record_id") if self.runs_in_order else None
         return place if isinstance(place, int) and 0 <= place < 2**62 else None
 
     @property
@@ -194,12 +304,12 @@ class Entry:
 
     @property
     def follows_hidden_transfers(self) -> bool:
-        """Gloo's `op_id` counts the sends and receives for which it has no entries."""
-        return self.is_gloo and bool(self.fields.get("op_id", self.seq) != self.seq)
+        """In gloo's own recorder, `op_id` counts the sends and receives for which it has no entries."""
+        return self.is_gloo and not self.is_hooked and self.op_id != self.seq
 
 
 class Operation:
-    """One call, or one batch: its parts share their numbers and never finish, and a last entry speaks for all."""
+    """One call, or one batch of sends and receives, whose last entry speaks for all its parts."""
 
     __slots__ = ("done", "is_transfer", "last", "launching", "parts")
 
@@ -219,6 +329,7 @@ class Operation:
 
     @property
     def is_closed(self) -> bool:
+        """Whether a batch has been launched. The old NCCL backend then adds an entry; its parts never finish."""
         return "coalesced" in self.last.op.lower()
 
     @property
@@ -248,17 +359,16 @@ def by_group(entries: Sequence[Any]) -> dict[int, list[Entry]]:
 def standing(entries: Sequence[Entry], last_enqueued: int | None = None) -> Standing:
     """`last_enqueued` is the group's status counter, which moves when a call hands its work to NCCL's watchdog."""
     last = entries[-1]
-    operations = [Operation(list(parts)) for _, parts in groupby(entries, lambda entry: (entry.seq, entry.p2p_seq))]
+    same_call = _hooked_call if last.is_hooked else lambda entry: (entry.seq, entry.p2p_seq)
+    operations = [Operation(list(parts)) for _, parts in groupby(entries, same_call)]
     first = operations[0]
     # A batch's last entry is not marked as a transfer, and the ring may have lost the parts that would tell.
     if len(first.parts) == 1 and first.last.op == "coalesced" and first.last.p2p_seq:
         first.is_transfer = True
-    if last_enqueued is not None and not last.is_gloo:
+    if last_enqueued is not None and not (last.is_gloo or last.is_hooked):
         _find_unlaunched(operations, last_enqueued)
     collectives = [operation for operation in operations if not operation.is_transfer]
-    # NCCL finishes a group's collectives in order. Gloo runs several at once.
-    finished = 0 if last.is_gloo else max((each.last.seq for each in collectives if each.done), default=0)
-    unfinished = [each for each in collectives if not each.done and each.last.seq > finished]
+    unfinished = _unfinished_collectives(collectives)
     return Standing(
         enqueued=last.seq,
         completed=max(unfinished[0].last.seq - 1, 0) if unfinished else last.seq,
@@ -267,6 +377,31 @@ def standing(entries: Sequence[Entry], last_enqueued: int | None = None) -> Stan
         unfinished=unfinished,
         transfers=_unfinished_transfers(operations),
     )
+
+
+def _hooked_call(entry: Entry) -> object:
+    """Equal for neighbours that may be parts of one batch. The hook marks no batch, so only their callers can tell."""
+    if entry.done or not entry.is_transfer or entry.is_gloo:
+        return entry
+    frames = entry.frames() or []
+    for depth, (file, function, _) in enumerate(frames):
+        if file.endswith("/distributed_c10d.py") and function == "batch_isend_irecv":
+            return frames[depth + 1 :]
+        if file.endswith("/distributed_c10d.py") and function in ("send", "recv"):
+            return entry
+    return None
+
+
+def _unfinished_collectives(collectives: list[Operation]) -> list[Operation]:
+    """The hook never retires a call that raised an error, so one that later ones have passed is not waited for."""
+    unfinished, passed_by = [], 0
+    for operation in reversed(collectives):
+        entry = operation.last
+        if operation.done:
+            passed_by += 1
+        elif not passed_by or (not entry.runs_in_order and (passed_by <= _PASSED_AT_MOST or not entry.is_hooked)):
+            unfinished.append(operation)
+    return unfinished[::-1]
 
 
 def _find_unlaunched(operations: list[Operation], last_enqueued: int) -> None:
@@ -294,7 +429,8 @@ def _unfinished_transfers(operations: list[Operation]) -> list[Operation]:
             passed_by += 1
         # A batch that was captured in a CUDA graph has parts, and nothing that closes it.
         elif operation.is_transfer and (
-            operation.is_closed or (len(operation.parts) == 1 and passed_by <= _PASSED_AT_MOST)
+            operation.is_closed
+            or ((len(operation.parts) == 1 or operation.last.is_hooked) and passed_by <= _PASSED_AT_MOST)
         ):
             unfinished.append(operation)
     return unfinished[::-1]
@@ -365,28 +501,24 @@ def likely_trainer(stacks: Sequence[Sequence[Place]]) -> int:
         return 0
     return max((index for index in with_own if index), key=claim, default=0)
 ''',
-    "gloo": r'''"""Where the rank stands in its gloo groups. Only entries link its counters to groups; reading them risks nothing."""
+    "gloo": r'''"""Reads gloo's own recorder, which has no entries for sends and receives. Reading it risks nothing."""
 
 from __future__ import annotations
 
 from itertools import chain
 
 from .entries import Entry, standing
-from .groups import Group
+from .groups import Place
+from .matching import TRUSTED_AFTER, MatchedGroup, MatchingReader
 from .pristine import monotonic, sleep, time
-from .recorder import Counters, Dump, Recorder
+from .recorder import Counters
 from .timings import Timings
 from .wire import Json
 
 _BURST_TICK = 0.002
-# A group that has made this many collectives and no transfer is followed by its counters.
-_TRUSTED_AFTER = 8
 
 
-class GlooGroup(Group):
-    pg_id: int | None = None
-    trusted = False
-
+class GlooGroup(MatchedGroup):
     def look(self, counters: Counters, now: float) -> None:
         if counters != self.counters:
             self.counters, self.used_at = counters, now
@@ -396,64 +528,43 @@ class GlooGroup(Group):
     def read(self, entries: list[Entry]) -> list[Json]:
         found = standing(entries)
         self.enqueued, self.completed, self.mixed = found.enqueued, found.completed, found.mixed
-        self.trusted = not found.mixed and found.enqueued >= _TRUSTED_AFTER
+        self.trusted = not found.mixed and found.enqueued >= TRUSTED_AFTER
         return [self.pending(operation) for operation in found.unfinished[:1]]
 
 
-class Gloo:
-    def __init__(self, dump: Dump) -> None:
-        self.recorder = Recorder(dump)
-        self.groups: list[GlooGroup] = []
-        self._seen: set[int] = set()
-        self._claimed: set[int] = set()  # Destroyed groups stay in the recorder, and successors take their names.
-        self._read_at: dict[int, Counters] = {}
-        self._looked: dict[int, Counters] = {}
-        self._read: list[Json] | None = None  # what entries have shown during this pause
+class Gloo(MatchingReader[GlooGroup]):
+    may_stay_empty = True
+    _read: list[Json] | None = None  # what entries have shown during this pause
+
+    def new_group(self, place: Place) -> GlooGroup:
+        return GlooGroup(place)
 
     def look(self, now: float) -> bool:
-        """Returns whether the counters moved."""
-        self.recorder.poll()
-        before, self._looked = self._looked, self.recorder.status
+        has_moved = self.poll()
         for group in self.groups:
             if group.pg_id is not None:
-                group.look(self._looked[group.pg_id], now)
-        return before != self._looked
+                group.look(self.recorder.status[group.pg_id], now)
+        return has_moved
 
-    def unread(self) -> list[Counters]:
-        """Of the groups that were first used after the entries were last read."""
-        return [counters for pg_id, counters in self.recorder.status.items() if pg_id not in self._seen]
-
-    def needs_entries(self) -> bool:
-        moved = {pg_id for pg_id, counters in self.recorder.status.items() if counters != self._read_at.get(pg_id)}
-        return bool(self.unread()) or any(not group.trusted and group.pg_id in moved for group in self.groups)
-
-    def in_flight(self) -> bool:
-        return any(group.counters.queued > group.counters.done for group in self.groups)
+    def has_completed(self) -> bool:
+        return any(counters.done > 0 for counters in self.live_counters())
 
     def forget_pause(self) -> None:
         self._read = None
 
-    def pending(self) -> list[Json]:
+    def pending(self, stack: Json, now: float, may_read: bool) -> list[Json]:
         """A transfer may have spoilt the counters since the last reading, so each pause needs one."""
         if self._read is None:
             self._read = self.read()[0]
         return self._read
 
+    def read_last_numbers(self) -> None:
+        self.read()
+
     def read(self) -> tuple[list[Json], dict[int, list[Entry]]]:
-        self.recorder.poll()
-        self._read_at = self.recorder.status
-        # A destroyed world's reading must leave its successor's groups unread.
-        if not all(group.is_destroyed for group in self.groups):
-            self._seen.update(self.recorder.status)
-        entries = self.recorder.entries() if self.recorder.status and self.groups else {}
-        self.recorder.poll()
-        unclaimed = {entries[pg_id][-1].group_name: pg_id for pg_id in sorted(entries.keys() - self._claimed)}
+        entries = self.match_entries()
         pending = []
         for group in self.groups:
-            # Of two with one name, the later is the live one.
-            if unclaimed.get(group.name, -1) > (-1 if group.pg_id is None else group.pg_id) and not group.is_destroyed:
-                group.pg_id = unclaimed[group.name]
-                self._claimed.add(group.pg_id)
             if group.pg_id in entries:
                 pending += group.read(entries[group.pg_id])
         return pending, entries
@@ -527,22 +638,38 @@ def bind_thread() -> bool:
 
 from __future__ import annotations
 
+import sys
 import weakref
-from typing import Any
+from typing import Any, NamedTuple
 
 from .entries import Operation
 from .recorder import Counters
 from .wire import MAX_PEERS, Json, clean
 
 
+class Place(NamedTuple):
+    """Where a backend is found. `tables` is torch's `_world`."""
+
+    group: Any
+    tables: Any
+    device: str
+    label: str
+    is_shared: bool = False  # the group has another backend too
+
+
+def backend_of(group: Any, device: str) -> Any:
+    backend = group._get_backend(sys.modules["torch"].device(device))
+    return getattr(backend, "wrapped_pg", backend)  # TORCH_DISTRIBUTED_DEBUG=DETAIL wraps it.
+
+
 class Group:
     """It does not keep torch's group alive, which would keep that group's threads alive."""
 
-    def __init__(self, group: Any, tables: Any, label: str) -> None:
-        """`tables` is torch's `_world`."""
-        self.torch_group, self._tables = weakref.ref(group), tables
+    def __init__(self, place: Place) -> None:
+        group, tables = place.group, place.tables
+        self.torch_group, self._tables, self._device = weakref.ref(group), tables, place.device
         self.name: str = tables.pg_names[group]
-        self.label = clean(label)
+        self.label = clean(place.label)
         self.members: dict[int, int] = tables.pg_group_ranks[group]  # global rank to rank in the group
         self.counters = Counters()
         self.enqueued: int | None = None
@@ -554,12 +681,27 @@ class Group:
     def is_destroyed(self) -> bool:
         return self.torch_group() not in self._tables.pg_names
 
+    @property
+    def in_flight(self) -> bool:
+        return self.counters.queued != self.counters.done
+
+    def backend(self) -> Any:
+        """None once the group is gone."""
+        group = self.torch_group()
+        return None if group is None else backend_of(group, self._device)
+
     def describe(self) -> Json:
         numbers = {"enqueued": self.enqueued, "completed": self.completed}
         return {"name": self.label, "torch_name": clean(self.name), "size": len(self.members), **numbers}
 
     def global_rank(self, group_rank: int) -> int | None:
         return next((rank for rank, index in self.members.items() if index == group_rank), None)
+
+    def unknown(self, seq: int | None) -> Json:
+        """An operation that only the counters show."""
+        timeout = getattr(getattr(self.backend(), "options", None), "_timeout", None)
+        where = {"group": self.label, "seq": seq} if seq else {}
+        return {"op": "unknown", "timeout": timeout and timeout.total_seconds(), **where}
 
     def pending(self, operation: Operation) -> Json:
         pending: Json = {"op": clean(operation.op), "timeout": operation.last.timeout}
@@ -570,6 +712,120 @@ class Group:
             return dict(pending, group=self.label, seq=operation.number, shape=shape and f"{shape[0]} {shape[1]}")
         peers = [peer for peer in map(self.global_rank, operation.peers[:MAX_PEERS]) if peer is not None]
         return dict(pending, peer=peers[0]) if len(peers) == 1 else dict(pending, batch_peers=peers)
+''',
+    "hooked": r'''"""Reads a recorder that PyTorch's FlightRecorderHook fills. The hook owns no CUDA events, so reading risks nothing.
+
+Its counters give `op_id`, which counts every call of a group from 0, sends and receives included. A group with two
+backends has one count for both.
+"""
+
+from __future__ import annotations
+
+from itertools import chain
+
+from .entries import Entry, standing
+from .groups import Place
+from .matching import TRUSTED_AFTER, MatchedGroup, MatchingReader
+from .recorder import Counters
+from .timings import Timings
+from .wire import MAX_PEERS, Json
+
+_MARKS_KEPT = 32
+
+
+class HookedGroup(MatchedGroup):
+    def __init__(self, place: Place) -> None:
+        super().__init__(place)
+        self.is_shared = place.is_shared
+        self.tells_ends = True  # otherwise the hook retires each call at once, and `done` never moves
+        self._known = (-1, 0)  # an `op_id`, and how many collectives had been called by then
+        self._marks: list[tuple[int, int]] = []  # the same, for calls that were unfinished at earlier looks
+
+    def look(self, counters: Counters, now: float, count: int | None = None) -> None:
+        """`count` is the backend's own count of its collectives, and must have been taken before `counters`."""
+        if counters == self.counters and count in (None, self.enqueued):
+            return
+        self.counters, self.used_at = counters, now
+        if count is None:
+            op_id, count = self._known
+            count += max(counters.queued - op_id, 0) if self.trusted else 0
+        else:
+            self._known = counters.queued, count
+        done = counters.done if self.tells_ends else counters.queued
+        marks = [*self._marks[:_MARKS_KEPT], (counters.queued, count)]
+        self._marks = [mark for mark in marks if mark[0] > done]
+        # Each unfinished call is taken for a collective, so beside transfers this is a lower bound.
+        surely_completed = max(called - max(op_id - done, 0) for op_id, called in marks)
+        self.enqueued, self.completed = count, max(self.completed or 0, surely_completed)
+
+    def read(self, entries: list[Entry], counters: Counters) -> None:
+        """Takes its numbers from all its entries in the ring. `counters` were taken before those."""
+        found, last = standing(entries), entries[-1]
+        self.counters, self.mixed = counters, found.mixed
+        self.enqueued, self.completed = found.enqueued, found.completed
+        self.trusted = not (found.mixed or self.is_shared) and found.enqueued >= TRUSTED_AFTER
+        self.tells_ends = counters.done >= 0 or not last.retired or last.fields["state"] == "completed"
+        self._known, self._marks = (last.op_id, found.enqueued), []
+
+
+class Hooked(MatchingReader[HookedGroup]):
+    """For a backend that waits on the host, such as gloo or MPI."""
+
+    _read: dict[int, list[Entry]] | None = None  # what entries have shown during this pause
+
+    def new_group(self, place: Place) -> HookedGroup:
+        return HookedGroup(place)
+
+    def look(self, now: float) -> bool:
+        has_moved = self.poll()
+        for group in self.groups:
+            if group.pg_id is not None:
+                group.look(self.recorder.status[group.pg_id], now)
+        return has_moved
+
+    def has_completed(self) -> bool:
+        """Where no end is told, a rank that calls again has got through its first call."""
+        may_hide_ends = self.name != "gloo"
+        return any(each.done >= 0 or (may_hide_ends and each.queued > 0) for each in self.live_counters())
+
+    def forget_pause(self) -> None:
+        self._read = None
+
+    def pending(self, stack: Json, now: float, may_read: bool) -> list[Json]:
+        if self._read is None or self.moved_since_reading():
+            self._read = self.read()
+        pending: list[Json] = []
+        for group in self.groups:
+            if group.pg_id in self._read:
+                found = standing(self._read[group.pg_id])
+                # A transfer ends only once it is waited for, and holds nothing up until then.
+                operations = found.unfinished[:1] or (found.transfers if stack["blocked"] else [])
+                pending += map(group.pending, operations[:MAX_PEERS])
+        return pending
+
+    def read(self) -> dict[int, list[Entry]]:
+        entries = self.match_entries()
+        for group in self.groups:
+            if group.pg_id in entries:
+                group.read(entries[group.pg_id], self.counters_at_reading(group.pg_id))
+        if not all(group.tells_ends for group in self.groups):
+            self.note = f"the {self.name} backend does not tell when an operation ends, so its numbers count calls"
+        return entries
+
+    def read_last_numbers(self) -> None:
+        self.read()
+
+    def sample(self, timings: Timings, now: float, seconds: float) -> None:
+        entries = self.read()
+        if seconds:
+            timings.add(chain(*entries.values()), "host_poll", _gloo_duration, now)
+
+
+def _gloo_duration(entry: Entry) -> float | None:
+    """Gloo reports a collective's end at once. Another backend may learn of it much later."""
+    ended = entry.fields.get("time_discovered_completed_ns")
+    is_prompt = entry.is_gloo and not entry.is_transfer
+    return (ended - entry.fields["time_created_ns"]) / 1e9 if ended and is_prompt else None
 ''',
     "host": r'''"""Where this process's Python threads stand."""
 
@@ -706,6 +962,7 @@ from .settings import Settings
 from .wire import clean
 
 PUBLISH_EVERY = 0.8
+LONGEST_REST = 1.75 * TICK
 # How long gloo's completions are watched before its entries are sampled.
 BURST = 0.25
 
@@ -718,6 +975,7 @@ class Loop:
         self.lock = allocate_lock()
         self._stopped = False
         self._published = 0.0
+        self._next_look: float | None = None
 
     def run(self) -> None:
         name_thread(THREAD_NAME)
@@ -725,7 +983,7 @@ class Loop:
         while not self._stopped:
             # Uneven ticks, so that samples do not fall into step with the training loop.
             phase = (phase + 0.618034) % 1
-            sleep(TICK * (0.75 + phase / 2))
+            sleep(self._rest(TICK * (0.75 + phase / 2)))
             try:
                 self._turn()
                 failures = 0
@@ -735,11 +993,16 @@ class Loop:
                 if failures == 3:
                     self._give_up(clean(f"{type(error).__name__}: {error}"))
 
+    def _rest(self, usual: float) -> float:
+        """The usual rest, unless the probe wants its next look at about that time or sooner."""
+        left = (self._next_look or float("inf")) - monotonic()
+        return left if 0 < left < LONGEST_REST else usual
+
     def _turn(self) -> None:
         period = self.probe.sampling_period(monotonic())
         # By the wall clock, so that all ranks pause together.
         until_sample = -time() % period if period else float("inf")
-        sample_is_due = until_sample < 1.25 * TICK + BURST
+        sample_is_due = until_sample < LONGEST_REST + BURST
         if sample_is_due:
             sleep(max(0, until_sample - BURST))
         with self.lock:
@@ -749,6 +1012,7 @@ class Loop:
                 self.probe.sample(monotonic(), min(until_sample, BURST))
             self.probe.tick(monotonic())
             now = monotonic()
+            self._next_look = self.probe.next_look(now)
             if "rank" in self.probe.record and now - self._published >= PUBLISH_EVERY:
                 self.publisher.open()
                 self.publisher.write(self.probe.describe(now))
@@ -756,14 +1020,14 @@ class Loop:
 
     def _give_up(self, reason: str) -> None:
         self._stopped = True
-        if "rank" in self.probe.record:
-            self.publisher.open()
-            self.publisher.unlink()
-            self.publisher.write(dict(self.probe.record, written=monotonic(), off=reason))
-            # The daemon finds the record by this thread's name, so the thread stays, and never wakes.
-            parked = allocate_lock()
-            parked.acquire()
-            parked.acquire()
+        record = self.probe.record_of_failure(reason, monotonic())
+        self.publisher.open()
+        self.publisher.unlink()
+        self.publisher.write(record)
+        # The daemon finds the record by this thread's name, so the thread stays, and never wakes.
+        parked = allocate_lock()
+        parked.acquire()
+        parked.acquire()
 
     def finish(self) -> None:
         """In the main thread, at exit."""
@@ -774,49 +1038,124 @@ class Loop:
         finally:
             self.publisher.unlink()
 ''',
-    "nccl": r'''"""Where the rank stands in its NCCL groups. Counters give the numbers; entries are read only where they cannot."""
+    "matching": r'''"""For recorders whose counters are filed under an index that only their entries link to a group."""
 
 from __future__ import annotations
 
-import sys
+from typing import TypeVar
+
+from .entries import Entry
+from .groups import Group
+from .reader import Reader
+from .recorder import Counters, Dump
+from .settings import Settings
+
+# A group that has made this many collectives and no transfer is followed by its counters.
+TRUSTED_AFTER = 8
+
+
+class MatchedGroup(Group):
+    pg_id: int | None = None
+    trusted = False  # its numbers can be followed without the entries
+
+
+M = TypeVar("M", bound=MatchedGroup)
+
+
+class MatchingReader(Reader[M]):
+    def __init__(self, name: str, dump: Dump, settings: Settings) -> None:
+        super().__init__(name, dump, settings)
+        self._seen: set[int] = set()
+        self._claimed: set[int] = set()  # Destroyed groups stay in the recorder, and successors take their names.
+        self._read_at: dict[int, Counters] = {}
+        self._looked: dict[int, Counters] = {}
+
+    def poll(self) -> bool:
+        """Returns whether the counters moved since this was last called."""
+        self.recorder.poll()
+        before, self._looked = self._looked, self.recorder.status
+        return before != self._looked
+
+    def live_counters(self) -> list[Counters]:
+        """Of its groups, and of those that were first used after the entries were last read."""
+        unread = [counters for pg_id, counters in self.recorder.status.items() if pg_id not in self._seen]
+        return [*(group.counters for group in self.groups), *unread]
+
+    def has_unread_groups(self) -> bool:
+        return not self._seen.issuperset(self.recorder.status)
+
+    def moved_since_reading(self) -> set[int]:
+        return {pg_id for pg_id, counters in self.recorder.status.items() if counters != self._read_at.get(pg_id)}
+
+    def counters_at_reading(self, pg_id: int) -> Counters:
+        return self._read_at.get(pg_id, Counters())
+
+    def needs_entries(self) -> bool:
+        """Whether a group has moved that cannot be followed by its counters, or that has not been matched."""
+        moved = self.moved_since_reading()
+        return not self._claimed.issuperset(moved) or any(
+            group.pg_id in moved and not group.trusted for group in self.groups
+        )
+
+    def wants_samples(self, is_main: bool) -> bool:
+        """Beside the main backend, its latency is of no interest."""
+        return is_main or self.needs_entries()
+
+    def match_entries(self) -> dict[int, list[Entry]]:
+        """Reads all the entries, and gives each group that has some its index."""
+        self.recorder.poll()
+        self._read_at = self.recorder.status
+        # A destroyed world's reading must leave its successor's groups unread.
+        if not all(group.is_destroyed for group in self.groups):
+            self._seen.update(self.recorder.status)
+        entries = self.recorder.entries() if self.recorder.status and self.groups else {}
+        self.recorder.poll()
+        self.match(entries)
+        return entries
+
+    def match(self, entries: dict[int, list[Entry]]) -> None:
+        unclaimed = {entries[pg_id][-1].group_name: pg_id for pg_id in sorted(entries.keys() - self._claimed)}
+        for group in self.groups:
+            # Of two with one name, the later is the live one.
+            if unclaimed.get(group.name, -1) > (-1 if group.pg_id is None else group.pg_id) and not group.is_destroyed:
+                group.pg_id = unclaimed[group.name]
+                self._claimed.add(group.pg_id)
+''',
+    "nccl": r'''"""Reads the old NCCL backend's recorder. Counters give the numbers; entries are read only where they cannot."""
+
+from __future__ import annotations
+
 from itertools import chain
-from typing import Any
 
 from .driver import count_watchdogs, driver_answers
 from .entries import Entry, standing
 from .gpu import bind_thread
-from .groups import Group
-from .host import is_plainly_elsewhere
+from .groups import Group, Place
+from .host import Host, is_plainly_elsewhere
 from .pristine import sleep
-from .recorder import Counters, Dump, Recorder
+from .reader import Reader, Trouble, add_frames
+from .recorder import Counters, Dump
 from .settings import Settings
-from .timings import Timings
-from .wire import MAX_PEERS, MAX_TIMINGS, Json, clean
+from .timings import Timings, gpu_duration
+from .wire import MAX_PEERS, MAX_TIMINGS, Json
 
 # The watchdog notices an end up to 0.1 s late: on average, this late.
 _WATCHDOG_LAG = 0.05
 _FIRST_REREAD = 5.0  # Each later one waits twice as long.
-# Frames are named for the whole ring, about 3 ms for each thousand entries.
-_MOST_WITH_FRAMES = 32_768
-
-
-def nccl_backend(group: Any) -> Any:
-    backend = group._get_backend(sys.modules["torch"].device("cuda"))
-    return getattr(backend, "wrapped_pg", backend)  # TORCH_DISTRIBUTED_DEBUG=DETAIL wraps it.
 
 
 class NcclGroup(Group):
-    def __init__(self, group: Any, tables: Any, label: str) -> None:
-        super().__init__(group, tables, label)
-        self.pg_id: int = nccl_backend(group).uid
+    def __init__(self, place: Place) -> None:
+        super().__init__(place)
+        self.pg_id: int = self.backend().uid
         self.issued = 0  # collectives that the host has begun to call, those captured in a CUDA graph included
         self.issued_at = 0.0
         self._mark = (0, 0)  # an unfinished transfer's number, and the collectives that came before it
 
     def look(self, counters: Counters, now: float) -> None:
-        group, before, (queued, _, done) = self.torch_group(), self.counters, counters
-        if group is not None:
-            issued = nccl_backend(group)._get_sequence_number_for_group()
+        backend, before, (queued, _, done) = self.backend(), self.counters, counters
+        if backend is not None:
+            issued = backend._get_sequence_number_for_group()
         else:
             issued = self.issued if self.mixed else max(self.issued, queued)
         # Collectives alone give numbers that only rise, and that keep up with the host's own count.
@@ -843,20 +1182,10 @@ class NcclGroup(Group):
             self._mark = (queued, self.issued)
         return collectives if is_passed else done if done <= self.issued else 0
 
-    @property
-    def in_flight(self) -> bool:
-        return self.counters.queued != self.counters.done
-
     def is_launching(self) -> bool:
         """Whether the host has begun a collective that the watchdog has yet to be given, as when it connects."""
         queued = self.counters.queued
         return (self.issued == 1 and queued != 1) if self.mixed else self.issued == max(queued, 0) + 1
-
-    def unknown(self, seq: int | None) -> Json:
-        """An operation that only the counters show."""
-        group = self.torch_group()
-        timeout = None if group is None else nccl_backend(group).options._timeout.total_seconds()
-        return {"op": "unknown", "timeout": timeout, **({"group": self.label, "seq": seq} if seq else {})}
 
     def pending_by_counters(self) -> list[Json]:
         if not self.in_flight or (not self.mixed and self.completed == self.enqueued):
@@ -877,18 +1206,26 @@ class NcclGroup(Group):
         return later.done != self.counters.queued if self.mixed else later.done < self.counters.queued
 
 
-class Nccl:
-    def __init__(self, dump: Dump, settings: Settings) -> None:
-        self.recorder, self._settings = Recorder(dump), settings
-        self.groups: list[NcclGroup] = []
+class Nccl(Reader[NcclGroup]):
+    tells_starts = True
+
+    def __init__(self, name: str, dump: Dump, settings: Settings) -> None:
+        super().__init__(name, dump, settings)
         self._enqueued_at = 0.0
         self._is_bound = False
         self._read: list[Json] | None = None  # what entries have shown during this pause
         self._reread_at, self._reread_after = 0.0, _FIRST_REREAD
-        self.is_unwatched = False  # a watchdog is blocked or gone, so `done` may be behind the GPU
+
+    @property
+    def trouble(self) -> Trouble | None:
+        if self._settings.blocking_wait:  # Any later group may be made under it.
+            return Trouble("unsafe", "TORCH_NCCL_BLOCKING_WAIT removes the thread that counts completions")
+        return super().trouble
+
+    def new_group(self, place: Place) -> NcclGroup:
+        return NcclGroup(place)
 
     def look(self, now: float) -> bool:
-        """Returns whether the counters moved."""
         self.recorder.poll()
         status = {group: self.recorder.status.get(group.pg_id, Counters()) for group in self.groups}
         moved = [group for group, counters in status.items() if counters != group.counters]
@@ -898,7 +1235,10 @@ class Nccl:
             group.look(status[group], now)
         return bool(moved)
 
-    def communicating(self) -> bool:
+    def has_completed(self) -> bool:
+        return any(group.counters.done > 0 for group in self.groups)
+
+    def communicating(self, host: Host, now: float) -> bool:
         """One sample of whether an operation runs (with timing), or is unfinished (without)."""
         busy = [group for group in self.groups if group.in_flight]
         if not busy or any(group.counters.started >= 0 for group in self.groups):
@@ -912,7 +1252,6 @@ class Nccl:
         self._read, self._reread_after, self.is_unwatched = None, _FIRST_REREAD, False
 
     def pending(self, stack: Json, now: float, may_read: bool) -> list[Json]:
-        """What the rank waits in. It may mark the stack as `launching`."""
         # One collective captured in a CUDA graph looks the same, until the next is enqueued.
         launching = [each for each in self.groups if each.is_launching() and each.issued_at >= self._enqueued_at]
         stack["launching"] = bool(launching)
@@ -954,8 +1293,7 @@ class Nccl:
         return self._read
 
     def _read_entries(self, host_is_blocked: bool) -> list[Json]:
-        with_frames = not self._settings.records_cpp_frames and self._settings.ring <= _MOST_WITH_FRAMES
-        entries = short = self.recorder.unfinished_entries(with_frames)
+        entries = short = self.recorder.unfinished_entries(self._settings.can_name_frames)
         # The short form lacks the entries that close finished batches, and cannot show that a group is idle after all.
         if any(
             group.mixed or (entries[group.pg_id][-1].p2p_seq if group.pg_id in entries else group.in_flight)
@@ -973,7 +1311,7 @@ class Nccl:
             pending += (
                 group.pending_by_entries(own, host_is_blocked) if own and not is_lost else group.pending_by_counters()
             )
-        _add_frames(pending, short)
+        add_frames(pending, short)
         return pending
 
     def _may_read(self) -> bool | None:
@@ -983,23 +1321,247 @@ class Nccl:
             return driver_answers() if self._is_bound else None
         return answers
 
-    def sample(self, timings: Timings, now: float) -> None:
+    def wants_samples(self, is_main: bool) -> bool:
+        """Without timing, entries tell how long an operation was queued, which is no latency."""
+        return self._settings.timed
+
+    def sample(self, timings: Timings, now: float, seconds: float) -> None:
         if self._may_read():
-            timings.add(chain(*self.recorder.entries(newest=2 * MAX_TIMINGS).values()), "gpu_timing", _duration, now)
+            newest = self.recorder.entries(newest=2 * MAX_TIMINGS)
+            timings.add(chain(*newest.values()), "gpu_timing", gpu_duration, now)
+''',
+    "nccl2": r'''"""Reads the hook's recorder for the new NCCL backend: nccl2, and nccl-lazy, which is built from it.
+
+An operation is seen to end only at its group's next call or its watchdog's next round. It is never seen to start.
+"""
+
+from __future__ import annotations
+
+import sys
+from contextlib import suppress
+from itertools import chain
+
+from .entries import Entry, standing
+from .groups import Place
+from .hooked import Hooked, HookedGroup
+from .host import Host, is_plainly_elsewhere
+from .pristine import time
+from .reader import add_frames
+from .recorder import Counters, Dump
+from .settings import Settings
+from .timings import Timings, gpu_duration
+from .watchdogs import ROUND_TAKES, Watchdog, find_watchdogs
+from .wire import MAX_PEERS, MAX_TIMINGS, Json
+
+# After a timeout PyTorch tries twice to dump, and then waits for its peers, 15 s each, before it ends the process.
+_OUTLIVES_TIMEOUT = 50.0
+_IDLE_AFTER = 3.0
+_DURATIONS_HOLD = 200.0  # longer than any period of sampling
 
 
-def _add_frames(pending: list[Json], entries: dict[int, list[Entry]]) -> None:
-    """To the earliest collective alone. The host may have left that call long ago."""
-    calls = {each["order"]: each for each in pending if each.get("order") is not None}
-    for entry in chain(*entries.values()) if calls else ():
-        frames = entry.frames() if entry.order == min(calls) else None
-        if frames is not None:
-            calls[entry.order]["frames"] = [[clean(file), clean(name), max(line, 0)] for file, name, line in frames]
+class Nccl2Group(HookedGroup):
+    """Its numbers are the backend's own count where there is one. The hook's would take in a second backend's calls."""
+
+    def __init__(self, place: Place) -> None:
+        super().__init__(place)
+        self.keeps_count = False
+        outer = place.group._get_backend(sys.modules["torch"].device(place.device))
+        # nccl-lazy keeps no count. The debug wrapper waits for its peers before the call is counted.
+        with suppress(RuntimeError):
+            self.keeps_count = not hasattr(outer, "wrapped_pg") and outer._get_sequence_number_for_group() >= 0
+        self.trusted = self.keeps_count
+        self.watchdog: Watchdog | None = None
+
+    def count(self) -> int | None:
+        backend = self.backend() if self.keeps_count else None
+        return None if backend is None else int(backend._get_sequence_number_for_group())
+
+    def communicator(self) -> int:
+        """Its address, or 0."""
+        with suppress(AttributeError, RuntimeError):
+            return int(self.backend()._comm_ptr())
+        return 0
+
+    def has_failed(self) -> bool:
+        with suppress(AttributeError, RuntimeError):
+            return bool(self.backend().get_error().name != "SUCCESS")
+        return False
+
+    def read(self, entries: list[Entry], counters: Counters) -> None:
+        if not self.keeps_count:
+            super().read(entries, counters)
+        elif self.backend() is None:
+            op_id, count = self._known
+            count += sum(entry.op_id > op_id and not entry.is_transfer for entry in entries)
+            self._known = max(op_id, entries[-1].op_id), count
+            self._number(count if self.is_shared else max(count, entries[-1].seq), len(standing(entries).unfinished))
+
+    def _number(self, count: int, unfinished: int) -> None:
+        # A group that connects at its first call counts that call only afterwards.
+        self.enqueued = max(count, unfinished)
+        self.completed = self.enqueued - unfinished
+
+    def waits(self, entries: list[Entry]) -> list[Json]:
+        """`entries` must hold all its unfinished operations that are still in the ring."""
+        count, (queued, _, done) = self.count(), self.counters
+        has_only_collectives = count == queued + 1
+        if has_only_collectives and queued > done and (not entries or entries[0].op_id > done + 1):
+            self._number(queued + 1, queued - done)
+            return [self.unknown(done + 2)]  # It has left the ring.
+        found = standing(entries) if entries else None
+        collectives, transfers = (found.unfinished, found.transfers) if found else ([], [])
+        waits = [self.pending(operation) for operation in (collectives[:1] + transfers)[:MAX_PEERS]]
+        if count is not None and (count or collectives or self.pg_id is not None):
+            self._number(count, len(collectives))
+            for wait in waits[:1] if collectives else ():
+                wait["seq"] = (self.completed or 0) + 1
+        return waits
 
 
-def _duration(entry: Entry) -> float | None:
-    milliseconds = entry.fields.get("duration_ms")
-    return None if milliseconds is None else float(milliseconds) / 1e3
+class Nccl2(Hooked):
+    groups: list[Nccl2Group]  # type: ignore[assignment]
+
+    def __init__(self, name: str, dump: Dump, settings: Settings) -> None:
+        super().__init__(name, dump, settings)
+        self._waits: list[Json] | None = None  # what entries have shown during this pause
+        self._failed_at: float | None = None
+        self._moved_at = self._search_at = 0.0
+        self._search_after = 1.0  # Each search that leaves a watchdog missing doubles it.
+        self._timed_share: float | None = None
+        self._timed_at, self._timed_until_ns = 0.0, 0
+
+    def new_group(self, place: Place) -> Nccl2Group:
+        self._search_at, self._search_after = 0.0, 1.0
+        return Nccl2Group(place)
+
+    def look(self, now: float) -> bool:
+        self.recorder.poll()
+        matched = {group: group.pg_id for group in self.groups if group.pg_id is not None}
+        moved = [group for group, pg_id in matched.items() if self.recorder.status[pg_id] != group.counters]
+        # A call moves the counters just before it is counted, so the count may still catch up when they are at rest.
+        counts = {group: group.count() for group in moved or matched}
+        has_moved = self.poll()
+        for group, count in counts.items():
+            group.look(self.recorder.status[matched[group]], now, count)
+        if has_moved:
+            self._moved_at = now
+        if has_moved and self._failed_at is None:
+            self._waits = None
+        self._look_at_watchdogs(now)
+        return has_moved
+
+    def _look_at_watchdogs(self, now: float) -> None:
+        active = self._active(now)
+        for group in active:
+            if group.watchdog:
+                group.watchdog.look(group.in_flight, now)
+        # A group that is reconfigured gets a new thread. Under blocking wait there is none.
+        lacking = [group for group in active if group.watchdog is None or group.watchdog.is_stuck(now)]
+        if lacking and now >= self._search_at and not self._settings.blocking_wait:
+            by_communicator = {group.communicator(): group for group in lacking}
+            found = find_watchdogs(by_communicator.keys() - {0})
+            for communicator, watchdog in found.items():
+                by_communicator[communicator].watchdog = watchdog
+            self._search_after *= 1 if len(found) == len(lacking) else 2
+            self._search_at = now + self._search_after
+        self.is_unwatched = any(group.watchdog and group.watchdog.is_stuck(now) for group in active)
+
+    def _active(self, now: float) -> list[Nccl2Group]:
+        used = [group for group in self.groups if group.counters.done >= 0]
+        return [group for group in used if group.in_flight or now - group.used_at < _IDLE_AFTER]
+
+    def next_look(self, now: float) -> float | None:
+        """Just after the next round of the watchdog that has gone unwatched longest."""
+        watchdogs = [group.watchdog for group in self._active(now) if group.watchdog and group.watchdog.due > now]
+        if not watchdogs or self._has_durations(now) or now - self._moved_at >= _IDLE_AFTER:
+            return None
+        return min(watchdogs, key=lambda watchdog: watchdog.watched_at).due + ROUND_TAKES
+
+    def has_completed(self) -> bool:
+        return any(counters.done >= 0 for counters in self.live_counters())
+
+    def outlives_timeout(self, now: float) -> bool:
+        """A timeout frees the training thread, which runs on until PyTorch ends the process."""
+        if not self._waits or not any(group.has_failed() for group in self.groups):
+            self._failed_at = None
+            return False
+        self._failed_at = self._failed_at or now
+        return now - self._failed_at < _OUTLIVES_TIMEOUT
+
+    def _has_durations(self, now: float) -> bool:
+        return self._timed_share is not None and now - self._timed_at < _DURATIONS_HOLD
+
+    def communicating(self, host: Host, now: float) -> float | None:
+        """Groups' rounds fall at different moments, so their shares are added. Too high a share blames nobody."""
+        if self._settings.blocking_wait:
+            return super().communicating(host, now)
+        active = self._active(now)
+        if now - self._moved_at >= _IDLE_AFTER:
+            return bool(self._waits) if self._waits is not None else any(group.in_flight for group in active)
+        if self._has_durations(now):
+            return self._timed_share
+        watchdogs = [group.watchdog for group in active if group.watchdog]
+        return min(sum(each.busy_share for each in watchdogs), 1) if len(watchdogs) == len(active) else None
+
+    def forget_pause(self) -> None:
+        self._waits = None
+
+    def pending(self, stack: Json, now: float, may_read: bool) -> list[Json]:
+        if self._waits is None:
+            self._waits = self._read_waits(now)
+        # With no watchdog, an operation that nobody waits for is not seen to end.
+        return [] if self._settings.blocking_wait and is_plainly_elsewhere(stack) else self._waits
+
+    def _read_waits(self, now: float) -> list[Json]:
+        entries = short = self.recorder.unfinished_entries(self._settings.can_name_frames)
+        self.match(short)
+        if self._needs_all_entries(short):
+            with_frames = {entry.fields["record_id"]: entry for entry in chain(*short.values())}
+            entries = {
+                pg_id: [with_frames.get(entry.fields["record_id"], entry) for entry in own]
+                for pg_id, own in self.read().items()
+            }
+        waits = []
+        for group in self.groups:
+            own = []
+            if group.pg_id is not None:
+                group.look(self.recorder.status[group.pg_id], now, group.count())
+                own = entries.get(group.pg_id, [])
+            waits += group.waits(own)
+        add_frames(waits, short)
+        return waits
+
+    def _needs_all_entries(self, unfinished: dict[int, list[Entry]]) -> bool:
+        """For a group with no count, or to tell a wait from a call that raised an error and has been passed."""
+        moved, status = self.moved_since_reading(), self.recorder.status
+        return (
+            self.has_unread_groups()
+            or any(not group.keeps_count and group.pg_id in moved for group in self.groups)
+            or any(own[0].op_id < status.get(pg_id, Counters()).done for pg_id, own in unfinished.items())
+        )
+
+    def wants_samples(self, is_main: bool) -> bool:
+        """Without timing, entries tell how long an operation was queued, which is no latency."""
+        # Where there is no count, a first send would put the numbers out until the entries were read.
+        return self._settings.timed or self.needs_entries() or not all(group.keeps_count for group in self.groups)
+
+    def sample(self, timings: Timings, now: float, seconds: float) -> None:
+        entries = sorted(chain(*self.read().values()), key=lambda entry: entry.fields["record_id"])
+        self.look(now)
+        if self._settings.timed and entries:
+            timings.add(entries[-2 * MAX_TIMINGS :], "gpu_timing", gpu_duration, now)
+            self._note_share(entries, now)
+
+    def _note_share(self, entries: list[Entry], now: float) -> None:
+        """The share of the time since the last sample, or as far back as the ring goes, in which operations ran."""
+        since, until = max(self._timed_until_ns, entries[0].fields["time_created_ns"]), int(time() * 1e9)
+        ended = [entry for entry in entries if (entry.fields.get("time_discovered_completed_ns") or 0) > since]
+        # Each part of a batch has the whole batch's duration.
+        durations = {(entry.fields["pg_id"], entry.seq, gpu_duration(entry) or 0) for entry in ended}
+        seconds = sum(duration for _, _, duration in durations)
+        if seconds and until > since:
+            self._timed_share = min(seconds / ((until - since) / 1e9), 1)
+            self._timed_at, self._timed_until_ns = now, until
 ''',
     "pristine": r'''"""What must be taken at start-up, before gevent or a test's mocks can replace it."""
 
@@ -1020,22 +1582,21 @@ def switched_on() -> bool:
 from __future__ import annotations
 
 import os
-import sys
 from contextlib import suppress
 from typing import Any
 
-from .gloo import Gloo, GlooGroup
+from .backends import Readers
 from .gpu import own_gpu
 from .groups import Group
 from .host import Host
-from .nccl import Nccl, NcclGroup
 from .procfs import measure_work, stat_fields
-from .settings import Settings, torch_version
+from .reader import Reader, Trouble
+from .settings import Settings
 from .sockets import own_sockets
 from .timings import Timings
 from .traffic import Traffic
-from .wire import MAX_GROUPS, Json, clean
-from .world import World
+from .wire import MAX_GROUPS, Json
+from .world import World, basic_identity
 
 TICK = 0.4
 FROZEN_AFTER = 3.0
@@ -1050,8 +1611,7 @@ class Probe:
         self._c10d, self._settings = c10d, settings
         self._host = Host(main_thread)
         self._world: World | None = None
-        self._nccl: Nccl | None = None
-        self._gloo: Gloo | None = None
+        self._readers = Readers(c10d, settings)
         self._groups: list[Group] = []  # They outlive their world, so that its last numbers stay.
         self._timings = Timings()
         self._traffic = Traffic()
@@ -1059,7 +1619,9 @@ class Probe:
         self._progress: float | None = None
         self._pauses: list[tuple[float, float]] = []
         self._calls_begun: int | None = None
-        self._groups_used = 0
+        self._groups_used = self._unrecorded_moves = 0
+        self._communication_unseen_since: float | None = None
+        self._side_notes: list[str] = []
         self._warm_until = self._sampled_at = self._ticked = self._communicating = self._joined_at = 0.0
 
     def tick(self, now: float) -> None:
@@ -1069,75 +1631,59 @@ class Probe:
             self._join_world(now)
         if not self._world:
             return
-        self._follow_groups(self._world)
+        self._world.refresh()
+        self._groups = self._world.groups
         if self._moved(self._world, now):
             self._note_progress(now)
-        used = sum(len(backend.recorder.status) for backend in self._backends())
+        used = sum(len(reader.recorder.status) for reader in self._active())
         if used > self._groups_used:
             self._warm_until = now + WARM_UP
         self._groups_used = used
-        if self._is_communicating():
-            self._communicating += min(now - self._ticked, 3 * TICK)
+        self._count_communication(now)
         self._ticked = now
 
-    def _backends(self) -> list[Nccl | Gloo]:
-        return [backend for backend in (self._nccl, self._gloo) if backend]
+    def _active(self) -> list[Reader[Any]]:
+        return self._world.readers if self._world else []
+
+    def _main_reader(self) -> Reader[Any] | None:
+        """That of the default group, if it works."""
+        return next((reader for reader in self._active() if self._world and reader is self._world.main), None)
 
     def _join_world(self, now: float) -> None:
-        torch = sys.modules["torch"]
-        native = torch._C._distributed_c10d
-        if self._why_not("nccl") is None:
-            self._nccl = Nccl(native._dump_nccl_trace, self._settings)
-        if self._why_not("gloo") is None:
-            self._gloo = self._gloo or Gloo(native._dump_fr_trace)
-        self._world = World(self._c10d, [name for name in ("nccl", "gloo") if self._why_not(name) is None])
-        self.record.update(self._world.identity, torch=clean(torch.__version__))
+        self._world = World(self._c10d, self._readers)
+        self.record.update(self._world.identity)
         self._progress = self._calls_begun = None
+        self._unrecorded_moves = 0
         self._ticked = self._sampled_at = self._joined_at = now
 
     def _leave_world(self, now: float) -> None:
-        """NCCL's entries are not read now: their events may have gone with the groups."""
-        if self._nccl and self._nccl.groups:
-            self._nccl.look(now)
-        self._read_last_gloo_numbers()
-        self._world = self._nccl = None
+        readers, self._world = self._active(), None
+        for reader in readers:
+            reader.look(now)
+            reader.forget_pause()
+        self._read_last_numbers(readers)
 
-    def _read_last_gloo_numbers(self) -> None:
-        if self._gloo and self._ring_length(self._gloo) <= MOST_SAMPLED:
-            self._gloo.read()
-
-    def _follow_groups(self, world: World) -> None:
-        world.refresh()
-        if self._nccl and self._why_not("nccl"):  # A later group may be made under other settings.
-            self._nccl = None
-        self._groups = world.groups
-        if self._nccl:
-            self._nccl.groups = [group for group in world.groups if isinstance(group, NcclGroup)]
-        if self._gloo:
-            self._gloo.groups = [group for group in world.groups if isinstance(group, GlooGroup)]
-
-    def _why_not(self, backend: str) -> str | None:
-        """Why this backend's recorder cannot be read, or is not safe to."""
-        torch = sys.modules["torch"]
-        if backend not in ("nccl", "gloo"):
-            return f"the {backend} backend has no recorder"
-        dump, needed = ("_dump_nccl_trace", "2.5") if backend == "nccl" else ("_dump_fr_trace", "2.8")
-        if torch_version() < (2, 5) or not hasattr(torch._C._distributed_c10d, dump):
-            return f"sequence numbers on {backend} need torch {needed} or later"
-        if backend == "nccl" and getattr(torch.version, "hip", None):
-            return "on ROCm, reading the recorder takes each communicator's lock"
-        if backend == "nccl" and self._settings.blocking_wait:
-            return "TORCH_NCCL_BLOCKING_WAIT removes the thread that counts completions"
-        return None
+    def _read_last_numbers(self, readers: list[Reader[Any]]) -> None:
+        for reader in readers:
+            if self._ring_length(reader) <= MOST_SAMPLED:
+                reader.read_last_numbers()
 
     def _moved(self, world: World, now: float) -> bool:
-        if [backend for backend in self._backends() if backend.groups and backend.look(now)]:
+        readers = world.readers
+        if any(reader.outlives_timeout(now) for reader in readers):
+            return False
+        if [reader for reader in readers if reader.look(now)]:
             self._calls_begun = None
             # Waiting in the very first collective is still start-up.
-            unread = self._gloo.unread() if self._gloo else []
-            return any(counters.done > 0 for counters in (*(group.counters for group in self._groups), *unread))
+            return any(reader.has_completed() for reader in readers)
         before, self._calls_begun = self._calls_begun, world.calls_begun()
-        return before not in (None, self._calls_begun) and (self._progress is not None or self._calls_begun > 2)
+        has_moved = before not in (None, self._calls_begun) and (self._progress is not None or self._calls_begun > 2)
+        self._unrecorded_moves += has_moved
+        return has_moved
+
+    def next_look(self, now: float) -> float | None:
+        """When a tick would tell most, if that matters."""
+        return min(filter(None, (reader.next_look(now) for reader in self._active())), default=None)
 
     def _note_progress(self, now: float) -> None:
         if self._progress is not None and now - self._progress > FROZEN_AFTER:
@@ -1146,8 +1692,8 @@ class Probe:
         self._progress = now
         self._host.note_progress()
         self._traffic.forget()
-        for backend in self._backends():
-            backend.forget_pause()
+        for reader in self._active():
+            reader.forget_pause()
         # Only now is the rank's own GPU sure to have a context, and the driver seen to answer.
         if "gpu_uuid" not in self.record and self._world and self._has_used_gpu():
             self.record["gpu_uuid"] = None
@@ -1155,32 +1701,35 @@ class Probe:
                 self.record["gpu_uuid"] = own_gpu(self._world.bound_gpu)
 
     def _has_used_gpu(self) -> bool:
-        if self._nccl and self._nccl.groups:
-            return any(group.counters.done > 0 for group in self._nccl.groups)
-        return bool(self.record["backend"] != "gloo")
+        on_gpu = [reader for reader in self._active() if reader.is_nccl]
+        return any(reader.has_completed() for reader in on_gpu) if on_gpu else self.record["backend"] != "gloo"
 
-    def _is_communicating(self) -> bool:
-        if self.record["backend"] == "nccl":
-            return bool(self._nccl and self._nccl.communicating())
-        return self._host.held_up(bool(self._gloo and self._gloo.in_flight()))
+    def _count_communication(self, now: float) -> None:
+        main = self._main_reader()
+        if main is None:
+            share: float | None = self.record["backend"] != "nccl" and self._host.held_up(in_flight=False)
+        else:
+            # A backend such as nccl-lazy leaves later groups to another reader.
+            alike = [reader for reader in self._active() if reader is main or (reader.is_nccl and main.is_nccl)]
+            shares = [reader.communicating(self._host, now) for reader in alike]
+            share = None if None in shares else min(sum(filter(None, shares)), 1)
+        self._communication_unseen_since = (self._communication_unseen_since or now) if share is None else None
+        self._communicating += (share or 0) * min(now - self._ticked, 3 * TICK)
 
-    def _ring_length(self, backend: Nccl | Gloo) -> int:
+    def _ring_length(self, reader: Reader[Any]) -> int:
         """Roughly, without reading it."""
-        recorded = sum(max(counters.queued, 0) for counters in backend.recorder.status.values())
-        return min(self._settings.ring or recorded, max(recorded, backend.recorder.length))
+        recorded = sum(max(counters.queued, 0) for counters in reader.recorder.status.values())
+        return min(self._settings.ring or recorded, max(recorded, reader.recorder.length))
 
-    def _sampled(self) -> list[Nccl | Gloo]:
-        """Without timing, NCCL's entries tell how long an operation was queued, which is no latency."""
-        # Beside NCCL, gloo's latency is of no interest, so it is read only where its counters cannot be followed.
-        needs_gloo = self._gloo and (self.record["backend"] == "gloo" or self._gloo.needs_entries())
-        wanted = [self._gloo if needs_gloo else None, self._nccl if self._settings.timed else None]
-        return [backend for backend in wanted if backend and backend.groups and backend.recorder.status]
+    def _sampled(self) -> list[Reader[Any]]:
+        main = self._main_reader()
+        return [each for each in self._active() if each.recorder.status and each.wants_samples(each is main)]
 
     def sampling_period(self, now: float) -> float:
         """0 while the rank stands still, or sampling costs too much. Periods divide each other, so ranks keep step."""
         if not self._world or self._progress is None or now - self._progress >= FROZEN_AFTER:
             return 0
-        if self._gloo and self._gloo.groups and self._gloo.unread():
+        if any(reader.has_unread_groups() for reader in self._active()):
             return WARM_UP_SAMPLE_EVERY
         lengths = [length for length in map(self._ring_length, self._sampled()) if length <= MOST_SAMPLED]
         if not lengths:
@@ -1191,35 +1740,42 @@ class Probe:
         return period if now - self._sampled_at < 2 * period else TICK
 
     def sample(self, now: float, seconds: float) -> None:
-        """Read entries for latency, and for gloo's numbers. Gloo's operations are first watched for `seconds`."""
+        """Reads entries for latency, and for numbers that counters cannot give. It may take `seconds`."""
         if not self._world or not self._world.is_current():
             return
-        self._sampled_at = now
-        for backend in self._sampled():
-            is_short = self._ring_length(backend) <= MOST_SAMPLED
-            if isinstance(backend, Gloo) and (is_short or backend.unread()):
-                backend.sample(self._timings, now, seconds if self.record["backend"] == "gloo" else 0)
-            elif isinstance(backend, Nccl) and is_short:
-                backend.sample(self._timings, now)
+        self._sampled_at, main = now, self._main_reader()
+        for reader in self._sampled():
+            if self._ring_length(reader) <= MOST_SAMPLED or reader.has_unread_groups():
+                reader.sample(self._timings, now, seconds if reader is main else 0)
 
-    def _limit(self) -> str | None:
-        """Why there are no sequence numbers. The answer outlives the world."""
-        if self._world:
-            is_silent = self._progress is not None and self._nccl and not self._groups_used
-            is_off = is_silent and self._world.backend == "nccl"
-            self.record["limit"] = self._why_not(self._world.backend) or (
-                "the Flight Recorder is off" if is_off else None
-            )
-        return self.record.get("limit")
+    def _limit(self, world: World) -> Trouble | None:
+        """Why there are no sequence numbers."""
+        main = self._main_reader()
+        is_silent = main and not main.may_stay_empty and not self._groups_used and self._unrecorded_moves
+        return world.limit() or (Trouble("recorder_off", "the Flight Recorder is off") if is_silent else None)
 
-    def _notes(self) -> list[str]:
-        notes = [self._settings.note] if self._settings.note else []
-        if self._world:
-            others = sorted(self._world.unrecorded - {self._world.backend})[:4]
-            notes += [f"groups on the {backend} backend have no recorder" for backend in others]
-        if any(self._ring_length(backend) > MOST_SAMPLED for backend in self._sampled()):
+    def _note_troubles(self, world: World) -> None:
+        """In the record itself, so that they outlive the world."""
+        limit, others, main = self._limit(world), world.side_troubles(), self._main_reader()
+        trouble = limit or next(iter(others), None)
+        self._side_notes = [f"some groups have no sequence numbers: {each.text}" for each in others[:3]]
+        self.record.update(
+            limit=limit and limit.text,
+            trouble=trouble and trouble.kind,
+            hides_starts=bool(main and main.is_nccl and not main.tells_starts),
+        )
+
+    def _notes(self, now: float) -> list[str]:
+        notes = [self._settings.note, *self._side_notes, *[each.note for each in self._active() if each.note][:2]]
+        if any(self._ring_length(reader) > MOST_SAMPLED for reader in self._sampled()):
             notes.append(f"latency is not sampled, as reading over {MOST_SAMPLED} recorder entries would pause the job")
-        return notes
+        if self._hides_communication(now):
+            notes.append("time in communication is not measured, as NCCL's watchdog threads cannot be seen")
+        return list(filter(None, notes))
+
+    def _hides_communication(self, now: float) -> bool:
+        """A new group's watchdog takes a moment to find."""
+        return now - (self._communication_unseen_since or now) >= FROZEN_AFTER
 
     def describe(self, now: float) -> Json:
         """The record to publish."""
@@ -1229,36 +1785,43 @@ class Probe:
         stack, transfers = self._host.describe(now)
         pending = []
         if self._world and self._world.is_current():
-            # Before the first collective has ended, the job may not even have chosen its GPU.
-            pending += self._nccl.pending(stack, now, may_read=has_begun) if self._nccl and self._nccl.groups else []
-            pending += self._gloo.pending() if self._gloo else []
-            pending += map(self._world.pending_transfer, transfers)
+            for reader in self._active():
+                # Before the first collective has ended, the job may not even have chosen its GPU.
+                pending += reader.pending(stack, now, may_read=has_begun)
+            recorded = [(each["op"], each.get("peer")) for each in pending]
+            by_stack = map(self._world.pending_transfer, transfers)
+            pending += [each for each in by_stack if (each["op"], each["peer"]) not in recorded]
         return dict(
             self._record(now),
             stack=stack,
             work=dict(measure_work(), socket_bytes=self._traffic.total(own_sockets())) if has_begun else None,
             pending=pending[: 2 * MAX_GROUPS],
-            unwatched=bool(self._nccl and self._nccl.is_unwatched),
+            unwatched=any(reader.is_unwatched for reader in self._active()),
         )
 
     def last_words(self, now: float) -> Json:
-        """At exit. NCCL's entries are left alone: the GPU may be the very thing that failed."""
+        """The record at exit."""
         self.tick(now)
-        if self._world:
-            self._read_last_gloo_numbers()
+        self._read_last_numbers(self._active())
         return self._record(now)
 
+    def record_of_failure(self, reason: str, now: float) -> Json:
+        """The last record of a probe that gives up, perhaps before it could read torch's tables at all."""
+        identity = {} if "rank" in self.record else basic_identity(self._c10d)
+        return dict(self.record, **identity, written=now, off=reason)
+
     def _record(self, now: float) -> Json:
-        limit = self._limit()
+        if self._world:
+            self._note_troubles(self._world)
         shown = set(sorted(self._groups, key=lambda group: -group.used_at)[:MAX_GROUPS])
         return dict(
             self.record,
             written=now,
-            limit=limit,
-            notes=self._notes(),
+            notes=self._notes(now),
             progress=self._progress,
             pauses=[length for length, ended in self._pauses if now - ended < 3600],
             communication_seconds=round(self._communicating, 2),
+            hides_communication=self._hides_communication(now),
             groups=[group.describe() for group in self._groups if group in shown],
             groups_left_out=len(self._groups) - len(shown),
             timing_batch=self._timings.batch,
@@ -1270,11 +1833,30 @@ class Probe:
 from __future__ import annotations
 
 import os
+from typing import NamedTuple
 
 from .wire import Json
 
 # The rank that hosts the store answers every other rank's polling, whatever becomes of its own work.
 STORE_THREAD = "pt_tcpstore"
+FUTEX = {"x86_64": "202", "aarch64": "98"}.get(os.uname().machine)
+_FUTEX_CLOCK_REALTIME = 0x100
+
+
+class TimedWait(NamedTuple):
+    variable: int  # the address of what it waits on
+    deadline_address: int
+    uses_wall_clock: bool
+    stack_pointer: int
+
+
+def timed_wait(syscall: str) -> TimedWait | None:
+    """From /proc/PID/task/TID/syscall. A wait for a lock is a futex call too, but has no timeout."""
+    words = syscall.split()
+    if len(words) < 8 or words[0] != FUTEX or words[4] == "0x0":
+        return None
+    variable, operation, _, deadline, _, _, stack_pointer = (int(word, 16) for word in words[1:8])
+    return TimedWait(variable, deadline, bool(operation & _FUTEX_CLOCK_REALTIME), stack_pointer)
 
 
 def read_text(path: str) -> str:
@@ -1400,7 +1982,106 @@ class Publisher:
                 close(descriptor)
         self.files, self.path = {}, None
 ''',
-    "recorder": r'''"""The calls into one of PyTorch's Flight Recorders. NCCL and gloo each have their own."""
+    "reader": r'''"""What the probe asks of a recorder, whichever kind it is."""
+
+from __future__ import annotations
+
+from itertools import chain
+from typing import Generic, NamedTuple, TypeVar
+
+from .entries import Entry
+from .groups import Group, Place
+from .host import Host
+from .recorder import Dump, Recorder
+from .settings import Settings
+from .timings import Timings
+from .wire import Json, clean
+
+G = TypeVar("G", bound=Group)
+
+
+class Trouble(NamedTuple):
+    """Why a backend gives no sequence numbers."""
+
+    kind: str  # one of `nccl_exporter.events.probe.RecorderTrouble`
+    text: str
+
+
+class Reader(Generic[G]):
+    """Follows the groups of one backend. It outlives a world, as its recorder does."""
+
+    tells_starts = False  # with timing on, it shows whether the GPU has started an operation
+    may_stay_empty = False  # some calls leave no trace in it
+    is_unwatched = False  # a watchdog is blocked or gone, so the GPU may have completed more than is counted
+    note: str | None = None  # what it cannot give
+
+    def __init__(self, name: str, dump: Dump, settings: Settings) -> None:
+        self.name, self.recorder, self._settings = name, Recorder(dump), settings
+        self.is_nccl = "nccl" in name
+        self.groups: list[G] = []
+
+    @property
+    def trouble(self) -> Trouble | None:
+        """While there is any, nothing else is asked."""
+        failure = self.recorder.failure
+        text = f"the {self.name} recorder reads in a shape that is not known ({failure})"
+        return Trouble("unknown_shape", clean(text)) if failure else None
+
+    def new_group(self, place: Place) -> G:
+        raise NotImplementedError
+
+    def look(self, now: float) -> bool:
+        """Brings the groups' numbers up to date, cheaply, and returns whether the counters moved."""
+        raise NotImplementedError
+
+    def next_look(self, now: float) -> float | None:
+        """When a look would tell most, if that matters."""
+        return None
+
+    def has_completed(self) -> bool:
+        """Whether any operation of its groups has ended."""
+        raise NotImplementedError
+
+    def outlives_timeout(self, now: float) -> bool:
+        """Whether the rank's wait has just failed. Whatever it does next is then no recovery."""
+        return False
+
+    def communicating(self, host: Host, now: float) -> float | None:
+        """The share of this moment that goes to communication, or None if that cannot be told."""
+        return host.held_up(any(group.counters.queued > group.counters.done for group in self.groups))
+
+    def pending(self, stack: Json, now: float, may_read: bool) -> list[Json]:
+        """What the rank waits in, once it has stood still. It may mark the stack as `launching`."""
+        raise NotImplementedError
+
+    def forget_pause(self) -> None:
+        raise NotImplementedError
+
+    def has_unread_groups(self) -> bool:
+        """Whether a group has no numbers until the entries are sampled."""
+        return False
+
+    def wants_samples(self, is_main: bool) -> bool:
+        """`is_main` says that it serves the default group."""
+        raise NotImplementedError
+
+    def sample(self, timings: Timings, now: float, seconds: float) -> None:
+        """Reads the entries of a healthy rank. It may first watch the counters for `seconds`."""
+        raise NotImplementedError
+
+    def read_last_numbers(self) -> None:
+        """As the world ends. It must not ask the GPU, which may be the very thing that failed."""
+
+
+def add_frames(pending: list[Json], entries: dict[int, list[Entry]]) -> None:
+    """Gives the earliest collective the frames of its call, which the host may have left long ago."""
+    calls = {each["order"]: each for each in pending if each.get("order") is not None}
+    for entry in chain(*entries.values()) if calls else ():
+        frames = entry.frames() if entry.order == min(calls) else None
+        if frames is not None:
+            calls[entry.order]["frames"] = [[clean(file), clean(name), max(line, 0)] for file, name, line in frames]
+''',
+    "recorder": r'''"""The calls into one of PyTorch's Flight Recorders. Each backend has its own."""
 
 from __future__ import annotations
 
@@ -1417,6 +2098,21 @@ from .pristine import get_ident
 
 Dump = Callable[[bool, bool, bool], bytes]
 
+_SCHEMA = "2."
+_ENTRY_FIELDS = (
+    "collective_seq_id",
+    "op_id",
+    "p2p_seq_id",
+    "pg_id",
+    "process_group",
+    "profiling_name",
+    "record_id",
+    "retired",
+    "state",
+)
+# What a changed signature or shape gives. Anything else, such as a CUDA error, may pass.
+_SHAPE_ERRORS = (AttributeError, EOFError, LookupError, TypeError, ValueError, pickle.UnpicklingError)
+
 
 class Counters(NamedTuple):
     """Each is the number of an operation, or -1. Sends and receives move them too, by a count of their own."""
@@ -1427,38 +2123,67 @@ class Counters(NamedTuple):
 
 
 class Recorder:
+    """A dump in a shape that is not known raises an error, and sets `failure` for good."""
+
     def __init__(self, dump: Dump) -> None:
         self._dump = dump
         self._raw = b""
         self.status: dict[int, Counters] = {}  # by pg_id
         self.length = 0  # of the ring, when it was last read whole
+        self.failure: str | None = None
+
+    @contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except _SHAPE_ERRORS as error:
+            self.failure = f"{type(error).__name__}: {error}".splitlines()[0][:120]
+            raise
 
     def poll(self) -> bool:
         """Read the counters, which takes microseconds and no CUDA call, and tell whether they moved."""
-        raw = self._dump(False, False, False)
-        if raw == self._raw:
-            return False
-        before = self.status
-        self.status = {
-            int(pg_id): Counters(
-                *(int(counters[f"last_{word}_collective"]) for word in ("enqueued", "started", "completed"))
-            )
-            for pg_id, counters in pickle.loads(raw)["pg_status"].items()
-        }
-        self._raw = raw
+        with self._noting_failure():
+            raw = self._dump(False, False, False)
+            if raw == self._raw:
+                return False
+            before, self.status, self._raw = self.status, _status(pickle.loads(raw)), raw
         return self.status != before
+
+    def knows(self, group_name: str) -> bool:
+        """Whether a hook has announced that group to this recorder."""
+        with self._noting_failure():
+            return group_name in pickle.loads(self._dump(False, False, False))["pg_config"]
 
     def entries(self, newest: int = 0) -> dict[int, list[Entry]]:
         """Holds the GIL for about 10 ms for each thousand in the ring, however few are wanted."""
-        entries = _load_without_collecting(self._dump(True, False, False)).get("entries") or []
-        self.length = len(entries)
-        return by_group(entries[-newest:])
+        with self._noting_failure():
+            entries = _entries(self._dump(True, False, False))
+            self.length = len(entries)
+            return by_group(entries[-newest:])
 
     def unfinished_entries(self, with_frames: bool) -> dict[int, list[Entry]]:
         """Takes a tenth as long as all of them, or a fifth with frames."""
-        with _no_lazy_imports():
-            raw = self._dump(True, with_frames, True)
-        return by_group(_load_without_collecting(raw).get("entries") or [])
+        with self._noting_failure():
+            with _no_lazy_imports():
+                raw = self._dump(True, with_frames, True)
+            return by_group(_entries(raw))
+
+
+def _status(document: Any) -> dict[int, Counters]:
+    if not document["version"].startswith(_SCHEMA):
+        raise ValueError(f"its schema is {document['version']}")
+    return {
+        int(pg_id): Counters(*(int(each[f"last_{word}_collective"]) for word in ("enqueued", "started", "completed")))
+        for pg_id, each in document["pg_status"].items()
+    }
+
+
+def _entries(raw: bytes) -> list[Any]:
+    entries: list[Any] = _load_without_collecting(raw)["entries"]
+    missing = [name for entry in entries[-1:] for name in _ENTRY_FIELDS if name not in entry]
+    if missing:
+        raise ValueError(f"its entries have no {missing[0]}")
+    return entries
 
 
 def _load_without_collecting(raw: bytes) -> Any:
@@ -1588,6 +2313,8 @@ import sys
 
 # Enough for the probe, where the recorder would otherwise be off.
 RING_ENTRIES = 512
+# Frames are named for the whole ring, about 3 ms for each thousand entries.
+_MOST_WITH_FRAMES = 32_768
 TIMING = "TORCH_NCCL_ENABLE_TIMING"
 # "1" asks for timing. BY_RUN also says that `run --timing`, and not the job, has set PyTorch's variable.
 TIMING_REQUEST, BY_RUN = "NCCL_EXPORTER_TIMING", "run"
@@ -1620,6 +2347,10 @@ class Settings:
         self.timed = False
         self.records_cpp_frames = False  # Naming those runs addr2line, which can take minutes.
         self.note: str | None = None
+
+    @property
+    def can_name_frames(self) -> bool:
+        return not self.records_cpp_frames and self.ring <= _MOST_WITH_FRAMES
 
     def apply(self) -> None:
         self.ring = self.ring or switch_recorder_on()
@@ -1686,26 +2417,32 @@ from .entries import Entry
 from .wire import MAX_TIMINGS, clean
 
 
+def gpu_duration(entry: Entry) -> float | None:
+    milliseconds = entry.fields.get("duration_ms")
+    return None if milliseconds is None else float(milliseconds) / 1e3
+
+
 class Timings:
     def __init__(self) -> None:
         self.batch = 0
         self._rows: list[list[object]] = []
         self._taken_at = 0.0
-        self._read_until: dict[str, int] = {}
+        self._read_until: dict[str, int] = {}  # by library, since each has a recorder of its own
 
     def add(self, entries: Iterable[Entry], method: str, measure: Callable[[Entry], float | None], now: float) -> None:
         """Each entry is taken once. `measure` gives its seconds, where they are known."""
         measured = [
             (entry.fields["record_id"], entry, seconds)
             for entry in entries
-            if entry.fields["record_id"] > self._read_until.get(method, -1)
+            if entry.fields["record_id"] > self._read_until.get(entry.library, -1)
             for seconds in [measure(entry)]
             if seconds is not None and 0 <= seconds < 1e6
         ]
         newest = sorted(measured, key=lambda row: row[0])[-MAX_TIMINGS:]
         if newest:
-            self._read_until[method] = newest[-1][0]
-            self._rows = [[clean(entry.op), entry.size_bytes, round(took, 6), method] for _, entry, took in newest]
+            self._read_until[newest[-1][1].library] = newest[-1][0]
+            rows = [[clean(entry.op), entry.size_bytes, round(took, 6), method] for _, entry, took in newest]
+            self._rows = [*(self._rows if now == self._taken_at else ()), *rows][-MAX_TIMINGS:]
             self._taken_at, self.batch = now, self.batch + 1
 
     def recent(self, now: float) -> list[list[object]]:
@@ -1810,6 +2547,95 @@ class Trainer:
         known = getattr(sys.modules.get("threading"), "_active", {}).get(self.thread)
         return getattr(known, "native_id", None) if self.thread != self._main_thread else None
 ''',
+    "watchdogs": r'''"""Follows the threads that count nccl2's completions: one for each group, which makes a round once a second.
+
+Such a thread has no name. Between rounds it rests on a condition variable, which lies in the same object as the
+group's communicator. Memory is read through /proc, where a bad address is an error and never a crash.
+"""
+
+from __future__ import annotations
+
+import os
+import struct
+from collections import deque
+from contextlib import suppress
+from typing import Collection
+
+from .pristine import monotonic, time
+from .procfs import TimedWait, read_text, timed_wait
+
+# The communicator's address lies 440 bytes before the variable in PyTorch 2.15 and 2.16.
+_WORDS_SEARCHED = 128
+_LONGEST_REST = 2.0
+# A round has ended this long after it was due, and what it found is taken to hold for this long.
+ROUND_TAKES, _ROUND_HOLDS = 0.005, 0.05
+_ROUNDS_KEPT = 8
+
+
+def _read_words(process: str, address: int, count: int) -> tuple[int, ...]:
+    descriptor = os.open(f"{process}/mem", os.O_RDONLY)
+    try:
+        data = os.pread(descriptor, 8 * count, address)
+    finally:
+        os.close(descriptor)
+    return struct.unpack(f"{count}q", data.ljust(8 * count, b"\0"))
+
+
+class Watchdog:
+    def __init__(self, process: str, wait: TimedWait) -> None:
+        self._process, self._wait = process, wait
+        self.due = 0.0  # when its next round begins, as last read
+        self.watched_at = 0.0  # the last round that the probe's look came just after
+        self._busy_rounds: deque[bool] = deque(maxlen=_ROUNDS_KEPT)
+        self._overdue_since: float | None = None
+
+    def _until_next_round(self) -> float | None:
+        """In seconds. None if the round is long overdue, or the thread has gone."""
+        try:
+            seconds, nanoseconds = _read_words(self._process, self._wait.deadline_address, 2)
+        except OSError:
+            return None
+        left = seconds + nanoseconds / 1e9 - (time() if self._wait.uses_wall_clock else monotonic())
+        return left if abs(left) < _LONGEST_REST else None
+
+    def look(self, is_busy: bool, now: float) -> None:
+        """`is_busy` is what the counters say. That is true of the GPU only just after a round."""
+        if now < self.due:
+            return
+        left = self._until_next_round()
+        if left is None:
+            self._overdue_since = self._overdue_since or now
+            return
+        if left > 0 and now - self.due < _ROUND_HOLDS:
+            self._busy_rounds.append(is_busy)
+            self.watched_at = now
+        self.due, self._overdue_since = now + left, None
+
+    def is_stuck(self, now: float) -> bool:
+        """It is blocked, as in a driver that does not answer, or has ended."""
+        return self._overdue_since is not None and now - self._overdue_since >= 1
+
+    @property
+    def busy_share(self) -> float:
+        """Of the last rounds that were watched, those that left an operation unfinished."""
+        return sum(self._busy_rounds) / max(len(self._busy_rounds), 1)
+
+
+def find_watchdogs(communicators: Collection[int], process: str = "/proc/self") -> dict[int, Watchdog]:
+    """By the communicator's address. One that is not at rest just now is missed."""
+    nearest: dict[int, tuple[int, TimedWait]] = {}
+    for thread in os.listdir(f"{process}/task"):
+        with suppress(OSError):
+            wait = timed_wait(read_text(f"{process}/task/{thread}/syscall"))
+            if wait is None:
+                continue
+            before = _read_words(process, (wait.variable // 8 - _WORDS_SEARCHED) * 8, _WORDS_SEARCHED)
+            for distance, word in enumerate(reversed(before)):
+                if word in communicators:
+                    nearest[word] = min((distance, wait), nearest.get(word, (distance, wait)))
+                    break
+    return {communicator: Watchdog(process, wait) for communicator, (_, wait) in nearest.items()}
+''',
     "wire": r'''"""The record's framing. `nccl_exporter.events.probe` defines its fields."""
 
 from __future__ import annotations
@@ -1845,9 +2671,9 @@ import weakref
 from contextlib import suppress
 from typing import Any
 
-from .gloo import GlooGroup
-from .groups import Group
-from .nccl import NcclGroup, nccl_backend
+from .backends import Backend, Readers, backends_of
+from .groups import Group, Place
+from .reader import Reader, Trouble
 from .wire import Json, clean
 
 ENV_NAMES = (
@@ -1864,41 +2690,67 @@ ENV_NAMES = (
     "TORCHELASTIC_RUN_ID",
     "WORLD_SIZE",
 )
-_KINDS = {"nccl": NcclGroup, "gloo": GlooGroup}
+# Frameworks give these to groups that never communicate.
+_PLACEHOLDERS = ("fake", "undefined")
+
+
+def basic_identity(c10d: Any) -> Json:
+    """By PyTorch's public names alone, which are the last to change."""
+    return {
+        "rank": c10d.get_rank(),
+        "world_size": c10d.get_world_size(),
+        "env": {name: clean(os.environ[name]) for name in ENV_NAMES if name in os.environ},
+        "torch": clean(sys.modules["torch"].__version__),
+    }
 
 
 class World:
-    def __init__(self, c10d: Any, readable: list[str]) -> None:
-        """`readable` names the backends whose recorders can be read."""
-        self._c10d, self._readable = c10d, readable
+    def __init__(self, c10d: Any, readers: Readers) -> None:
+        self._c10d, self._readers = c10d, readers
         default = c10d.GroupMember.WORLD
         self._default = weakref.ref(default)
         self._default_name = c10d._world.pg_names[default]
-        self._known: weakref.WeakKeyDictionary[Any, list[Group]] = weakref.WeakKeyDictionary()
+        self._known: weakref.WeakKeyDictionary[Any, list[tuple[Reader[Any], Group]]] = weakref.WeakKeyDictionary()
         self.groups: list[Group] = []
-        self.backend = self._backends(default)[0]
-        self.unrecorded: set[str] = set()  # backends in use that have no recorder
+        self.backend, self.main = self._choices(default)[0]  # the default group's backend, and its reader
+        self._chosen: dict[Reader[Any] | Trouble, Backend] = {self.main: self.backend}
         self.bound_gpu: int | None = getattr(getattr(default, "bound_device_id", None), "index", None)
         method = str(getattr(c10d, "_default_pg_init_method", ""))
         self.identity = {
-            "rank": default.rank(),
-            "world_size": default.size(),
-            "env": {name: clean(os.environ[name]) for name in ENV_NAMES if name in os.environ},
+            **basic_identity(c10d),
             "rendezvous": clean(method.partition("?")[0]) if method.startswith(("tcp:", "file:")) else None,
             "ray": "ray._private.worker" in sys.modules and "RAY_RAYLET_PID" in os.environ,
-            "backend": self.backend if self.backend in _KINDS else "other",
+            "backend": self.backend.family,
         }
 
-    def _backends(self, group: Any) -> list[str]:
-        """The main one first."""
-        world = self._c10d._world
-        config = f"{world.pg_map[group][0]},{getattr(world, 'pg_backend_config', {}).get(group, '')}"
-        names = [name for name in _KINDS if name in config] or [clean(config.split(",")[0].rpartition(":")[2])]
-        if names[0] == "nccl":
-            # With TORCH_DIST_USE_NCCL2=1 another class goes by this name.
-            kind = type(nccl_backend(group)).__name__
-            names[0] = kind.lower().replace("processgroup", "")
-        return names
+    def _choices(self, group: Any) -> list[tuple[Backend, Reader[Any] | Trouble]]:
+        """The main one first: NCCL, or else a GPU's backend if it can be read."""
+        choices = [(each, self._readers.choose(group, each)) for each in backends_of(group, self._c10d._world)]
+        return sorted(
+            choices,
+            key=lambda each: (each[0].family != "nccl", isinstance(each[1], Trouble), each[0].family == "gloo"),
+        )
+
+    @property
+    def readers(self) -> list[Reader[Any]]:
+        """Those that work, and have a group to follow."""
+        return [each for each in self._chosen if isinstance(each, Reader) and each.groups and not each.trouble]
+
+    def limit(self) -> Trouble | None:
+        """Why the default group has no sequence numbers."""
+        return _trouble_of(self.main)
+
+    def side_troubles(self) -> list[Trouble]:
+        """Why other groups have none. A gloo group beside the main backend seldom matters, unless gloo has changed."""
+        found = {
+            trouble
+            for chosen, backend in self._chosen.items()
+            for trouble in [_trouble_of(chosen)]
+            if trouble
+            and backend.name not in _PLACEHOLDERS
+            and (backend.family, trouble.kind) != ("gloo", "old_pytorch")
+        }
+        return sorted(found - {self.limit()})
 
     def is_current(self) -> bool:
         default = self._default()
@@ -1906,27 +2758,31 @@ class World:
 
     def refresh(self) -> None:
         world = self._c10d._world
-        groups: list[Group] = []
+        followed: list[tuple[Reader[Any], Group]] = []
         for group, name in list(world.pg_names.items()):
             members = world.pg_group_ranks.get(group)
             if members and group not in self._known:
                 self._known[group] = self._follow(group, name, members)
-            groups += self._known.get(group, ())
+            followed += self._known.get(group, ())
         # While the world is being destroyed, its last groups stay.
         if self.is_current():
-            self.groups = groups
+            self.groups = [group for reader, group in followed if not reader.trouble]
+            for chosen in self._chosen:
+                if isinstance(chosen, Reader):
+                    chosen.groups = [group for reader, group in followed if reader is chosen]
 
-    def _follow(self, group: Any, name: str, members: dict[int, int]) -> list[Group]:
+    def _follow(self, group: Any, name: str, members: dict[int, int]) -> list[tuple[Reader[Any], Group]]:
         # Groups made by one split share a name, but no member.
         label = name if name == self._default_name else f"{name[:16]}@{min(members)}"
-        backends = self._backends(group)
-        self.unrecorded.update(backend for backend in backends if backend not in _KINDS)
-        # A group with two backends counts its collectives twice over, so the second gets a name of its own.
-        return [
-            _KINDS[backend](group, self._c10d._world, f"{label}/{backend}" if index else label)
-            for index, backend in enumerate(backends)
-            if backend in self._readable
-        ]
+        choices, followed = self._choices(group), []
+        for index, (backend, chosen) in enumerate(choices):
+            self._chosen.setdefault(chosen, backend)
+            if isinstance(chosen, Reader) and not chosen.trouble:
+                # A group with two backends counts its collectives twice over, so the second gets a name of its own.
+                own_label = f"{label}/{backend.name}" if index else label
+                place = Place(group, self._c10d._world, backend.device, own_label, is_shared=len(choices) > 1)
+                followed.append((chosen, chosen.new_group(place)))
+        return followed
 
     def calls_begun(self) -> int:
         """Moves with every operation, gloo's sends and receives included. It means nothing across ranks."""
@@ -1944,6 +2800,10 @@ class World:
             members = self._c10d._world.pg_group_ranks.get(call["group"] or self._default(), {})
             peer = next((rank for rank, index in members.items() if index == call["group_" + side]), None)
         return {"op": call["op"], "peer": peer if isinstance(peer, int) and peer >= 0 else None}
+
+
+def _trouble_of(chosen: Reader[Any] | Trouble) -> Trouble | None:
+    return chosen if isinstance(chosen, Trouble) else chosen.trouble
 ''',
 }
 LOADED: "dict[str, Any]" = {}

@@ -9,7 +9,6 @@ from torch.distributed import run
 from torch.distributed.elastic.agent.server.local_elastic_agent import LocalElasticAgent
 
 LAUNCHER = os.getpid()
-is_available = torch.accelerator.is_available
 start_workers = LocalElasticAgent._start_workers
 gate = []  # a pipe, which is closed when the ranks may go
 
@@ -29,6 +28,12 @@ def start_workers_together(agent, group):
             os.close(gate.pop())
 
 
+def hide_from_launcher(module):
+    """The launcher asks only to choose a NUMA binding, and the asking would make CUDA unusable in its children."""
+    is_available = module.is_available
+    module.is_available = lambda: os.getpid() != LAUNCHER and is_available()
+
+
 def become_a_rank():
     """As one that was started afresh: it leads a process group, and does not bear the launcher's name."""
     if os.getppid() == LAUNCHER:
@@ -41,8 +46,8 @@ def become_a_rank():
 
 
 if __name__ == "__main__":
-    # The launcher asks only to choose a NUMA binding, and the asking would make CUDA unusable in its children.
-    torch.accelerator.is_available = lambda: os.getpid() != LAUNCHER and is_available()
+    hide_from_launcher(torch.accelerator)
+    hide_from_launcher(torch.cuda)
     LocalElasticAgent._start_workers = start_workers_together
     os.register_at_fork(after_in_child=become_a_rank)
     run.main(["--start-method=fork", "--run-path", *sys.argv[1:]])

@@ -178,6 +178,11 @@ def hold_gil_later(faults):
             ctypes.PyDLL(None).sleep(seconds)
 
 
+def dump_recorder(device):
+    native, name = torch._C._distributed_c10d, dist.group.WORLD._get_backend(device).name()
+    return native._dump_nccl_trace(True, False) if name == "nccl" else native._dump_fr_trace(True, False, backend=name)
+
+
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("control", type=Path)
@@ -202,7 +207,7 @@ def main():
 
     timeout = timedelta(seconds=args.timeout)
     device = torch.device("cpu")
-    if args.backend == "nccl":
+    if "nccl" in args.backend:
         if torch.cuda.device_count() < int(os.environ["LOCAL_WORLD_SIZE"]):
             os.environ["NCCL_HOSTID"] = f"rank{os.environ['RANK']}"  # Lets several ranks share one GPU.
         device = torch.device("cuda", (args.first_gpu + int(os.environ["LOCAL_RANK"])) % torch.cuda.device_count())
@@ -236,7 +241,7 @@ def main():
         if is_last:
             break
     if args.save_trace:
-        (args.control / f"trace_rank_{rank}").write_bytes(torch._C._distributed_c10d._dump_nccl_trace(True, False))
+        (args.control / f"trace_rank_{rank}").write_bytes(dump_recorder(device))
     dist.destroy_process_group()
 
 

@@ -262,3 +262,20 @@ tests:
               description: The reason is no_log. Launch it with `nccl-exporter run --`. `nccl-exporter status` on one of its nodes tells what else would help.
               runbook_url: http://localhost:3000/d/nccl-runbooks?viewPanel=521368
               dashboard_url: *dashboard
+
+  - name: a recorder that cannot be read gives one warning for the job, with the version and the reason
+    interval: 1m
+    input_series:
+      - {series: 'nccl_recorder_unreadable_info{training_namespace="ml",training_job="llama",instance="a",node="a",torch="2.19.0+cu140",reason="unknown_shape"}', values: 1x10}
+      - {series: 'nccl_recorder_unreadable_info{training_namespace="ml",training_job="llama",instance="b",node="b",torch="2.19.0+cu140",reason="unknown_shape"}', values: 1x10}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: NcclRecorderUnreadable, exp_alerts: []}
+      - eval_time: 4m
+        alertname: NcclRecorderUnreadable
+        exp_alerts:
+          - exp_labels: {namespace: ml, training_namespace: ml, training_job: llama, torch: 2.19.0+cu140, reason: unknown_shape, severity: warning}
+            exp_annotations:
+              summary: Job ml/llama has no sequence numbers on PyTorch 2.19.0+cu140
+              description: The probe cannot read the recorder of PyTorch 2.19.0+cu140 (unknown_shape), because it reads in a shape that this release does not know. A hang may page late, or name nobody. `nccl-exporter status` on its nodes has the details.
+              runbook_url: http://localhost:3000/d/nccl-runbooks?viewPanel=642218
+              dashboard_url: *dashboard

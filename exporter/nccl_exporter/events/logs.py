@@ -67,6 +67,7 @@ class Trait(IntEnum):
     TRAPS = 1  # a kernel gave up waiting, and ends itself with a CUDA error
     HAS_FALLBACK = 2  # it is harmless if NCCL goes on to choose a network
     FAILED_IMPORT = 3
+    RUNS_ON = 4  # the process is about to be ended, and meanwhile its training thread is free to go on
 
 
 class LogEvent(Struct, frozen=True, kw_only=True, gc=False):
@@ -91,6 +92,11 @@ class Timeout(LogEvent, frozen=True, kw_only=True):
     numel: int | None = None
     in_subgroup: bool = False  # the line shows that `group_rank` is not a global rank
     is_quoted: bool = False  # it stands inside a string, such as a log shipper's JSON
+
+    @property
+    def is_of_nccl2(self) -> bool:
+        """That backend names the group, and not the operation."""
+        return self.op is None and self.group_rank is not None
 
 
 class SeqNums(LogEvent, frozen=True, kw_only=True):

@@ -3,6 +3,7 @@
 Times are CLOCK_MONOTONIC, which the probe and the daemon share. The bounds are what the daemon accepts.
 """
 
+from enum import StrEnum
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -15,6 +16,18 @@ Count = Annotated[int, Meta(ge=0, le=2**62)]
 Counter = Annotated[int, Meta(ge=-1, le=2**62)]  # PyTorch's -1 means none yet
 RankNumber = Annotated[int, Meta(ge=0, lt=2**24)]
 Seconds = Annotated[float, Meta(ge=0, le=1e12)]
+
+
+class RecorderTrouble(StrEnum):
+    """Why a probe cannot read a recorder."""
+
+    NO_RECORDER = "no_recorder"
+    OLD_PYTORCH = "old_pytorch"
+    UNSAFE = "unsafe"
+    RECORDER_OFF = "recorder_off"
+    UNKNOWN_SHAPE = "unknown_shape"
+    PROBE_FAILED = "probe_failed"
+    OTHER = "other"  # the probe gives no reason that this daemon knows
 
 
 class Frame(Struct, frozen=True, array_like=True):
@@ -93,11 +106,14 @@ class ProbeRecord(Struct, frozen=True, kw_only=True):
     gpu_uuid: Text | None = None
     torch: Text = ""
     limit: Text | None = None  # why there are no sequence numbers
+    trouble: Text | None = None  # a RecorderTrouble: of `limit`, or else of some other group's backend
+    hides_starts: bool = False  # even with timing, its backend does not tell whether the GPU has started an operation
     notes: Annotated[tuple[Text, ...], Meta(max_length=8)] = ()  # what else it cannot give, and why
     off: Text | None = None  # why the probe has switched itself off
     progress: Seconds | None = None  # None until a first operation completes
     pauses: Annotated[tuple[Seconds, ...], Meta(max_length=8)] = ()  # the longest that ended in the last hour
     communication_seconds: Seconds = 0
+    hides_communication: bool = False  # those seconds are not being counted
     groups: Annotated[tuple[Group, ...], Meta(max_length=limits.GROUPS_PER_RANK)] = ()
     groups_left_out: Count = 0  # those used longest ago
     timing_batch: Count = 0

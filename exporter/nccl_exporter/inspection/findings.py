@@ -80,6 +80,8 @@ def _why_nobody(job: WholeJob) -> str:
         return "The rank that holds it up may be one of those out of sight."
     if job.evidence.waiting < len(job.ranks):
         return "Some ranks do not wait, but nothing shows that they hold the others up."
+    if any(rank.detail.hides_starts for rank in job.ranks.values()):
+        return "Every rank waits alike. On nccl2, PyTorch does not tell a hung GPU from a network fault."
     is_timed = any(rank.signs & {Sign.STARTED, Sign.UNSTARTED} for rank in job.evidence.ranks)
     hint = "" if is_timed else " On NCCL, `nccl-exporter run --timing` would tell a hung GPU from a network fault."
     return "Every rank waits alike." + hint

@@ -32,6 +32,7 @@ class RankDetail(Struct, frozen=True, kw_only=True, gc=False):
     line: str = ""  # of its stack, the one to look at first
     communication_share: Annotated[float, Meta(ge=0, le=1)] | None = None
     allocation: Allocation | None = None
+    hides_starts: bool = False  # timing would not tell whether its GPU has started an operation
 
 
 class SharedStack(Struct, frozen=True, kw_only=True, gc=False):

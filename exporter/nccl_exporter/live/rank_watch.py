@@ -1,5 +1,7 @@
 """Follows one rank from one assessment to the next, and gives its view."""
 
+import re
+
 from nccl_exporter.blame import Sign
 from nccl_exporter.events.base import Instant
 from nccl_exporter.events.probe import Stack
@@ -26,6 +28,7 @@ _STACK_LEAD = 3.0
 _FRAME_KEPT = 60.0
 _LOADER_LOOK_EVERY = 30.0
 _INFRASTRUCTURE_XID_WINDOW = 120.0
+_VERSION = re.compile(r"\d[\w.+-]{0,39}", re.ASCII)
 
 
 class RankWatch:
@@ -62,6 +65,8 @@ class RankWatch:
             self._frame, self._frame_at, self._loader = _line(stack, loader) if stack else "", at.now, loader
         self._state = state
         pod, slurm = self._node.owners_of(rank.process)
+        timed = record if record and not record.hides_communication else None
+        version = rank.last_record and _VERSION.match(rank.last_record.torch)
         return RankView(
             rank=rank.number,
             state=state,
@@ -79,8 +84,8 @@ class RankWatch:
             ended=rank.ended.wall_as_of(now) if rank.ended else None,
             # A code in the log may be of an earlier run, so it gives way to what is seen of the rank itself.
             exit_code=logged_exit_code if rank.ended and rank.exit_code is None else rank.exit_code,
-            communication_seconds=record.communication_seconds if record else None,
-            communication_share=self._communication.share(record) if record and record.progress else None,
+            communication_seconds=timed.communication_seconds if timed else None,
+            communication_share=self._communication.share(timed) if timed and timed.progress else None,
             groups=record.groups if record and rank.has_seqnums else (),
             waits=waits if signs & {Sign.WAITING, Sign.CONNECTING} else (),
             main_thread_waits=stack is not None and main_thread_communicates(stack),
@@ -90,6 +95,9 @@ class RankWatch:
             worker_frames=loader.frames if loader else (),
             native_frames=rank.spied.native if stack and rank.spied else (),
             notes=tuple(map(printable, rank.notes)),
+            torch=version[0] if version else "unknown",
+            recorder_trouble=rank.recorder_trouble,
+            hides_starts=record is not None and record.hides_starts,
         )
 
     def _fault(self, signs: set[Sign], stack: Stack | None, at: Situation, now: Instant) -> FaultOf:

@@ -10,7 +10,7 @@ from nccl_exporter.events.base import Instant, JobKey
 from nccl_exporter.events.hardware import Breakdown, PortReading
 from nccl_exporter.events.logs import Cause, Link
 from nccl_exporter.events.positions import Position, Wait
-from nccl_exporter.events.probe import Frame, Group
+from nccl_exporter.events.probe import Frame, Group, RecorderTrouble
 from nccl_exporter.events.ranks import Basis, FaultOf, RankState, StackRequest
 from nccl_exporter.events.schedulers import Allocation
 from nccl_exporter.state.gpus import GpuView
@@ -48,6 +48,9 @@ class RankView(Struct, frozen=True, kw_only=True):
     worker_frames: tuple[Frame, ...] = ()  # of the DataLoader worker that it waits for
     native_frames: tuple[Frame, ...] = ()
     notes: tuple[str, ...] = ()  # why its probe gives less than it might
+    torch: str = ""  # its version, by the probe
+    recorder_trouble: RecorderTrouble | None = None
+    hides_starts: bool = False  # timing would not tell whether its GPU has started an operation
 
 
 class LogView(Struct, frozen=True, kw_only=True):
@@ -123,6 +126,12 @@ class JobView(Struct, frozen=True, kw_only=True):
     transports: tuple[str, ...]
     durations: Mapping[tuple[str, str, str], Histogram]
     bus_bandwidth: Mapping[tuple[str, str], float]
+
+    @property
+    def unreadable_recorders(self) -> list[tuple[str, RecorderTrouble]]:
+        """The version of PyTorch and the reason, for each kind of trouble that its live ranks' probes have."""
+        live = (rank for rank in self.ranks if rank.ended is None)
+        return sorted({(rank.torch, rank.recorder_trouble) for rank in live if rank.recorder_trouble})
 
 
 class Snapshot(Struct, frozen=True, kw_only=True):

@@ -87,6 +87,7 @@ def _job(job: JobView, snapshot: Snapshot, shared: Mapping[Allocation | None, Al
                 line=rank.frame,
                 communication_share=rank.communication_share,
                 allocation=shared.get(rank.allocation, rank.allocation),
+                hides_starts=rank.hides_starts,
             )
             for rank in job.ranks
         ),

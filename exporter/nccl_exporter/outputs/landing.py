@@ -64,5 +64,7 @@ def _add_job(body: Element, job: JobSummary) -> None:
                 _add(row, "td", cell)
     if job.cannot_page:
         _add(body, "p", f"A hang would not be seen from this node: {job.cannot_page}.", "alarm")
+    for trouble in job.unreadable_recorders:
+        _add(body, "p", f"No sequence numbers: {trouble}.", "alarm")
     for reason in job.partial:
         _add(body, "p", f"Partial view: {reason}.", "note")

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from nccl_exporter.events.logs import Cause
-from nccl_exporter.outputs.report_advice import ADVICE, HALTED_ADVICE, RECORDER, STALL_ADVICE
+from nccl_exporter.outputs.report_advice import ADVICE, HALTED_ADVICE, NCCL2_RECORDER, RECORDER, STALL_ADVICE
 from nccl_exporter.postmortem.analysis import Analysis
 from nccl_exporter.postmortem.citations import Citation
 from nccl_exporter.postmortem.failure import describe_exit
@@ -67,7 +67,8 @@ def _next_steps(analysis: Analysis) -> list[str]:
     account = analysis.account
     if account.is_stall and account.cause is Cause.COLLECTIVE_TIMEOUT:
         return [STALL_ADVICE.get(account.verdict.reason, HALTED_ADVICE)]
-    return [step for step in ADVICE[account.cause].steps if step != RECORDER or not analysis.has_dumps]
+    steps = [step for step in ADVICE[account.cause].steps if step != RECORDER or not analysis.has_dumps]
+    return [NCCL2_RECORDER if step == RECORDER and analysis.on_nccl2 else step for step in steps]
 
 
 def _summary(analysis: Analysis) -> Iterator[str]:

@@ -14,6 +14,10 @@ class Advice(NamedTuple):
 RECORDER = (
     "Set TORCH_NCCL_TRACE_BUFFER_SIZE=2000 and TORCH_NCCL_DUMP_ON_TIMEOUT=1, and analyze the dumps with the logs."
 )
+NCCL2_RECORDER = (
+    "Each rank that timed out wrote a dump on its node, by default to ~/.cache/torch/comm_lib_trace_rank_N. "
+    "Analyze those with the logs. TORCH_FR_DUMP_TEMP_FILE moves them, as to a shared disk; nccl-lazy writes none."
+)
 _LIVE = "Start the job with `nccl-exporter run --`, so that the daemon names the rank while it still hangs."
 
 ADVICE = {

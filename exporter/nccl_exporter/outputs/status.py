@@ -38,6 +38,8 @@ def print_status(summary: NodeSummary, caveats: Sequence[str] = ()) -> None:
             _print_table(console, table)
         if job.cannot_page:
             console.print(f"A hang would not be seen from this node: {job.cannot_page}.", style="bold dark_orange")
+        for trouble in job.unreadable_recorders:
+            console.print(f"No sequence numbers: {trouble}.", style="bold dark_orange")
         for reason in job.partial:
             console.print(f"Partial view: {reason}.", style="dim")
         console.print()

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from nccl_exporter import __version__
+from nccl_exporter.events.probe import RecorderTrouble
 from nccl_exporter.events.ranks import Basis, RankState
 from nccl_exporter.live.snapshot import Blindness, JobView, Snapshot, StallCause
 from nccl_exporter.outputs.stall_words import describe_suspects, describe_wait
@@ -16,6 +17,16 @@ REMEDIES = {
     Blindness.NO_LOG: f"it has no probe, and its output leads to no file on its node; {_PROBE}",
     Blindness.NO_STEPS: f"it has no probe, and no step has shown in its log; {_PROBE}, or set --logs.step-pattern",
     Blindness.NO_STACKS: f"it has no probe, and py-spy cannot read it; {_PROBE}, or mend the stacks collector",
+}
+# Each follows "the probe cannot read the recorder of PyTorch X, because". The alert and the dashboard use them too.
+RECORDER_TROUBLES = {
+    RecorderTrouble.NO_RECORDER: "a backend in use has no recorder",
+    RecorderTrouble.OLD_PYTORCH: "this PyTorch is too old to have one",
+    RecorderTrouble.UNSAFE: "reading it is unsafe on ROCm, and under TORCH_NCCL_BLOCKING_WAIT",
+    RecorderTrouble.RECORDER_OFF: "it stays empty while the job makes calls",
+    RecorderTrouble.UNKNOWN_SHAPE: "it reads in a shape that this release does not know",
+    RecorderTrouble.PROBE_FAILED: "the probe met errors and switched itself off",
+    RecorderTrouble.OTHER: "the probe is of another release, and reports a limit",
 }
 
 
@@ -53,6 +64,7 @@ class JobSummary(Struct):
     ranks: list[RankSummary]
     partial: list[str]
     cannot_page: str | None = None  # why not, and what to do
+    unreadable_recorders: list[str] = []  # each gives the version of PyTorch and the reason
 
     @property
     def title(self) -> str:
@@ -113,6 +125,10 @@ def _job(job: JobView, now: float) -> JobSummary:
         ranks=ranks,
         partial=_partial(job),
         cannot_page=REMEDIES[job.blindness] if job.blindness else None,
+        unreadable_recorders=[
+            f"the probe cannot read the recorder of PyTorch {torch}, because {RECORDER_TROUBLES[reason]}"
+            for torch, reason in job.unreadable_recorders
+        ],
     )
 
 

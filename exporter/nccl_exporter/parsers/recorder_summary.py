@@ -40,13 +40,18 @@ def summarise(document: object, file: str, rank: int | None) -> RecorderDump:
     config.pop("", None)
     groups: dict[str, GroupRecord] = {}
     names = _names_by_index(status, config, by_index)
+    # The hook's counters are of every call, from 0, and cannot be compared with the numbers of collectives.
+    is_hooked = any(own[-1].is_hooked for own in by_index.values())
     # In order of creation: after a second init_process_group, the newer group of a name replaces the older.
     for index in sorted(by_index.keys() | {number(key) for key in status}):
         name = names.get(index)
         group, counters = _unused(name, config), _counters(status.get(str(index)))
         is_timed = number(field(status.get(str(index), {}), "last_started_collective", object, -1)) >= 0
         own = by_index.get(index)
-        group = _from_entries(group, own, counters, is_timed) if own else _from_status(group, counters)
+        if own:
+            group = _from_entries(group, own, counters, is_timed)
+        else:
+            group = _from_hook_status(group, counters) if is_hooked else _from_status(group, counters)
         groups[f"#{index}" if name is None else name] = group
     for name in [name for name in config if name not in groups]:
         groups[name] = _unused(name, config)
@@ -146,6 +151,12 @@ def _from_status(group: GroupRecord, counters: Position) -> GroupRecord:
     # NCCL reports whichever of its two counters was used last, so `completed` can be the higher.
     wait = Wait(group=group.key, seq=completed + 1 if enqueued > completed else None)
     return replace(group, position=Position(enqueued, completed), waits=() if enqueued == completed else (wait,))
+
+
+def _from_hook_status(group: GroupRecord, counters: Position) -> GroupRecord:
+    """It has been used, and its entries have left the ring."""
+    has_unfinished = (counters.enqueued or 0) > (counters.completed or 0)
+    return replace(group, from_entries=True, mixed=True, waits=(Wait(group=group.key),) if has_unfinished else ())
 
 
 def _members(config: dict[str, Any], name: str) -> tuple[int, ...]:

@@ -36,6 +36,7 @@ class SeqNumsRow(Struct, frozen=True, gc=False):
 class Analysis(Struct, frozen=True, kw_only=True):
     account: Account
     has_dumps: bool
+    on_nccl2: bool
     notes: list[str]
     finished: bool  # a log says that training reached its end
     last_step: int | None
@@ -70,6 +71,7 @@ def analyse(log: JobLog, dumps: Sequence[RecorderDump], bundles: Sequence[Saved]
     return Analysis(
         account=account,
         has_dumps=bool(dumps),
+        on_nccl2=any(known.event.is_of_nccl2 for known in failure.timeouts),
         notes=notes + passed_over,
         finished=log.finished,
         last_step=job.step if job and log.last_step is None else log.last_step,
@@ -78,6 +80,7 @@ def analyse(log: JobLog, dumps: Sequence[RecorderDump], bundles: Sequence[Saved]
         timeouts=[
             TimeoutRow(known.rank, known.group, event.group_rank, event.seq, event.op, event.timeout_ms)
             for known in timeouts
+            if known.is_counted
             for event in [known.event]
         ],
         seqnums=_latest(counters),

@@ -41,6 +41,10 @@ def silent_ranks(failure: Failure) -> set[int]:
             missing |= _missing_from_world(failure, ranks)
         else:
             missing |= _missing_from_subgroup(members)
+    if any(known.event.is_of_nccl2 for known in nccl):
+        # It does not say what timed out. The stages of a pipeline give up one by one, so several may not have yet.
+        missing -= failure.victims
+        return missing if len(missing) == 1 else set()
     return missing
 
 

@@ -29,9 +29,11 @@ def by_collective(timeouts: list[KnownTimeout]) -> dict[tuple[str | None, int | 
 
 
 def first_of_each_rank(timeouts: list[KnownTimeout]) -> list[KnownTimeout]:
-    firsts: dict[tuple[int | None, int | None], KnownTimeout] = {}
+    """On nccl2, where a rank times out in several groups at once, its first in each."""
+    firsts: dict[tuple[int | None, int | None, str | None], KnownTimeout] = {}
     for known in sorted(timeouts, key=lambda known: known.sighting.order):
-        firsts.setdefault((known.rank, known.event.group_rank), known)
+        group = known.group if known.event.is_of_nccl2 else None
+        firsts.setdefault((known.rank, known.event.group_rank, group), known)
     return list(firsts.values())
 
 

@@ -23,6 +23,7 @@ STEPS_OUTLAST_SECONDS = 30  # Steps this long after an error, in whichever file,
 _APART_SECONDS = 3 * 3600
 _TOGETHER_SECONDS = 5
 _MOST_NOISE = 16
+_RUNS_ON_SECONDS = 20  # nccl2 waits 15 s between freeing a rank and ending it.
 
 
 class Sighting(Struct, gc=False):
@@ -71,6 +72,7 @@ class Episode:
         self._at_latest_seq: set[int | None] = set()
         self._longest_timeout_ms = 0
         self._steps_since: set[float] = set()
+        self._is_being_aborted = False
 
     @property
     def size(self) -> int:
@@ -95,6 +97,7 @@ class Episode:
             self._longest_timeout_ms = event.timeout_ms
 
     def note_fault(self, event: Fault) -> None:
+        self._is_being_aborted |= event.trait is Trait.RUNS_ON
         if event.role is Role.ORIGIN and not event.reprint:
             if event.rank is None:
                 self.unranked_errors += 1
@@ -104,9 +107,12 @@ class Episode:
     def note_exit(self, event: Exit) -> None:
         self._exited.add(event.local_rank if event.rank is None else event.rank)
 
-    def note_step(self, sighting: Sighting, mark: float) -> None:
+    def note_step(self, sighting: Sighting, mark: float, *, goes_back: bool) -> None:
         """`mark` tells one step from another. It takes two, as other ranks can finish the step in which one fails."""
-        if not self.resumed and (sighting.seconds_after(self.last) or 0) >= -1:
+        gap = sighting.seconds_after(self.last) or 0
+        if goes_back or self.exits or gap > _RUNS_ON_SECONDS:
+            self._is_being_aborted = False
+        if not self.resumed and gap >= -1 and not self._is_being_aborted:
             self._steps_since.add(mark)
             self.resumed = len(self._steps_since) >= 2
 

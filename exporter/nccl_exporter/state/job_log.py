@@ -330,6 +330,7 @@ class JobLog:
         if event.step is None and event.from_trainer:
             log.bars.note_report(has_loss=event.loss is not None)
         self._last_progress, log.has_begun = event, True
+        goes_back = event.step is not None and event.step < (log.step or 0)
         if event.step is not None:
             if event.step == log.step:
                 return
@@ -341,7 +342,9 @@ class JobLog:
             if is_later or latest is None or latest.file == sighting.file:
                 self.last_step, self._last_advance = event.step, sighting
         if log.episode is not None:
-            log.episode.note_step(sighting, (event.loss or 0.0) if event.step is None else event.step)
+            log.episode.note_step(
+                sighting, (event.loss or 0.0) if event.step is None else event.step, goes_back=goes_back
+            )
 
 
 def _is_before(sighting: Sighting, episode: Episode) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from nccl_exporter import limits
 from nccl_exporter.events.base import Instant, JobKey
 from nccl_exporter.events.gpus import GpuReading
-from nccl_exporter.events.probe import ProbeRecord
+from nccl_exporter.events.probe import ProbeRecord, RecorderTrouble
 from nccl_exporter.events.ranks import LoaderSeen, Process, RankSeen, StackTaken
 from nccl_exporter.identity import environment
 from nccl_exporter.state.signs import Signs
@@ -107,6 +107,16 @@ class Rank:
     @property
     def backend(self) -> str:
         return self.last_record.backend if self.last_record else self.process.backend
+
+    @property
+    def recorder_trouble(self) -> RecorderTrouble | None:
+        """Why its probe cannot read a recorder."""
+        record = self.last_record
+        if record is None or not (record.off or record.trouble or record.limit):
+            return None
+        if record.off:
+            return RecorderTrouble.PROBE_FAILED
+        return next((each for each in RecorderTrouble if each == record.trouble), RecorderTrouble.OTHER)
 
     @property
     def notes(self) -> list[str]:

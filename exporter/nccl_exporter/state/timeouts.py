@@ -13,14 +13,14 @@ from nccl_exporter.state.episodes import Episode, Sighting
 _KEPT_PER_RANK = 256  # Old versions of PyTorch print one for every queued operation.
 _SAME_START_SECONDS = 5
 _ZONE_STEP_SECONDS = 900
-_Work = tuple[int | None, int | None, str | None]  # group rank, sequence number, operation
+_Work = tuple[int | None, int | None, str | None]  # group rank, sequence number, and the operation or else the group
 _Owner = int | tuple[int | None]  # where the global rank is not printed, the group rank in a tuple
 
 
 def _work(event: Timeout) -> _Work:
     if event.group_rank is None and event.rank is None:
         return None, event.local_rank, None  # gloo numbers nothing, so only this tells two workers apart
-    return event.group_rank, event.seq, event.op
+    return event.group_rank, event.seq, event.op or event.group
 
 
 class KnownTimeout(Struct, gc=False):
@@ -30,6 +30,7 @@ class KnownTimeout(Struct, gc=False):
     exits_before: int
     rank: int | None  # global; it may be assumed, where `event.rank` is None
     group: str | None
+    is_counted: bool = True  # nccl2 reports one stall of a rank in each of its groups, and only the first counts
 
     def is_printed_again_by(self, event: Timeout, sighting: Sighting, episode: Episode | None, run: Attempt) -> bool:
         """Or else the same rank has timed out on the same operation in a later run."""
@@ -81,8 +82,10 @@ class TimeoutBook:
         return known if known.event.rank is None and known.event.elapsed_ms == event.elapsed_ms else None
 
     def add(self, event: Timeout, sighting: Sighting, episode: Episode, rank: int | None) -> None:
-        self.counts[rank] += 1
-        self._keep(KnownTimeout(event, sighting, episode, len(episode.exits), rank, event.group))
+        earlier = self._by_rank.get(event.rank, {}) if event.is_of_nccl2 and event.rank is not None else {}
+        is_counted = not any(known.episode is episode and known.event.is_of_nccl2 for known in earlier.values())
+        self.counts[rank] += is_counted
+        self._keep(KnownTimeout(event, sighting, episode, len(episode.exits), rank, event.group, is_counted))
 
     def complete(self, known: KnownTimeout, event: Timeout) -> None:
         """Take from a second print what the first one lacked."""

@@ -9,8 +9,14 @@ of the job's. It is compiled in three stages, so that a process pays only for wh
 
     loop      when to look, sample and publish          probe      what goes into a record
     world     the rank's identity and its groups        host       where its Python threads stand
-    nccl      positions from NCCL's counters            gloo       positions from gloo's entries
     recorder  the calls into PyTorch's recorder         entries    what its entries mean; `analyze` uses it too
-    driver    whether a dump could block                gpu        which GPU is the rank's
     trainer   which thread runs the training loop       traffic    what it moves over its sockets
+    gpu       which GPU is the rank's                   backends   which reader serves a group, or why none can
+
+There is one `reader.Reader` for each kind of recorder:
+
+    nccl      the old NCCL backend's own. `driver` tells whether reading it could block.
+    gloo      gloo's own, to PyTorch 2.15
+    hooked    the one that a hook fills, for any other backend
+    nccl2     the same for the new NCCL backend. `watchdogs` finds the threads that count its completions.
 """

@@ -27,6 +27,7 @@ _EQUAL_INPUTS = (
 _ELEMENT_BYTES = {"Double": 8, "Long": 8, "Float": 4, "Int": 4, "Half": 2, "BFloat16": 2, "Short": 2}
 # A send captured in a CUDA graph never finishes. One that is really awaited is not passed by many later operations.
 _PASSED_AT_MOST = 8
+_OWN_RECORDERS = ("", "nccl", "gloo", "xccl")
 
 
 def field(fields: object, key: str, kind: type[_T], default: _T) -> _T:
@@ -50,20 +51,38 @@ def number(value: object) -> int:
 
 
 class Entry:
-    __slots__ = ("done", "fields", "is_gloo", "is_transfer", "op", "p2p_seq", "retired", "seq", "title")
+    __slots__ = ("done", "fields", "is_gloo", "is_transfer", "library", "op", "p2p_seq", "retired", "seq", "title")
 
     def __init__(self, fields: dict[str, Any]) -> None:
         self.title = field(fields, "profiling_name", str, "")[:100]
         self.fields = fields
-        self.op = self.title.rpartition(":")[2].partition(" ")[0]
+        self.library, _, call = self.title.rpartition(":")
+        self.op = call.partition(" ")[0]
         self.seq = number(fields.get("collective_seq_id", fields.get("seq_id")))
         # None in schema 1.x, where one counter serves both kinds.
         self.p2p_seq = number(fields["p2p_seq_id"]) if "p2p_seq_id" in fields else None
         self.is_transfer = fields.get("is_p2p") is True or self.op in ("send", "recv")
-        self.is_gloo = self.title.startswith("gloo:")
+        self.is_gloo = self.library == "gloo"
         self.retired = fields.get("retired") is True
-        # Gloo has no states. NCCL also retires an operation that timed out.
-        self.done = self.retired if self.is_gloo or "state" not in fields else fields["state"] == "completed"
+        # The old NCCL backend also retires an operation that timed out. Gloo has no states, nor has every hooked one.
+        has_states = "state" in fields and not self.is_gloo and self.library in _OWN_RECORDERS
+        self.done = fields["state"] == "completed" if has_states else self.retired
+
+    @property
+    def op_id(self) -> int:
+        return number(self.fields.get("op_id", self.seq))
+
+    @property
+    def is_hooked(self) -> bool:
+        """Whether FlightRecorderHook wrote it. The hook records transfers one by one, and counts `op_id` from 0."""
+        if self.is_gloo:
+            return bool(self.p2p_seq) or self.op_id < self.seq
+        return self.library not in _OWN_RECORDERS
+
+    @property
+    def runs_in_order(self) -> bool:
+        """Whether the group's collectives end in the order of their calls. Gloo, for one, runs several at once."""
+        return self.library.startswith("nccl") or not (self.is_gloo or self.is_hooked)
 
     @property
     def group_name(self) -> str | None:
@@ -74,7 +93,7 @@ class Entry:
     @property
     def order(self) -> int | None:
         """Its place among the rank's calls in all groups. On gloo, where groups run apart, that binds nothing."""
-        place = None if self.is_gloo else self.fields.get("record_id")
+        place = self.fields.get("record_id") if self.runs_in_order else None
         return place if isinstance(place, int) and 0 <= place < 2**62 else None
 
     @property
@@ -113,12 +132,12 @@ class Entry:
 
     @property
     def follows_hidden_transfers(self) -> bool:
-        """Gloo's `op_id` counts the sends and receives for which it has no entries."""
-        return self.is_gloo and bool(self.fields.get("op_id", self.seq) != self.seq)
+        """In gloo's own recorder, `op_id` counts the sends and receives for which it has no entries."""
+        return self.is_gloo and not self.is_hooked and self.op_id != self.seq
 
 
 class Operation:
-    """One call, or one batch: its parts share their numbers and never finish, and a last entry speaks for all."""
+    """One call, or one batch of sends and receives, whose last entry speaks for all its parts."""
 
     __slots__ = ("done", "is_transfer", "last", "launching", "parts")
 
@@ -138,6 +157,7 @@ class Operation:
 
     @property
     def is_closed(self) -> bool:
+        """Whether a batch has been launched. The old NCCL backend then adds an entry; its parts never finish."""
         return "coalesced" in self.last.op.lower()
 
     @property
@@ -167,17 +187,16 @@ def by_group(entries: Sequence[Any]) -> dict[int, list[Entry]]:
 def standing(entries: Sequence[Entry], last_enqueued: int | None = None) -> Standing:
     """`last_enqueued` is the group's status counter, which moves when a call hands its work to NCCL's watchdog."""
     last = entries[-1]
-    operations = [Operation(list(parts)) for _, parts in groupby(entries, lambda entry: (entry.seq, entry.p2p_seq))]
+    same_call = _hooked_call if last.is_hooked else lambda entry: (entry.seq, entry.p2p_seq)
+    operations = [Operation(list(parts)) for _, parts in groupby(entries, same_call)]
     first = operations[0]
     # A batch's last entry is not marked as a transfer, and the ring may have lost the parts that would tell.
     if len(first.parts) == 1 and first.last.op == "coalesced" and first.last.p2p_seq:
         first.is_transfer = True
-    if last_enqueued is not None and not last.is_gloo:
+    if last_enqueued is not None and not (last.is_gloo or last.is_hooked):
         _find_unlaunched(operations, last_enqueued)
     collectives = [operation for operation in operations if not operation.is_transfer]
-    # NCCL finishes a group's collectives in order. Gloo runs several at once.
-    finished = 0 if last.is_gloo else max((each.last.seq for each in collectives if each.done), default=0)
-    unfinished = [each for each in collectives if not each.done and each.last.seq > finished]
+    unfinished = _unfinished_collectives(collectives)
     return Standing(
         enqueued=last.seq,
         completed=max(unfinished[0].last.seq - 1, 0) if unfinished else last.seq,
@@ -186,6 +205,31 @@ def standing(entries: Sequence[Entry], last_enqueued: int | None = None) -> Stan
         unfinished=unfinished,
         transfers=_unfinished_transfers(operations),
     )
+
+
+def _hooked_call(entry: Entry) -> object:
+    """Equal for neighbours that may be parts of one batch. The hook marks no batch, so only their callers can tell."""
+    if entry.done or not entry.is_transfer or entry.is_gloo:
+        return entry
+    frames = entry.frames() or []
+    for depth, (file, function, _) in enumerate(frames):
+        if file.endswith("/distributed_c10d.py") and function == "batch_isend_irecv":
+            return frames[depth + 1 :]
+        if file.endswith("/distributed_c10d.py") and function in ("send", "recv"):
+            return entry
+    return None
+
+
+def _unfinished_collectives(collectives: list[Operation]) -> list[Operation]:
+    """The hook never retires a call that raised an error, so one that later ones have passed is not waited for."""
+    unfinished, passed_by = [], 0
+    for operation in reversed(collectives):
+        entry = operation.last
+        if operation.done:
+            passed_by += 1
+        elif not passed_by or (not entry.runs_in_order and (passed_by <= _PASSED_AT_MOST or not entry.is_hooked)):
+            unfinished.append(operation)
+    return unfinished[::-1]
 
 
 def _find_unlaunched(operations: list[Operation], last_enqueued: int) -> None:
@@ -213,7 +257,8 @@ def _unfinished_transfers(operations: list[Operation]) -> list[Operation]:
             passed_by += 1
         # A batch that was captured in a CUDA graph has parts, and nothing that closes it.
         elif operation.is_transfer and (
-            operation.is_closed or (len(operation.parts) == 1 and passed_by <= _PASSED_AT_MOST)
+            operation.is_closed
+            or ((len(operation.parts) == 1 or operation.last.is_hooked) and passed_by <= _PASSED_AT_MOST)
         ):
             unfinished.append(operation)
     return unfinished[::-1]

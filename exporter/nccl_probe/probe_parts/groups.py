@@ -2,22 +2,38 @@
 
 from __future__ import annotations
 
+import sys
 import weakref
-from typing import Any
+from typing import Any, NamedTuple
 
 from .entries import Operation
 from .recorder import Counters
 from .wire import MAX_PEERS, Json, clean
 
 
+class Place(NamedTuple):
+    """Where a backend is found. `tables` is torch's `_world`."""
+
+    group: Any
+    tables: Any
+    device: str
+    label: str
+    is_shared: bool = False  # the group has another backend too
+
+
+def backend_of(group: Any, device: str) -> Any:
+    backend = group._get_backend(sys.modules["torch"].device(device))
+    return getattr(backend, "wrapped_pg", backend)  # TORCH_DISTRIBUTED_DEBUG=DETAIL wraps it.
+
+
 class Group:
     """It does not keep torch's group alive, which would keep that group's threads alive."""
 
-    def __init__(self, group: Any, tables: Any, label: str) -> None:
-        """`tables` is torch's `_world`."""
-        self.torch_group, self._tables = weakref.ref(group), tables
+    def __init__(self, place: Place) -> None:
+        group, tables = place.group, place.tables
+        self.torch_group, self._tables, self._device = weakref.ref(group), tables, place.device
         self.name: str = tables.pg_names[group]
-        self.label = clean(label)
+        self.label = clean(place.label)
         self.members: dict[int, int] = tables.pg_group_ranks[group]  # global rank to rank in the group
         self.counters = Counters()
         self.enqueued: int | None = None
@@ -29,12 +45,27 @@ class Group:
     def is_destroyed(self) -> bool:
         return self.torch_group() not in self._tables.pg_names
 
+    @property
+    def in_flight(self) -> bool:
+        return self.counters.queued != self.counters.done
+
+    def backend(self) -> Any:
+        """None once the group is gone."""
+        group = self.torch_group()
+        return None if group is None else backend_of(group, self._device)
+
     def describe(self) -> Json:
         numbers = {"enqueued": self.enqueued, "completed": self.completed}
         return {"name": self.label, "torch_name": clean(self.name), "size": len(self.members), **numbers}
 
     def global_rank(self, group_rank: int) -> int | None:
         return next((rank for rank, index in self.members.items() if index == group_rank), None)
+
+    def unknown(self, seq: int | None) -> Json:
+        """An operation that only the counters show."""
+        timeout = getattr(getattr(self.backend(), "options", None), "_timeout", None)
+        where = {"group": self.label, "seq": seq} if seq else {}
+        return {"op": "unknown", "timeout": timeout and timeout.total_seconds(), **where}
 
     def pending(self, operation: Operation) -> Json:
         pending: Json = {"op": clean(operation.op), "timeout": operation.last.timeout}

@@ -11,6 +11,7 @@ from .settings import Settings
 from .wire import clean
 
 PUBLISH_EVERY = 0.8
+LONGEST_REST = 1.75 * TICK
 # How long gloo's completions are watched before its entries are sampled.
 BURST = 0.25
 
@@ -23,6 +24,7 @@ class Loop:
         self.lock = allocate_lock()
         self._stopped = False
         self._published = 0.0
+        self._next_look: float | None = None
 
     def run(self) -> None:
         name_thread(THREAD_NAME)
@@ -30,7 +32,7 @@ class Loop:
         while not self._stopped:
             # Uneven ticks, so that samples do not fall into step with the training loop.
             phase = (phase + 0.618034) % 1
-            sleep(TICK * (0.75 + phase / 2))
+            sleep(self._rest(TICK * (0.75 + phase / 2)))
             try:
                 self._turn()
                 failures = 0
@@ -40,11 +42,16 @@ class Loop:
                 if failures == 3:
                     self._give_up(clean(f"{type(error).__name__}: {error}"))
 
+    def _rest(self, usual: float) -> float:
+        """The usual rest, unless the probe wants its next look at about that time or sooner."""
+        left = (self._next_look or float("inf")) - monotonic()
+        return left if 0 < left < LONGEST_REST else usual
+
     def _turn(self) -> None:
         period = self.probe.sampling_period(monotonic())
         # By the wall clock, so that all ranks pause together.
         until_sample = -time() % period if period else float("inf")
-        sample_is_due = until_sample < 1.25 * TICK + BURST
+        sample_is_due = until_sample < LONGEST_REST + BURST
         if sample_is_due:
             sleep(max(0, until_sample - BURST))
         with self.lock:
@@ -54,6 +61,7 @@ class Loop:
                 self.probe.sample(monotonic(), min(until_sample, BURST))
             self.probe.tick(monotonic())
             now = monotonic()
+            self._next_look = self.probe.next_look(now)
             if "rank" in self.probe.record and now - self._published >= PUBLISH_EVERY:
                 self.publisher.open()
                 self.publisher.write(self.probe.describe(now))
@@ -61,14 +69,14 @@ class Loop:
 
     def _give_up(self, reason: str) -> None:
         self._stopped = True
-        if "rank" in self.probe.record:
-            self.publisher.open()
-            self.publisher.unlink()
-            self.publisher.write(dict(self.probe.record, written=monotonic(), off=reason))
-            # The daemon finds the record by this thread's name, so the thread stays, and never wakes.
-            parked = allocate_lock()
-            parked.acquire()
-            parked.acquire()
+        record = self.probe.record_of_failure(reason, monotonic())
+        self.publisher.open()
+        self.publisher.unlink()
+        self.publisher.write(record)
+        # The daemon finds the record by this thread's name, so the thread stays, and never wakes.
+        parked = allocate_lock()
+        parked.acquire()
+        parked.acquire()
 
     def finish(self) -> None:
         """In the main thread, at exit."""

@@ -1,46 +1,38 @@
-"""Where the rank stands in its NCCL groups. Counters give the numbers; entries are read only where they cannot."""
+"""Reads the old NCCL backend's recorder. Counters give the numbers; entries are read only where they cannot."""
 
 from __future__ import annotations
 
-import sys
 from itertools import chain
-from typing import Any
 
 from .driver import count_watchdogs, driver_answers
 from .entries import Entry, standing
 from .gpu import bind_thread
-from .groups import Group
-from .host import is_plainly_elsewhere
+from .groups import Group, Place
+from .host import Host, is_plainly_elsewhere
 from .pristine import sleep
-from .recorder import Counters, Dump, Recorder
+from .reader import Reader, Trouble, add_frames
+from .recorder import Counters, Dump
 from .settings import Settings
-from .timings import Timings
-from .wire import MAX_PEERS, MAX_TIMINGS, Json, clean
+from .timings import Timings, gpu_duration
+from .wire import MAX_PEERS, MAX_TIMINGS, Json
 
 # The watchdog notices an end up to 0.1 s late: on average, this late.
 _WATCHDOG_LAG = 0.05
 _FIRST_REREAD = 5.0  # Each later one waits twice as long.
-# Frames are named for the whole ring, about 3 ms for each thousand entries.
-_MOST_WITH_FRAMES = 32_768
-
-
-def nccl_backend(group: Any) -> Any:
-    backend = group._get_backend(sys.modules["torch"].device("cuda"))
-    return getattr(backend, "wrapped_pg", backend)  # TORCH_DISTRIBUTED_DEBUG=DETAIL wraps it.
 
 
 class NcclGroup(Group):
-    def __init__(self, group: Any, tables: Any, label: str) -> None:
-        super().__init__(group, tables, label)
-        self.pg_id: int = nccl_backend(group).uid
+    def __init__(self, place: Place) -> None:
+        super().__init__(place)
+        self.pg_id: int = self.backend().uid
         self.issued = 0  # collectives that the host has begun to call, those captured in a CUDA graph included
         self.issued_at = 0.0
         self._mark = (0, 0)  # an unfinished transfer's number, and the collectives that came before it
 
     def look(self, counters: Counters, now: float) -> None:
-        group, before, (queued, _, done) = self.torch_group(), self.counters, counters
-        if group is not None:
-            issued = nccl_backend(group)._get_sequence_number_for_group()
+        backend, before, (queued, _, done) = self.backend(), self.counters, counters
+        if backend is not None:
+            issued = backend._get_sequence_number_for_group()
         else:
             issued = self.issued if self.mixed else max(self.issued, queued)
         # Collectives alone give numbers that only rise, and that keep up with the host's own count.
@@ -67,20 +59,10 @@ class NcclGroup(Group):
             self._mark = (queued, self.issued)
         return collectives if is_passed else done if done <= self.issued else 0
 
-    @property
-    def in_flight(self) -> bool:
-        return self.counters.queued != self.counters.done
-
     def is_launching(self) -> bool:
         """Whether the host has begun a collective that the watchdog has yet to be given, as when it connects."""
         queued = self.counters.queued
         return (self.issued == 1 and queued != 1) if self.mixed else self.issued == max(queued, 0) + 1
-
-    def unknown(self, seq: int | None) -> Json:
-        """An operation that only the counters show."""
-        group = self.torch_group()
-        timeout = None if group is None else nccl_backend(group).options._timeout.total_seconds()
-        return {"op": "unknown", "timeout": timeout, **({"group": self.label, "seq": seq} if seq else {})}
 
     def pending_by_counters(self) -> list[Json]:
         if not self.in_flight or (not self.mixed and self.completed == self.enqueued):
@@ -101,18 +83,26 @@ class NcclGroup(Group):
         return later.done != self.counters.queued if self.mixed else later.done < self.counters.queued
 
 
-class Nccl:
-    def __init__(self, dump: Dump, settings: Settings) -> None:
-        self.recorder, self._settings = Recorder(dump), settings
-        self.groups: list[NcclGroup] = []
+class Nccl(Reader[NcclGroup]):
+    tells_starts = True
+
+    def __init__(self, name: str, dump: Dump, settings: Settings) -> None:
+        super().__init__(name, dump, settings)
         self._enqueued_at = 0.0
         self._is_bound = False
         self._read: list[Json] | None = None  # what entries have shown during this pause
         self._reread_at, self._reread_after = 0.0, _FIRST_REREAD
-        self.is_unwatched = False  # a watchdog is blocked or gone, so `done` may be behind the GPU
+
+    @property
+    def trouble(self) -> Trouble | None:
+        if self._settings.blocking_wait:  # Any later group may be made under it.
+            return Trouble("unsafe", "TORCH_NCCL_BLOCKING_WAIT removes the thread that counts completions")
+        return super().trouble
+
+    def new_group(self, place: Place) -> NcclGroup:
+        return NcclGroup(place)
 
     def look(self, now: float) -> bool:
-        """Returns whether the counters moved."""
         self.recorder.poll()
         status = {group: self.recorder.status.get(group.pg_id, Counters()) for group in self.groups}
         moved = [group for group, counters in status.items() if counters != group.counters]
@@ -122,7 +112,10 @@ class Nccl:
             group.look(status[group], now)
         return bool(moved)
 
-    def communicating(self) -> bool:
+    def has_completed(self) -> bool:
+        return any(group.counters.done > 0 for group in self.groups)
+
+    def communicating(self, host: Host, now: float) -> bool:
         """One sample of whether an operation runs (with timing), or is unfinished (without)."""
         busy = [group for group in self.groups if group.in_flight]
         if not busy or any(group.counters.started >= 0 for group in self.groups):
@@ -136,7 +129,6 @@ class Nccl:
         self._read, self._reread_after, self.is_unwatched = None, _FIRST_REREAD, False
 
     def pending(self, stack: Json, now: float, may_read: bool) -> list[Json]:
-        """What the rank waits in. It may mark the stack as `launching`."""
         # One collective captured in a CUDA graph looks the same, until the next is enqueued.
         launching = [each for each in self.groups if each.is_launching() and each.issued_at >= self._enqueued_at]
         stack["launching"] = bool(launching)
@@ -178,8 +170,7 @@ class Nccl:
         return self._read
 
     def _read_entries(self, host_is_blocked: bool) -> list[Json]:
-        with_frames = not self._settings.records_cpp_frames and self._settings.ring <= _MOST_WITH_FRAMES
-        entries = short = self.recorder.unfinished_entries(with_frames)
+        entries = short = self.recorder.unfinished_entries(self._settings.can_name_frames)
         # The short form lacks the entries that close finished batches, and cannot show that a group is idle after all.
         if any(
             group.mixed or (entries[group.pg_id][-1].p2p_seq if group.pg_id in entries else group.in_flight)
@@ -197,7 +188,7 @@ class Nccl:
             pending += (
                 group.pending_by_entries(own, host_is_blocked) if own and not is_lost else group.pending_by_counters()
             )
-        _add_frames(pending, short)
+        add_frames(pending, short)
         return pending
 
     def _may_read(self) -> bool | None:
@@ -207,20 +198,11 @@ class Nccl:
             return driver_answers() if self._is_bound else None
         return answers
 
-    def sample(self, timings: Timings, now: float) -> None:
+    def wants_samples(self, is_main: bool) -> bool:
+        """Without timing, entries tell how long an operation was queued, which is no latency."""
+        return self._settings.timed
+
+    def sample(self, timings: Timings, now: float, seconds: float) -> None:
         if self._may_read():
-            timings.add(chain(*self.recorder.entries(newest=2 * MAX_TIMINGS).values()), "gpu_timing", _duration, now)
-
-
-def _add_frames(pending: list[Json], entries: dict[int, list[Entry]]) -> None:
-    """To the earliest collective alone. The host may have left that call long ago."""
-    calls = {each["order"]: each for each in pending if each.get("order") is not None}
-    for entry in chain(*entries.values()) if calls else ():
-        frames = entry.frames() if entry.order == min(calls) else None
-        if frames is not None:
-            calls[entry.order]["frames"] = [[clean(file), clean(name), max(line, 0)] for file, name, line in frames]
-
-
-def _duration(entry: Entry) -> float | None:
-    milliseconds = entry.fields.get("duration_ms")
-    return None if milliseconds is None else float(milliseconds) / 1e3
+            newest = self.recorder.entries(newest=2 * MAX_TIMINGS)
+            timings.add(chain(*newest.values()), "gpu_timing", gpu_duration, now)

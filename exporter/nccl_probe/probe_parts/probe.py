@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import os
-import sys
 from contextlib import suppress
 from typing import Any
 
-from .gloo import Gloo, GlooGroup
+from .backends import Readers
 from .gpu import own_gpu
 from .groups import Group
 from .host import Host
-from .nccl import Nccl, NcclGroup
 from .procfs import measure_work, stat_fields
-from .settings import Settings, torch_version
+from .reader import Reader, Trouble
+from .settings import Settings
 from .sockets import own_sockets
 from .timings import Timings
 from .traffic import Traffic
-from .wire import MAX_GROUPS, Json, clean
-from .world import World
+from .wire import MAX_GROUPS, Json
+from .world import World, basic_identity
 
 TICK = 0.4
 FROZEN_AFTER = 3.0
@@ -33,8 +32,7 @@ class Probe:
         self._c10d, self._settings = c10d, settings
         self._host = Host(main_thread)
         self._world: World | None = None
-        self._nccl: Nccl | None = None
-        self._gloo: Gloo | None = None
+        self._readers = Readers(c10d, settings)
         self._groups: list[Group] = []  # They outlive their world, so that its last numbers stay.
         self._timings = Timings()
         self._traffic = Traffic()
@@ -42,7 +40,9 @@ class Probe:
         self._progress: float | None = None
         self._pauses: list[tuple[float, float]] = []
         self._calls_begun: int | None = None
-        self._groups_used = 0
+        self._groups_used = self._unrecorded_moves = 0
+        self._communication_unseen_since: float | None = None
+        self._side_notes: list[str] = []
         self._warm_until = self._sampled_at = self._ticked = self._communicating = self._joined_at = 0.0
 
     def tick(self, now: float) -> None:
@@ -52,75 +52,59 @@ class Probe:
             self._join_world(now)
         if not self._world:
             return
-        self._follow_groups(self._world)
+        self._world.refresh()
+        self._groups = self._world.groups
         if self._moved(self._world, now):
             self._note_progress(now)
-        used = sum(len(backend.recorder.status) for backend in self._backends())
+        used = sum(len(reader.recorder.status) for reader in self._active())
         if used > self._groups_used:
             self._warm_until = now + WARM_UP
         self._groups_used = used
-        if self._is_communicating():
-            self._communicating += min(now - self._ticked, 3 * TICK)
+        self._count_communication(now)
         self._ticked = now
 
-    def _backends(self) -> list[Nccl | Gloo]:
-        return [backend for backend in (self._nccl, self._gloo) if backend]
+    def _active(self) -> list[Reader[Any]]:
+        return self._world.readers if self._world else []
+
+    def _main_reader(self) -> Reader[Any] | None:
+        """That of the default group, if it works."""
+        return next((reader for reader in self._active() if self._world and reader is self._world.main), None)
 
     def _join_world(self, now: float) -> None:
-        torch = sys.modules["torch"]
-        native = torch._C._distributed_c10d
-        if self._why_not("nccl") is None:
-            self._nccl = Nccl(native._dump_nccl_trace, self._settings)
-        if self._why_not("gloo") is None:
-            self._gloo = self._gloo or Gloo(native._dump_fr_trace)
-        self._world = World(self._c10d, [name for name in ("nccl", "gloo") if self._why_not(name) is None])
-        self.record.update(self._world.identity, torch=clean(torch.__version__))
+        self._world = World(self._c10d, self._readers)
+        self.record.update(self._world.identity)
         self._progress = self._calls_begun = None
+        self._unrecorded_moves = 0
         self._ticked = self._sampled_at = self._joined_at = now
 
     def _leave_world(self, now: float) -> None:
-        """NCCL's entries are not read now: their events may have gone with the groups."""
-        if self._nccl and self._nccl.groups:
-            self._nccl.look(now)
-        self._read_last_gloo_numbers()
-        self._world = self._nccl = None
+        readers, self._world = self._active(), None
+        for reader in readers:
+            reader.look(now)
+            reader.forget_pause()
+        self._read_last_numbers(readers)
 
-    def _read_last_gloo_numbers(self) -> None:
-        if self._gloo and self._ring_length(self._gloo) <= MOST_SAMPLED:
-            self._gloo.read()
-
-    def _follow_groups(self, world: World) -> None:
-        world.refresh()
-        if self._nccl and self._why_not("nccl"):  # A later group may be made under other settings.
-            self._nccl = None
-        self._groups = world.groups
-        if self._nccl:
-            self._nccl.groups = [group for group in world.groups if isinstance(group, NcclGroup)]
-        if self._gloo:
-            self._gloo.groups = [group for group in world.groups if isinstance(group, GlooGroup)]
-
-    def _why_not(self, backend: str) -> str | None:
-        """Why this backend's recorder cannot be read, or is not safe to."""
-        torch = sys.modules["torch"]
-        if backend not in ("nccl", "gloo"):
-            return f"the {backend} backend has no recorder"
-        dump, needed = ("_dump_nccl_trace", "2.5") if backend == "nccl" else ("_dump_fr_trace", "2.8")
-        if torch_version() < (2, 5) or not hasattr(torch._C._distributed_c10d, dump):
-            return f"sequence numbers on {backend} need torch {needed} or later"
-        if backend == "nccl" and getattr(torch.version, "hip", None):
-            return "on ROCm, reading the recorder takes each communicator's lock"
-        if backend == "nccl" and self._settings.blocking_wait:
-            return "TORCH_NCCL_BLOCKING_WAIT removes the thread that counts completions"
-        return None
+    def _read_last_numbers(self, readers: list[Reader[Any]]) -> None:
+        for reader in readers:
+            if self._ring_length(reader) <= MOST_SAMPLED:
+                reader.read_last_numbers()
 
     def _moved(self, world: World, now: float) -> bool:
-        if [backend for backend in self._backends() if backend.groups and backend.look(now)]:
+        readers = world.readers
+        if any(reader.outlives_timeout(now) for reader in readers):
+            return False
+        if [reader for reader in readers if reader.look(now)]:
             self._calls_begun = None
             # Waiting in the very first collective is still start-up.
-            unread = self._gloo.unread() if self._gloo else []
-            return any(counters.done > 0 for counters in (*(group.counters for group in self._groups), *unread))
+            return any(reader.has_completed() for reader in readers)
         before, self._calls_begun = self._calls_begun, world.calls_begun()
-        return before not in (None, self._calls_begun) and (self._progress is not None or self._calls_begun > 2)
+        has_moved = before not in (None, self._calls_begun) and (self._progress is not None or self._calls_begun > 2)
+        self._unrecorded_moves += has_moved
+        return has_moved
+
+    def next_look(self, now: float) -> float | None:
+        """When a tick would tell most, if that matters."""
+        return min(filter(None, (reader.next_look(now) for reader in self._active())), default=None)
 
     def _note_progress(self, now: float) -> None:
         if self._progress is not None and now - self._progress > FROZEN_AFTER:
@@ -129,8 +113,8 @@ class Probe:
         self._progress = now
         self._host.note_progress()
         self._traffic.forget()
-        for backend in self._backends():
-            backend.forget_pause()
+        for reader in self._active():
+            reader.forget_pause()
         # Only now is the rank's own GPU sure to have a context, and the driver seen to answer.
         if "gpu_uuid" not in self.record and self._world and self._has_used_gpu():
             self.record["gpu_uuid"] = None
@@ -138,32 +122,35 @@ class Probe:
                 self.record["gpu_uuid"] = own_gpu(self._world.bound_gpu)
 
     def _has_used_gpu(self) -> bool:
-        if self._nccl and self._nccl.groups:
-            return any(group.counters.done > 0 for group in self._nccl.groups)
-        return bool(self.record["backend"] != "gloo")
+        on_gpu = [reader for reader in self._active() if reader.is_nccl]
+        return any(reader.has_completed() for reader in on_gpu) if on_gpu else self.record["backend"] != "gloo"
 
-    def _is_communicating(self) -> bool:
-        if self.record["backend"] == "nccl":
-            return bool(self._nccl and self._nccl.communicating())
-        return self._host.held_up(bool(self._gloo and self._gloo.in_flight()))
+    def _count_communication(self, now: float) -> None:
+        main = self._main_reader()
+        if main is None:
+            share: float | None = self.record["backend"] != "nccl" and self._host.held_up(in_flight=False)
+        else:
+            # A backend such as nccl-lazy leaves later groups to another reader.
+            alike = [reader for reader in self._active() if reader is main or (reader.is_nccl and main.is_nccl)]
+            shares = [reader.communicating(self._host, now) for reader in alike]
+            share = None if None in shares else min(sum(filter(None, shares)), 1)
+        self._communication_unseen_since = (self._communication_unseen_since or now) if share is None else None
+        self._communicating += (share or 0) * min(now - self._ticked, 3 * TICK)
 
-    def _ring_length(self, backend: Nccl | Gloo) -> int:
+    def _ring_length(self, reader: Reader[Any]) -> int:
         """Roughly, without reading it."""
-        recorded = sum(max(counters.queued, 0) for counters in backend.recorder.status.values())
-        return min(self._settings.ring or recorded, max(recorded, backend.recorder.length))
+        recorded = sum(max(counters.queued, 0) for counters in reader.recorder.status.values())
+        return min(self._settings.ring or recorded, max(recorded, reader.recorder.length))
 
-    def _sampled(self) -> list[Nccl | Gloo]:
-        """Without timing, NCCL's entries tell how long an operation was queued, which is no latency."""
-        # Beside NCCL, gloo's latency is of no interest, so it is read only where its counters cannot be followed.
-        needs_gloo = self._gloo and (self.record["backend"] == "gloo" or self._gloo.needs_entries())
-        wanted = [self._gloo if needs_gloo else None, self._nccl if self._settings.timed else None]
-        return [backend for backend in wanted if backend and backend.groups and backend.recorder.status]
+    def _sampled(self) -> list[Reader[Any]]:
+        main = self._main_reader()
+        return [each for each in self._active() if each.recorder.status and each.wants_samples(each is main)]
 
     def sampling_period(self, now: float) -> float:
         """0 while the rank stands still, or sampling costs too much. Periods divide each other, so ranks keep step."""
         if not self._world or self._progress is None or now - self._progress >= FROZEN_AFTER:
             return 0
-        if self._gloo and self._gloo.groups and self._gloo.unread():
+        if any(reader.has_unread_groups() for reader in self._active()):
             return WARM_UP_SAMPLE_EVERY
         lengths = [length for length in map(self._ring_length, self._sampled()) if length <= MOST_SAMPLED]
         if not lengths:
@@ -174,35 +161,42 @@ class Probe:
         return period if now - self._sampled_at < 2 * period else TICK
 
     def sample(self, now: float, seconds: float) -> None:
-        """Read entries for latency, and for gloo's numbers. Gloo's operations are first watched for `seconds`."""
+        """Reads entries for latency, and for numbers that counters cannot give. It may take `seconds`."""
         if not self._world or not self._world.is_current():
             return
-        self._sampled_at = now
-        for backend in self._sampled():
-            is_short = self._ring_length(backend) <= MOST_SAMPLED
-            if isinstance(backend, Gloo) and (is_short or backend.unread()):
-                backend.sample(self._timings, now, seconds if self.record["backend"] == "gloo" else 0)
-            elif isinstance(backend, Nccl) and is_short:
-                backend.sample(self._timings, now)
+        self._sampled_at, main = now, self._main_reader()
+        for reader in self._sampled():
+            if self._ring_length(reader) <= MOST_SAMPLED or reader.has_unread_groups():
+                reader.sample(self._timings, now, seconds if reader is main else 0)
 
-    def _limit(self) -> str | None:
-        """Why there are no sequence numbers. The answer outlives the world."""
-        if self._world:
-            is_silent = self._progress is not None and self._nccl and not self._groups_used
-            is_off = is_silent and self._world.backend == "nccl"
-            self.record["limit"] = self._why_not(self._world.backend) or (
-                "the Flight Recorder is off" if is_off else None
-            )
-        return self.record.get("limit")
+    def _limit(self, world: World) -> Trouble | None:
+        """Why there are no sequence numbers."""
+        main = self._main_reader()
+        is_silent = main and not main.may_stay_empty and not self._groups_used and self._unrecorded_moves
+        return world.limit() or (Trouble("recorder_off", "the Flight Recorder is off") if is_silent else None)
 
-    def _notes(self) -> list[str]:
-        notes = [self._settings.note] if self._settings.note else []
-        if self._world:
-            others = sorted(self._world.unrecorded - {self._world.backend})[:4]
-            notes += [f"groups on the {backend} backend have no recorder" for backend in others]
-        if any(self._ring_length(backend) > MOST_SAMPLED for backend in self._sampled()):
+    def _note_troubles(self, world: World) -> None:
+        """In the record itself, so that they outlive the world."""
+        limit, others, main = self._limit(world), world.side_troubles(), self._main_reader()
+        trouble = limit or next(iter(others), None)
+        self._side_notes = [f"some groups have no sequence numbers: {each.text}" for each in others[:3]]
+        self.record.update(
+            limit=limit and limit.text,
+            trouble=trouble and trouble.kind,
+            hides_starts=bool(main and main.is_nccl and not main.tells_starts),
+        )
+
+    def _notes(self, now: float) -> list[str]:
+        notes = [self._settings.note, *self._side_notes, *[each.note for each in self._active() if each.note][:2]]
+        if any(self._ring_length(reader) > MOST_SAMPLED for reader in self._sampled()):
             notes.append(f"latency is not sampled, as reading over {MOST_SAMPLED} recorder entries would pause the job")
-        return notes
+        if self._hides_communication(now):
+            notes.append("time in communication is not measured, as NCCL's watchdog threads cannot be seen")
+        return list(filter(None, notes))
+
+    def _hides_communication(self, now: float) -> bool:
+        """A new group's watchdog takes a moment to find."""
+        return now - (self._communication_unseen_since or now) >= FROZEN_AFTER
 
     def describe(self, now: float) -> Json:
         """The record to publish."""
@@ -212,36 +206,43 @@ class Probe:
         stack, transfers = self._host.describe(now)
         pending = []
         if self._world and self._world.is_current():
-            # Before the first collective has ended, the job may not even have chosen its GPU.
-            pending += self._nccl.pending(stack, now, may_read=has_begun) if self._nccl and self._nccl.groups else []
-            pending += self._gloo.pending() if self._gloo else []
-            pending += map(self._world.pending_transfer, transfers)
+            for reader in self._active():
+                # Before the first collective has ended, the job may not even have chosen its GPU.
+                pending += reader.pending(stack, now, may_read=has_begun)
+            recorded = [(each["op"], each.get("peer")) for each in pending]
+            by_stack = map(self._world.pending_transfer, transfers)
+            pending += [each for each in by_stack if (each["op"], each["peer"]) not in recorded]
         return dict(
             self._record(now),
             stack=stack,
             work=dict(measure_work(), socket_bytes=self._traffic.total(own_sockets())) if has_begun else None,
             pending=pending[: 2 * MAX_GROUPS],
-            unwatched=bool(self._nccl and self._nccl.is_unwatched),
+            unwatched=any(reader.is_unwatched for reader in self._active()),
         )
 
     def last_words(self, now: float) -> Json:
-        """At exit. NCCL's entries are left alone: the GPU may be the very thing that failed."""
+        """The record at exit."""
         self.tick(now)
-        if self._world:
-            self._read_last_gloo_numbers()
+        self._read_last_numbers(self._active())
         return self._record(now)
 
+    def record_of_failure(self, reason: str, now: float) -> Json:
+        """The last record of a probe that gives up, perhaps before it could read torch's tables at all."""
+        identity = {} if "rank" in self.record else basic_identity(self._c10d)
+        return dict(self.record, **identity, written=now, off=reason)
+
     def _record(self, now: float) -> Json:
-        limit = self._limit()
+        if self._world:
+            self._note_troubles(self._world)
         shown = set(sorted(self._groups, key=lambda group: -group.used_at)[:MAX_GROUPS])
         return dict(
             self.record,
             written=now,
-            limit=limit,
-            notes=self._notes(),
+            notes=self._notes(now),
             progress=self._progress,
             pauses=[length for length, ended in self._pauses if now - ended < 3600],
             communication_seconds=round(self._communicating, 2),
+            hides_communication=self._hides_communication(now),
             groups=[group.describe() for group in self._groups if group in shown],
             groups_left_out=len(self._groups) - len(shown),
             timing_batch=self._timings.batch,

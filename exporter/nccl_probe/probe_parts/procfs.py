@@ -3,11 +3,30 @@
 from __future__ import annotations
 
 import os
+from typing import NamedTuple
 
 from .wire import Json
 
 # The rank that hosts the store answers every other rank's polling, whatever becomes of its own work.
 STORE_THREAD = "pt_tcpstore"
+FUTEX = {"x86_64": "202", "aarch64": "98"}.get(os.uname().machine)
+_FUTEX_CLOCK_REALTIME = 0x100
+
+
+class TimedWait(NamedTuple):
+    variable: int  # the address of what it waits on
+    deadline_address: int
+    uses_wall_clock: bool
+    stack_pointer: int
+
+
+def timed_wait(syscall: str) -> TimedWait | None:
+    """From /proc/PID/task/TID/syscall. A wait for a lock is a futex call too, but has no timeout."""
+    words = syscall.split()
+    if len(words) < 8 or words[0] != FUTEX or words[4] == "0x0":
+        return None
+    variable, operation, _, deadline, _, _, stack_pointer = (int(word, 16) for word in words[1:8])
+    return TimedWait(variable, deadline, bool(operation & _FUTEX_CLOCK_REALTIME), stack_pointer)
 
 
 def read_text(path: str) -> str:

@@ -1,4 +1,4 @@
-"""The calls into one of PyTorch's Flight Recorders. NCCL and gloo each have their own."""
+"""The calls into one of PyTorch's Flight Recorders. Each backend has its own."""
 
 from __future__ import annotations
 
@@ -15,6 +15,21 @@ from .pristine import get_ident
 
 Dump = Callable[[bool, bool, bool], bytes]
 
+_SCHEMA = "2."
+_ENTRY_FIELDS = (
+    "collective_seq_id",
+    "op_id",
+    "p2p_seq_id",
+    "pg_id",
+    "process_group",
+    "profiling_name",
+    "record_id",
+    "retired",
+    "state",
+)
+# What a changed signature or shape gives. Anything else, such as a CUDA error, may pass.
+_SHAPE_ERRORS = (AttributeError, EOFError, LookupError, TypeError, ValueError, pickle.UnpicklingError)
+
 
 class Counters(NamedTuple):
     """Each is the number of an operation, or -1. Sends and receives move them too, by a count of their own."""
@@ -25,38 +40,67 @@ class Counters(NamedTuple):
 
 
 class Recorder:
+    """A dump in a shape that is not known raises an error, and sets `failure` for good."""
+
     def __init__(self, dump: Dump) -> None:
         self._dump = dump
         self._raw = b""
         self.status: dict[int, Counters] = {}  # by pg_id
         self.length = 0  # of the ring, when it was last read whole
+        self.failure: str | None = None
+
+    @contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except _SHAPE_ERRORS as error:
+            self.failure = f"{type(error).__name__}: {error}".splitlines()[0][:120]
+            raise
 
     def poll(self) -> bool:
         """Read the counters, which takes microseconds and no CUDA call, and tell whether they moved."""
-        raw = self._dump(False, False, False)
-        if raw == self._raw:
-            return False
-        before = self.status
-        self.status = {
-            int(pg_id): Counters(
-                *(int(counters[f"last_{word}_collective"]) for word in ("enqueued", "started", "completed"))
-            )
-            for pg_id, counters in pickle.loads(raw)["pg_status"].items()
-        }
-        self._raw = raw
+        with self._noting_failure():
+            raw = self._dump(False, False, False)
+            if raw == self._raw:
+                return False
+            before, self.status, self._raw = self.status, _status(pickle.loads(raw)), raw
         return self.status != before
+
+    def knows(self, group_name: str) -> bool:
+        """Whether a hook has announced that group to this recorder."""
+        with self._noting_failure():
+            return group_name in pickle.loads(self._dump(False, False, False))["pg_config"]
 
     def entries(self, newest: int = 0) -> dict[int, list[Entry]]:
         """Holds the GIL for about 10 ms for each thousand in the ring, however few are wanted."""
-        entries = _load_without_collecting(self._dump(True, False, False)).get("entries") or []
-        self.length = len(entries)
-        return by_group(entries[-newest:])
+        with self._noting_failure():
+            entries = _entries(self._dump(True, False, False))
+            self.length = len(entries)
+            return by_group(entries[-newest:])
 
     def unfinished_entries(self, with_frames: bool) -> dict[int, list[Entry]]:
         """Takes a tenth as long as all of them, or a fifth with frames."""
-        with _no_lazy_imports():
-            raw = self._dump(True, with_frames, True)
-        return by_group(_load_without_collecting(raw).get("entries") or [])
+        with self._noting_failure():
+            with _no_lazy_imports():
+                raw = self._dump(True, with_frames, True)
+            return by_group(_entries(raw))
+
+
+def _status(document: Any) -> dict[int, Counters]:
+    if not document["version"].startswith(_SCHEMA):
+        raise ValueError(f"its schema is {document['version']}")
+    return {
+        int(pg_id): Counters(*(int(each[f"last_{word}_collective"]) for word in ("enqueued", "started", "completed")))
+        for pg_id, each in document["pg_status"].items()
+    }
+
+
+def _entries(raw: bytes) -> list[Any]:
+    entries: list[Any] = _load_without_collecting(raw)["entries"]
+    missing = [name for entry in entries[-1:] for name in _ENTRY_FIELDS if name not in entry]
+    if missing:
+        raise ValueError(f"its entries have no {missing[0]}")
+    return entries
 
 
 def _load_without_collecting(raw: bytes) -> Any:

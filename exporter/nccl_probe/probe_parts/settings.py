@@ -7,6 +7,8 @@ import sys
 
 # Enough for the probe, where the recorder would otherwise be off.
 RING_ENTRIES = 512
+# Frames are named for the whole ring, about 3 ms for each thousand entries.
+_MOST_WITH_FRAMES = 32_768
 TIMING = "TORCH_NCCL_ENABLE_TIMING"
 # "1" asks for timing. BY_RUN also says that `run --timing`, and not the job, has set PyTorch's variable.
 TIMING_REQUEST, BY_RUN = "NCCL_EXPORTER_TIMING", "run"
@@ -39,6 +41,10 @@ class Settings:
         self.timed = False
         self.records_cpp_frames = False  # Naming those runs addr2line, which can take minutes.
         self.note: str | None = None
+
+    @property
+    def can_name_frames(self) -> bool:
+        return not self.records_cpp_frames and self.ring <= _MOST_WITH_FRAMES
 
     def apply(self) -> None:
         self.ring = self.ring or switch_recorder_on()

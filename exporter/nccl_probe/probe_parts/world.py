@@ -8,9 +8,9 @@ import weakref
 from contextlib import suppress
 from typing import Any
 
-from .gloo import GlooGroup
-from .groups import Group
-from .nccl import NcclGroup, nccl_backend
+from .backends import Backend, Readers, backends_of
+from .groups import Group, Place
+from .reader import Reader, Trouble
 from .wire import Json, clean
 
 ENV_NAMES = (
@@ -27,41 +27,67 @@ ENV_NAMES = (
     "TORCHELASTIC_RUN_ID",
     "WORLD_SIZE",
 )
-_KINDS = {"nccl": NcclGroup, "gloo": GlooGroup}
+# Frameworks give these to groups that never communicate.
+_PLACEHOLDERS = ("fake", "undefined")
+
+
+def basic_identity(c10d: Any) -> Json:
+    """By PyTorch's public names alone, which are the last to change."""
+    return {
+        "rank": c10d.get_rank(),
+        "world_size": c10d.get_world_size(),
+        "env": {name: clean(os.environ[name]) for name in ENV_NAMES if name in os.environ},
+        "torch": clean(sys.modules["torch"].__version__),
+    }
 
 
 class World:
-    def __init__(self, c10d: Any, readable: list[str]) -> None:
-        """`readable` names the backends whose recorders can be read."""
-        self._c10d, self._readable = c10d, readable
+    def __init__(self, c10d: Any, readers: Readers) -> None:
+        self._c10d, self._readers = c10d, readers
         default = c10d.GroupMember.WORLD
         self._default = weakref.ref(default)
         self._default_name = c10d._world.pg_names[default]
-        self._known: weakref.WeakKeyDictionary[Any, list[Group]] = weakref.WeakKeyDictionary()
+        self._known: weakref.WeakKeyDictionary[Any, list[tuple[Reader[Any], Group]]] = weakref.WeakKeyDictionary()
         self.groups: list[Group] = []
-        self.backend = self._backends(default)[0]
-        self.unrecorded: set[str] = set()  # backends in use that have no recorder
+        self.backend, self.main = self._choices(default)[0]  # the default group's backend, and its reader
+        self._chosen: dict[Reader[Any] | Trouble, Backend] = {self.main: self.backend}
         self.bound_gpu: int | None = getattr(getattr(default, "bound_device_id", None), "index", None)
         method = str(getattr(c10d, "_default_pg_init_method", ""))
         self.identity = {
-            "rank": default.rank(),
-            "world_size": default.size(),
-            "env": {name: clean(os.environ[name]) for name in ENV_NAMES if name in os.environ},
+            **basic_identity(c10d),
             "rendezvous": clean(method.partition("?")[0]) if method.startswith(("tcp:", "file:")) else None,
             "ray": "ray._private.worker" in sys.modules and "RAY_RAYLET_PID" in os.environ,
-            "backend": self.backend if self.backend in _KINDS else "other",
+            "backend": self.backend.family,
         }
 
-    def _backends(self, group: Any) -> list[str]:
-        """The main one first."""
-        world = self._c10d._world
-        config = f"{world.pg_map[group][0]},{getattr(world, 'pg_backend_config', {}).get(group, '')}"
-        names = [name for name in _KINDS if name in config] or [clean(config.split(",")[0].rpartition(":")[2])]
-        if names[0] == "nccl":
-            # With TORCH_DIST_USE_NCCL2=1 another class goes by this name.
-            kind = type(nccl_backend(group)).__name__
-            names[0] = kind.lower().replace("processgroup", "")
-        return names
+    def _choices(self, group: Any) -> list[tuple[Backend, Reader[Any] | Trouble]]:
+        """The main one first: NCCL, or else a GPU's backend if it can be read."""
+        choices = [(each, self._readers.choose(group, each)) for each in backends_of(group, self._c10d._world)]
+        return sorted(
+            choices,
+            key=lambda each: (each[0].family != "nccl", isinstance(each[1], Trouble), each[0].family == "gloo"),
+        )
+
+    @property
+    def readers(self) -> list[Reader[Any]]:
+        """Those that work, and have a group to follow."""
+        return [each for each in self._chosen if isinstance(each, Reader) and each.groups and not each.trouble]
+
+    def limit(self) -> Trouble | None:
+        """Why the default group has no sequence numbers."""
+        return _trouble_of(self.main)
+
+    def side_troubles(self) -> list[Trouble]:
+        """Why other groups have none. A gloo group beside the main backend seldom matters, unless gloo has changed."""
+        found = {
+            trouble
+            for chosen, backend in self._chosen.items()
+            for trouble in [_trouble_of(chosen)]
+            if trouble
+            and backend.name not in _PLACEHOLDERS
+            and (backend.family, trouble.kind) != ("gloo", "old_pytorch")
+        }
+        return sorted(found - {self.limit()})
 
     def is_current(self) -> bool:
         default = self._default()
@@ -69,27 +95,31 @@ class World:
 
     def refresh(self) -> None:
         world = self._c10d._world
-        groups: list[Group] = []
+        followed: list[tuple[Reader[Any], Group]] = []
         for group, name in list(world.pg_names.items()):
             members = world.pg_group_ranks.get(group)
             if members and group not in self._known:
                 self._known[group] = self._follow(group, name, members)
-            groups += self._known.get(group, ())
+            followed += self._known.get(group, ())
         # While the world is being destroyed, its last groups stay.
         if self.is_current():
-            self.groups = groups
+            self.groups = [group for reader, group in followed if not reader.trouble]
+            for chosen in self._chosen:
+                if isinstance(chosen, Reader):
+                    chosen.groups = [group for reader, group in followed if reader is chosen]
 
-    def _follow(self, group: Any, name: str, members: dict[int, int]) -> list[Group]:
+    def _follow(self, group: Any, name: str, members: dict[int, int]) -> list[tuple[Reader[Any], Group]]:
         # Groups made by one split share a name, but no member.
         label = name if name == self._default_name else f"{name[:16]}@{min(members)}"
-        backends = self._backends(group)
-        self.unrecorded.update(backend for backend in backends if backend not in _KINDS)
-        # A group with two backends counts its collectives twice over, so the second gets a name of its own.
-        return [
-            _KINDS[backend](group, self._c10d._world, f"{label}/{backend}" if index else label)
-            for index, backend in enumerate(backends)
-            if backend in self._readable
-        ]
+        choices, followed = self._choices(group), []
+        for index, (backend, chosen) in enumerate(choices):
+            self._chosen.setdefault(chosen, backend)
+            if isinstance(chosen, Reader) and not chosen.trouble:
+                # A group with two backends counts its collectives twice over, so the second gets a name of its own.
+                own_label = f"{label}/{backend.name}" if index else label
+                place = Place(group, self._c10d._world, backend.device, own_label, is_shared=len(choices) > 1)
+                followed.append((chosen, chosen.new_group(place)))
+        return followed
 
     def calls_begun(self) -> int:
         """Moves with every operation, gloo's sends and receives included. It means nothing across ranks."""
@@ -107,3 +137,7 @@ class World:
             members = self._c10d._world.pg_group_ranks.get(call["group"] or self._default(), {})
             peer = next((rank for rank, index in members.items() if index == call["group_" + side]), None)
         return {"op": call["op"], "peer": peer if isinstance(peer, int) and peer >= 0 else None}
+
+
+def _trouble_of(chosen: Reader[Any] | Trouble) -> Trouble | None:
+    return chosen if isinstance(chosen, Trouble) else chosen.trouble

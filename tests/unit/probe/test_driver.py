@@ -4,9 +4,9 @@ import itertools
 
 import pytest
 
-from nccl_probe.probe_parts import driver
+from nccl_probe.probe_parts import driver, procfs
 
-RESTING = "202 0x55d 0x189 0x0 0x7f1a9f0138e0 0x0 0xffffffff"
+RESTING = "202 0x55d 0x189 0x0 0x7f1a9f0138e0 0x0 0xffffffff 0x7f1a9f013300 0x7f1aa02a3f16"
 ON_A_LOCK = "202 0x55d 0x80 0x2 0x0 0x0 0x0"
 POLLING = "230 0x0 0x0 0x7f1a9f013540 0x0 0x0 0x0"
 
@@ -41,6 +41,6 @@ def test_only_a_watchdog_that_returns_to_its_timed_wait_shows_that_the_driver_an
                 (folder / "syscall").write_text(call)
 
     monkeypatch.setattr(driver, "sleep", next_look)
-    monkeypatch.setattr(driver, "_FUTEX", "202")
+    monkeypatch.setattr(procfs, "FUTEX", "202")
     next_look()
     assert driver.driver_answers(str(tmp_path)) is answer

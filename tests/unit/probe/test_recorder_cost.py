@@ -7,7 +7,9 @@ import pytest
 
 from lab.fake_torch import FakeNccl
 from nccl_probe.probe_parts.gloo import Gloo, GlooGroup
+from nccl_probe.probe_parts.groups import Place
 from nccl_probe.probe_parts.recorder import Recorder
+from nccl_probe.probe_parts.settings import Settings
 
 
 def test_a_full_ring_is_loaded_with_no_run_of_garbage_collections():
@@ -34,8 +36,8 @@ def test_the_collector_is_left_as_the_job_had_it_even_after_an_error(is_enabled,
 
 def test_gloo_needs_its_entries_read_only_until_its_counters_can_be_followed():
     torch, needs = FakeNccl(), []
-    gloo = Gloo(torch.dump)
-    gloo.groups = [GlooGroup(torch.groups["0"], torch.c10d._world, "0")]
+    gloo = Gloo("gloo", torch.dump, Settings())
+    gloo.groups = [GlooGroup(Place(torch.groups["0"], torch.c10d._world, "cpu", "0"))]
     for collectives in (2, 0, 2, 10, 10):
         torch.run(collectives, title="gloo:all_reduce")
         gloo.look(now=0)

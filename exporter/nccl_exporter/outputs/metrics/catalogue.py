@@ -116,6 +116,12 @@ JOB_UNWATCHED = Metric(
     (*JOB_ON_NODE, "reason"),
     "1 while a hang of this running job would not be seen from this node.",
 )
+RECORDER_UNREADABLE = Metric(
+    "nccl_recorder_unreadable_info",
+    "gauge",
+    (*JOB_ON_NODE, "torch", "reason"),
+    "1 while a rank here has the probe, and it cannot read PyTorch's recorder.",
+)
 QUOTED_TIMEOUTS = Metric(
     "nccl_quoted_timeouts_info", "gauge", JOB_ON_NODE, "1 if the timeouts in the job's logs here are only quotations."
 )
@@ -190,7 +196,8 @@ SIGN_RANKS = Metric(
     "nccl_sign_ranks",
     "gauge",
     (*JOB_ON_NODE, "sign"),
-    "Ranks on this node that bear a sign: waiting, waiting_unseen, started, spinning, connecting or hardware_unseen.",
+    "Ranks on this node that bear a sign: waiting, waiting_unseen, started, start_unseen, spinning, connecting or "
+    "hardware_unseen.",
 )
 SIGN = Metric(
     "nccl_sign_info",

@@ -32,6 +32,8 @@ def _job(job: JobView, node: str) -> Iterator[Sample]:
     yield m.JOB_PAGING, here, job.paging
     yield m.MIXED_WORLDS, here, job.mixes_worlds or None
     yield m.JOB_UNWATCHED, (*here, job.blindness or ""), 1 if job.blindness else None
+    for torch, reason in job.unreadable_recorders:
+        yield m.RECORDER_UNREADABLE, (*here, torch, reason), 1
     yield m.QUOTED_TIMEOUTS, here, job.only_quotes or None
     yield m.REPLAYED_FAILURE, here, job.log.last_timeout_at or job.log.failed_at if job.only_replays else None
     for transport in job.transports:

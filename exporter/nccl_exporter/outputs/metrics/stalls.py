@@ -48,6 +48,7 @@ def _signs(job: JobView, evidence: JobEvidence, node: str) -> Iterator[Sample]:
     here = (*job.key, node)
     counts = Counter[str](sign for rank in job.ranks for sign in rank.signs & _COUNTED)
     counts["waiting_unseen"] = sum(rank.waits_unseen for rank in evidence.ranks)
+    counts["start_unseen"] = sum(rank.hides_starts and Sign.WAITING in rank.signs for rank in job.ranks)
     counts["hardware_unseen"] = len(job.ranks) * bool(blame.unwatched_nodes(evidence))
     for sign, count in sorted((+counts).items()):
         yield m.SIGN_RANKS, (*here, sign), count

@@ -1,9 +1,9 @@
-"""PyTorch's NCCL watchdog and heartbeat monitor: ProcessGroupNCCL.cpp and TraceUtils.h, 1.10 to 2.14."""
+"""PyTorch's NCCL watchdog and heartbeat monitor: ProcessGroupNCCL.cpp, TraceUtils.h and nccl2/, 1.10 to 2.16."""
 
 import sys
 from functools import lru_cache, partial
 
-from nccl_exporter.events.logs import Cause, Fault, Role, SeqNums, Severity, Stage, Timeout
+from nccl_exporter.events.logs import Cause, Fault, Role, SeqNums, Severity, Stage, Timeout, Trait
 from nccl_exporter.parsers import prefixes
 from nccl_exporter.parsers.patterns.rules import Context, Match, Repeats, Rule, fault, milestone, number, rank_list
 
@@ -54,7 +54,7 @@ def _timeout(found: Match, context: Context) -> Timeout:
 
 
 def _new_backend_timeout(found: Match, context: Context) -> Timeout | None:
-    """The `nccl2` backend of 2.14 gives no sequence number."""
+    """nccl2 gives no operation or sequence number. Its time is that of the wait, up to a second over the timeout."""
     if b"[TC]" not in context.head:
         return None
     group = prefixes.group(context.head)
@@ -149,6 +149,15 @@ RULES = (
     Rule("Received a global dump signal", _SIGNAL, _dump_signal),
     Rule("Received a global timeout", r"(?P<own>\0)?", _dump_signal),
     Rule("Observed flight recorder dump signal", r"(?P<own>\0)?", _dump_signal),
+    _gave_up("Aborting process on rank", summary=_TAKEN_DOWN, then=r" \d{1,7} due to timeout", trait=Trait.RUNS_ON),
+    _fatal(
+        "Aborting process on rank",
+        Cause.NCCL_ERROR,
+        Role.VICTIM,
+        _TAKEN_DOWN,
+        then=r" \d{1,7} due to error",
+        trait=Trait.RUNS_ON,
+    ),
     _gave_up("Timeout at collective: "),
     _gave_up("NCCL timeout in: "),
     _gave_up("NCCL operation timed out"),

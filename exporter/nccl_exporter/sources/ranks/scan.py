@@ -1,4 +1,4 @@
-"""Finds the processes that may be ranks, from what anyone may read: process and thread names."""
+"""Finds the processes that may be ranks, mostly from what anyone may read: process and thread names."""
 
 import os
 from collections.abc import Collection
@@ -8,6 +8,7 @@ from nccl_exporter.events.ranks import Proof
 from nccl_exporter.events.schedulers import PodsScanned
 from nccl_exporter.identity import cgroups
 from nccl_exporter.sources.procfs import Procfs, Stat
+from nccl_exporter.sources.ranks.nccl2_threads import Nccl2Threads
 from nccl_probe.probe_parts.procfs import STORE_THREAD
 
 LAUNCHER = "pt_elastic"
@@ -47,6 +48,7 @@ class Scanner:
     def __init__(self, procfs: Procfs, only_user: int | None = None) -> None:
         self._procfs, self._only_user = procfs, only_user
         self._known: dict[str, Candidate] = {}
+        self._nccl2_threads = Nccl2Threads(procfs)
 
     def scan(self, gpu_pids: Collection[int]) -> list[Candidate]:
         known, self._known = self._known, {}
@@ -99,7 +101,8 @@ class Scanner:
 
     def _read_thread_names(self, process: Candidate) -> None:
         threads = set(self._procfs.threads(process.pid))
-        for thread in threads - process.named_threads:
+        unread = threads - process.named_threads
+        for thread in unread:
             name = self._procfs.thread_name(process.pid, thread)
             if name in _BACKEND_THREADS and process.backend != "nccl":
                 process.backend = _BACKEND_THREADS[name]
@@ -107,6 +110,9 @@ class Scanner:
                 process.hosts_store = True
             elif name.startswith(_PROBE_THREAD) and process.probe_descriptor is None:
                 process.probe_thread = thread
+        may_be_rank = process.backend != "nccl" and process.stat.comm not in _NOT_RANKS
+        if may_be_rank and self._nccl2_threads.has_watchdog(process.pid, unread - {str(process.pid)}):
+            process.backend = "nccl"
         process.named_threads = threads & (process.named_threads | process.new_threads)
         process.new_threads = threads - process.named_threads
 
