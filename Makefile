@@ -4,17 +4,19 @@ BIN := $(VENV)/bin
 SEED ?= 1
 BENCHMARKS := $(filter-out __init__ common fuzz fuzz_targets log_corpus nccl_accuracy,$(basename $(notdir $(wildcard benchmarks/*.py))))
 
-.PHONY: help demo test lint test-gpu test-cluster test-frameworks generate fuzz $(BENCHMARKS:%=bench-%)
+.PHONY: help demo test lint test-torch test-gpu wheels test-cluster test-frameworks generate fuzz $(BENCHMARKS:%=bench-%)
 
 help:
 	@echo "make demo          hang one rank of a real CPU job, and watch the daemon name it"
 	@echo "make test          lint, type-check and run the tests"
-	@echo "make test-gpu      the drills on real GPUs, with the torch in TORCH_PYTHON"
+	@echo "make test-torch    the drills with another PyTorch: TORCH=2.14.1, or TORCH=newest"
+	@echo "make test-gpu      a short set of drills on real GPUs, with the torch in TORCH_PYTHON; ALL=1 for every drill"
+	@echo "make wheels        download what test-gpu installs, for a node with no network"
 	@echo "make test-cluster  the chart on a real Kubernetes, and the installer on a real Slurm (needs root)"
 	@echo "make test-frameworks  train under Trainer, Lightning, DeepSpeed, Ray Train and mpirun"
 	@echo "make generate      rewrite the generated probe, rules, dashboards, manifest and reference pages"
 	@echo "make fuzz          fuzz each reader of untrusted input"
-	@echo "make bench-NAME    with SEED=n and ARGS=...; NAME is one of: $(BENCHMARKS)"
+	@echo "make bench-NAME    with SEED=n, TORCH=version and ARGS=...; NAME is one of: $(BENCHMARKS)"
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
@@ -38,16 +40,49 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/lint-imports
 
 # The drills mostly wait, so there are more workers than a small machine has cores.
+# In the order of their folders the long files come early, and no worker is left with one at the end.
 test: lint
 	$(BIN)/python -m lab.toolchain
-	$(BIN)/pytest -n 4 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder $(ARGS)
+
+# With TORCH, the jobs run in an environment that holds that release, and nothing of this project.
+ifdef TORCH
+TORCH_ENV := .venv-torch-$(TORCH)/.installed
+export TORCH_PYTHON := $(abspath .venv-torch-$(TORCH)/bin/python)
+endif
+
+.venv-torch-%/.installed:
+	@echo "Installing torch $* into $(@D); that takes a few minutes and 6 GB."
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet $(if $(filter newest,$*),--upgrade torch,torch==$*) gevent numpy
+	@touch $@
+
+# The newest release changes, so pip is asked each time.
+.venv-torch-newest/.installed: FORCE
+FORCE:
+
+# The drills whose results depend on PyTorch's release.
+TORCH_DRILLS := $(addprefix tests/drills/test_,$(addsuffix .py,scenarios hangs stragglers selftest lone_rank no_harm nccl_job pages faults))
+
+test-torch: $(VENV)/.installed-dev $(TORCH_ENV)
+	@test -n "$(TORCH)" || { echo "Name a release: make test-torch TORCH=2.14.1, or TORCH=newest"; exit 2; }
+	$(BIN)/python -m lab.toolchain
+	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder $(TORCH_DRILLS) $(ARGS)
 
 # The jobs run in TORCH_PYTHON: by default the first of these that has torch.
-TORCH_PYTHON ?= $(shell for python in $(PYTHON) $(BIN)/python; do \
+FOUND_PYTHON = $(shell for python in $(PYTHON) $(BIN)/python; do \
 	$$python -c 'import sys, torch; print(sys.executable)' 2>/dev/null && break; done)
+GPU_DRILLS := $(if $(ALL),tests/drills,tests/drills/test_selftest.py tests/drills/test_nccl_job.py)
 
 test-gpu: $(VENV)/.installed-gpu
-	TORCH_PYTHON=$(TORCH_PYTHON) $(BIN)/pytest -m gpu tests/drills tests/gpu $(ARGS)
+	TORCH_PYTHON=$(or $(TORCH_PYTHON),$(FOUND_PYTHON)) $(BIN)/pytest -m gpu $(GPU_DRILLS) tests/gpu $(ARGS)
+
+# Run it on a machine with a network and the same Python, and copy the checkout with its wheels/ folder.
+$(VENV)/.installed-gpu: export PIP_NO_INDEX := $(if $(wildcard wheels/*.whl),1,0)
+$(VENV)/.installed-gpu: export PIP_FIND_LINKS := $(strip $(PIP_FIND_LINKS) $(abspath $(wildcard wheels)))
+
+wheels: | $(BIN)/python
+	$(BIN)/pip wheel --quiet --wheel-dir wheels '.[gpu]' hatchling editables
 
 test-cluster: $(VENV)/.installed-dev
 	$(BIN)/python -m lab.toolchain
@@ -68,6 +103,6 @@ generate: $(VENV)/.installed-dev
 fuzz: $(VENV)/.installed-dev $(VENV)/.installed-fuzz
 	$(BIN)/python -m benchmarks.fuzz --seed $(SEED) $(ARGS)
 
-$(BENCHMARKS:%=bench-%): bench-%: $(VENV)/.installed-dev
+$(BENCHMARKS:%=bench-%): bench-%: $(VENV)/.installed-dev $(TORCH_ENV)
 	@$(BIN)/python -m lab.toolchain
 	$(BIN)/python -m benchmarks.$* --seed $(SEED) $(ARGS)

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from lab.daemon import EXPORTER
-from lab.platforms import TORCH_PYTHON
+from lab.platforms import TORCH_PYTHON, on_nccl2
 from lab.servers import free_port, wait_until
 
 TRAINING = Path(__file__).with_name("training")
@@ -47,6 +47,9 @@ class LoneRank(subprocess.Popen):
     def __init__(self, platform, *case, probe=True, timing=False, env=None):
         self.name = f"{case[0]}-{os.urandom(3).hex()}"
         quiet = {"NCCL_EXPORTER_JOB": self.name, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+        quiet |= {"LONE_RANK_BACKEND": platform.backend}
+        # The rank uses GPU 2, and nccl2 takes its GPU from this variable.
+        quiet |= {"LOCAL_RANK": "2"} if on_nccl2() else {}
         command = [*_run_with(probe, timing), TORCH_PYTHON, TRAINING / "lone_rank.py", *case]
         env = {**os.environ, **quiet, **platform.env, **(env or {})}
         super().__init__(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)

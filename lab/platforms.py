@@ -52,7 +52,11 @@ class Gloo(ExitStack):
 
 class StandIn(Gloo):
     name, backend = "stand-in", "nccl"
-    why_unavailable = staticmethod(stand_in.why_unavailable)
+
+    @staticmethod
+    def why_unavailable():
+        # PyPI's builds use CUDA 13 from this release on.
+        return "the NCCL stand-in needs torch 2.11 or later" if torch_version() < (2, 11) else stand_in.why_unavailable()
 
     def __init__(self, folder):
         super().__init__(folder)

@@ -1,5 +1,7 @@
 """Starting servers on loopback, and waiting for them."""
 
+import itertools
+import os
 import socket
 import socketserver
 import threading
@@ -8,12 +10,16 @@ import urllib.request
 from contextlib import contextmanager, suppress
 
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+# Each process goes round from a place of its own, so that tests which run side by side keep apart.
+_PORTS = itertools.islice(itertools.cycle(range(11_000, 28_000)), os.getpid() * 2_111 % 17_000, None)
 
 
 def free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
+    """From below the kernel's own range, in which any connection may take a port before its server has started."""
+    for port in _PORTS:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise OSError("no port is free")
 
 
 def fetch_bytes(url, timeout=10):

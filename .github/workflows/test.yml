@@ -21,8 +21,8 @@ jobs:
       image: python:3.11-bookworm
       options: --init --privileged
     env:
-      PIP_NO_CACHE_DIR: "1"  # A second copy of torch's CUDA build would fill the disk.
-    timeout-minutes: 45
+      PIP_NO_CACHE_DIR: "1"  # The two CUDA builds of torch take 12 GB as it is.
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
         with:

@@ -19,6 +19,7 @@ commands:
   respond             receive Alertmanager's pages: keep each incident and, if told to, free the GPUs
   analyze PATH...     the post-mortem of one job's logs and recorder dumps
   doctor              what this node lets the exporter see, and how to fix the rest
+  selftest            hang small jobs in your own PyTorch, and check the answers
   install-probe DIR   write the probe into a folder, for a job's PYTHONPATH
 
 Each flag is also an environment variable (--stall.after is NCCL_EXPORTER_STALL_AFTER)
@@ -49,6 +50,22 @@ def _doctor(argv: list[str]) -> int:
     from nccl_exporter.commands import doctor
 
     return doctor.run(settings)
+
+
+def _selftest(argv: list[str]) -> int:
+    description = (
+        "Run small jobs under a private daemon, hang them, and check the answers. It uses up to 4 GPUs, or else gloo.\n"
+        "Exit 0: all right; 1: some wrong; 2: could not run."
+    )
+    parser = Parser("nccl-exporter selftest", description)
+    parser.add_argument(
+        "--python", metavar="PATH", help="the Python of your jobs (default: the first that has torch, on PATH or ours)"
+    )
+    parser.add_argument("--format", choices=("text", "json"), default="text", help="(default: text)")
+    args = parser.parse_args(argv)
+    from nccl_exporter.commands import selftest
+
+    return selftest.run(args.python, args.format)
 
 
 def _analyze(argv: list[str]) -> int:
@@ -126,6 +143,7 @@ _COMMANDS: dict[str, Callable[[list[str]], int]] = {
     "respond": _respond,
     "analyze": _analyze,
     "doctor": _doctor,
+    "selftest": _selftest,
     "install-probe": _install_probe,
 }
 

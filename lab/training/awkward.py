@@ -4,6 +4,7 @@ After the backend, an argument names a trouble to arrange first, such as a chang
 signal for each rank, to end by; or is `plain`.
 """
 
+import ctypes
 import errno
 import hashlib
 import os
@@ -24,6 +25,7 @@ if BACKEND == "nccl":
     # Not GPU 0 where there are others, since that is where a careless thread would open a context.
     DEVICE = torch.device("cuda", (RANK + 1) % torch.cuda.device_count())
     torch.cuda.set_device(DEVICE)
+    os.environ["LOCAL_RANK"] = str(DEVICE.index)  # nccl2 takes its GPU from this.
 
 
 def train(name, steps, workers=0):
@@ -55,6 +57,15 @@ def join(folder, attempt):
     dist.init_process_group(BACKEND, init_method=f"file://{folder}/store{attempt}", rank=RANK, world_size=2)
 
 
+def gpus_with_a_context():
+    """As the driver tells it. A careless thread of the probe's would add one."""
+    if BACKEND != "nccl":
+        return []
+    get_state, flags, active = ctypes.CDLL("libcuda.so.1").cuDevicePrimaryCtxGetState, ctypes.c_uint(), ctypes.c_int()
+    gpus = range(torch.cuda.device_count())
+    return [gpu for gpu in gpus if get_state(gpu, ctypes.byref(flags), ctypes.byref(active)) == 0 and active.value]
+
+
 def no_space(*_):
     raise OSError(errno.ENOSPC, "No space left on device")
 
@@ -69,14 +80,15 @@ def end_by_signal(name):
 
 
 def main(change, folder):
-    native, dump = torch._C._distributed_c10d, "_dump_nccl_trace" if BACKEND == "nccl" else "_dump_fr_trace"
-    if change == "raises":
-        setattr(native, dump, lambda: None)
-    elif change == "garbage":
-        setattr(native, dump, lambda *_: b"\x80\x02]q\x00.")
-    elif change == "missing":
-        delattr(native, dump)
-    elif change == "full":
+    native = torch._C._distributed_c10d
+    for dump in {"_dump_nccl_trace", "_dump_fr_trace"} & {*vars(native)}:
+        if change == "raises":
+            setattr(native, dump, lambda: None)
+        elif change == "garbage":
+            setattr(native, dump, lambda *_, **__: b"\x80\x02]q\x00.")
+        elif change == "missing":
+            delattr(native, dump)
+    if change == "full":
         os.pwrite = no_space
     join(folder, 0)
     if change.startswith("SIG"):
@@ -103,6 +115,7 @@ def main(change, folder):
     join(folder, 1)
     train("second", 40)
     time.sleep(4)  # Long enough to count as frozen.
+    print("contexts", gpus_with_a_context())
     raise ValueError("the job's own error")
 
 

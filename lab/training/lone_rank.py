@@ -1,12 +1,16 @@
 """One rank that puts the probe in an awkward spot. The argument names a case, and what it finds is printed as JSON."""
 
+import contextlib
 import ctypes
+import functools
 import json
 import os
 import pickle
+import select
 import signal
 import subprocess
 import sys
+import threading
 import time
 import warnings
 from pathlib import Path
@@ -22,26 +26,33 @@ import torch.distributed as dist
 
 NATIVE = torch._C._distributed_c10d
 GPUS = Path(os.environ.get("STANDIN_DIR", "/nonexistent"))
-BACKEND = "nccl" if GPUS.exists() else "gloo"
-DEVICE = torch.device("cuda", 2) if GPUS.exists() else torch.device("cpu")
+BACKEND = os.environ["LONE_RANK_BACKEND"]
+DEVICE = torch.device("cuda", 2 % torch.cuda.device_count()) if BACKEND == "nccl" else torch.device("cpu")
 CLONE_NEWUSER = 0x10000000
 dumps = []
 
 
-def watch_dumps():
-    dump = NATIVE._dump_nccl_trace
+def watch_dumps(name):
+    dump = getattr(NATIVE, name, None)
 
-    def noting(entries, *options):
+    def noting(entries, *options, **more):
         dumps.append("entries" if entries else "counters")
-        return dump(entries, *options)
+        return dump(entries, *options, **more)
 
-    NATIVE._dump_nccl_trace = noting
+    if dump:
+        setattr(NATIVE, name, noting)
 
 
-def join(**options):
+def recorded_entries():
+    name = dist.group.WORLD._get_backend(DEVICE).name()
+    dump = NATIVE._dump_nccl_trace if name == "nccl" else functools.partial(NATIVE._dump_fr_trace, backend=name)
+    return pickle.loads(dump(True, False, False))["entries"]
+
+
+def join(backend=BACKEND, **options):
     if DEVICE.type == "cuda":
         torch.cuda.set_device(DEVICE)
-    dist.init_process_group(BACKEND, store=dist.HashStore(), rank=0, world_size=1, **options)
+    dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1, **options)
 
 
 def reduce(count=10, **options):
@@ -95,6 +106,7 @@ def blocked_driver():
     subprocess.Popen(["sh", "-c", "sleep 12; rm driver"], cwd=GPUS)
     freeze = longest_freeze(10)
     during = {"freeze": freeze, "dumps": sorted(set(dumps)), "pending": record().get("pending")}
+    during["unwatched"] = record().get("unwatched")
     after = record_once(lambda found: found.get("pending") and found["pending"][0]["op"] != "unknown")
     (GPUS / "network").unlink()
     return {**during, "pending_after": after["pending"]}
@@ -182,8 +194,7 @@ def ring():
         os.environ[sys.argv[2]] = "2500"
     join()
     reduce(3000)
-    dump = NATIVE._dump_nccl_trace if BACKEND == "nccl" else NATIVE._dump_fr_trace
-    return len(pickle.loads(dump(True, False, False))["entries"])
+    return len(recorded_entries())
 
 
 def long_ring():
@@ -199,6 +210,69 @@ def made_again():
     join()
     reduce(7)
     return completed(record_once(lambda found: completed(found) == [7], seconds=15))
+
+
+def two_backends():
+    join("cpu:gloo,cuda:nccl")
+    for _ in range(10):
+        dist.all_reduce(torch.ones(8))
+        reduce(3)
+    found = record_once(lambda found: found.get("stack"))
+    return {group["name"]: group["completed"] for group in found["groups"]}
+
+
+def call_that_raises():
+    """The hook never retires it."""
+    join()
+    reduce(5)
+    with contextlib.suppress(ValueError, RuntimeError):
+        dist.all_to_all_single(torch.ones(6, device=DEVICE), torch.ones(3, 2, device=DEVICE).t())
+    reduce(5)
+    return record_once(lambda found: found.get("stack"))["pending"]
+
+
+def own_backend():
+    """One from outside PyTorch, which does not tell when its operations end."""
+
+    class Done(dist.Work):
+        def wait(self, *_):
+            return True
+
+    class Own(NATIVE.Backend):
+        def getBackendName(self):
+            return "own"
+
+        def allreduce(self, *_):
+            return Done()
+
+    dist.Backend.register_backend("own", lambda _, rank, size, timeout: Own(rank, size), devices=["cpu"])
+    join("own")
+    for _ in range(25):
+        dist.all_reduce(torch.ones(8))
+    found = record_once(lambda found: found.get("stack") and completed(found) == [25])
+    return {"completed": completed(found), **{key: found[key] for key in ("limit", "pending", "notes")}}
+
+
+def train_until_told(first_words=True):
+    join()
+    print(json.dumps(first_words), flush=True)
+    while not select.select([sys.stdin], [], [], 0.1)[0]:
+        reduce(1)
+
+
+def use_the_gpu_alone():
+    """It has no process group, and a thread that rests as a watchdog does."""
+    torch.ones(8, device=DEVICE)
+    threading.Thread(target=threading.Event().wait, args=(600,), daemon=True).start()
+    print(json.dumps(True), flush=True)
+    sys.stdin.read()
+
+
+def changed_recorder():
+    """It stands for a later PyTorch."""
+    for name in ("_dump_nccl_trace", "_dump_fr_trace"):
+        setattr(NATIVE, name, lambda *_, **__: pickle.dumps({"version": "3.0", "groups": []}))
+    train_until_told(torch.__version__)
 
 
 def contexts_everywhere():
@@ -236,15 +310,14 @@ def timing():
     os.environ.update(word.split("=") for word in sys.argv[2:])
     join()
     reduce()
-    time.sleep(0.5)
-    timed = any(
-        "duration_ms" in entry for entry in pickle.loads(NATIVE._dump_nccl_trace(True, False, False))["entries"]
-    )
+    time.sleep(1.5)
+    timed = any("duration_ms" in entry for entry in recorded_entries())
     return {"timed": timed, "notes": record_once(lambda found: found["progress"]).get("notes")}
 
 
 if __name__ == "__main__":
     if BACKEND == "nccl":
-        watch_dumps()
+        watch_dumps("_dump_nccl_trace")
+        watch_dumps("_dump_fr_trace")
     print(json.dumps(globals()[sys.argv[1]]()), flush=True)
     os._exit(0)

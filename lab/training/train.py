@@ -212,6 +212,7 @@ def main():
             os.environ["NCCL_HOSTID"] = f"rank{os.environ['RANK']}"  # Lets several ranks share one GPU.
         device = torch.device("cuda", (args.first_gpu + int(os.environ["LOCAL_RANK"])) % torch.cuda.device_count())
         torch.cuda.set_device(device)
+        os.environ["LOCAL_RANK"] = str(device.index)  # nccl2 takes its GPU from this.
     time.sleep(args.join_delay if int(os.environ["RANK"]) == args.slow_starter else 0)
     # The launcher's store outlives a restart, and with it the addresses of the ranks that died.
     store, rank, world = next(dist.rendezvous("env://"))

@@ -12,7 +12,7 @@ WORKFLOW = DEPLOY.parent / ".github/workflows/test.yml"
 
 
 def test_the_workflow_is_valid_and_provides_what_the_tests_need():
-    subprocess.run([toolchain.require("actionlint"), WORKFLOW], check=True)
+    subprocess.run([toolchain.require("actionlint"), *WORKFLOW.parent.glob("*.yml")], check=True)
     job = yaml.safe_load(WORKFLOW.read_text())["jobs"]["test"]
     steps = " ".join(step.get("run", step.get("uses")) for step in job["steps"])
     assert all(needed in steps for needed in ("nodejs", "npm", "micromamba", ".ci/run"))

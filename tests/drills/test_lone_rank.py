@@ -2,17 +2,20 @@
 
 import json
 import signal
+import subprocess
 from contextlib import closing
 
 import pytest
 
 from lab import stand_in
-from lab.daemon import Daemon
+from lab.daemon import EXPORTER, Daemon
 from lab.jobs import LoneRank
-from lab.platforms import Gloo, StandIn
+from lab.platforms import Gloo, StandIn, on_nccl2, torch_version
 from lab.servers import fetch
 
 ON = ("gloo", "stand-in")
+old_backend_only = pytest.mark.skipif(on_nccl2(), reason="of the old NCCL backend: make test-torch TORCH=2.14.1")
+nccl2_only = pytest.mark.skipif(not on_nccl2(), reason="of nccl2 and the recorder's hook")
 
 
 @pytest.fixture
@@ -31,6 +34,18 @@ def on_nccl(run):
     return lambda *case, **options: run(StandIn, *case, **options)
 
 
+@nccl2_only
+@pytest.mark.parametrize("timing", [False, True])
+def test_on_nccl2_entries_are_read_while_the_driver_blocks_and_the_watchdog_is_seen_to_be_held(
+    on_nccl, tmp_path, timing
+):
+    found = on_nccl("blocked_driver", timing=timing)
+    assert (found["dumps"], found["unwatched"]) == (["counters", "entries"], True)
+    assert [(op["op"], op["seq"], op.get("started")) for op in found["pending"]] == [("all_reduce", 1001, None)]
+    assert [context for context in stand_in.contexts(tmp_path / "gpus") if "probe" in context.thread] == []
+
+
+@old_backend_only
 @pytest.mark.parametrize("timing", [False, True])
 def test_entries_are_not_read_while_the_driver_blocks_and_the_counters_answer(on_nccl, tmp_path, timing):
     found = on_nccl("blocked_driver", timing=timing)
@@ -42,17 +57,18 @@ def test_entries_are_not_read_while_the_driver_blocks_and_the_counters_answer(on
     ]
 
 
+@old_backend_only
 @pytest.mark.parametrize(
-    ("env", "reason", "backend"),
+    ("env", "reason"),
     [
-        ({"PRETEND_ROCM": "1"}, "ROCm", "nccl"),
-        ({"NCCL_BLOCKING_WAIT": "yes"}, "BLOCKING_WAIT", "nccl"),
-        ({"TORCH_DIST_USE_NCCL2": "1"}, "the nccl2 backend has no recorder", "other"),
+        ({"PRETEND_ROCM": "1"}, "ROCm"),
+        ({"NCCL_BLOCKING_WAIT": "yes"}, "BLOCKING_WAIT"),
+        *[({"TORCH_DIST_USE_NCCL2": "1"}, "the nccl2 backend has no recorder")] * (torch_version() == (2, 14)),
     ],
 )
-def test_a_recorder_that_is_unsafe_or_absent_is_left_alone_and_the_record_says_why(on_nccl, env, reason, backend):
+def test_a_recorder_that_is_unsafe_or_absent_is_left_alone_and_the_record_says_why(on_nccl, env, reason):
     found = on_nccl("unsafe", env=env)
-    assert (found["dumps"], found["backend"]) == ([], backend)
+    assert (found["dumps"], found["backend"]) == ([], "nccl")
     assert reason in found["limit"]
 
 
@@ -64,6 +80,39 @@ def test_the_line_of_a_call_that_the_host_has_left_is_read_without_importing_any
     assert on_nccl("calling_line") == {"callers": ["reduce", "calling_line"], "imported": [], "imports_lazily": True}
 
 
+def test_each_backend_of_a_group_has_numbers_of_its_own(on_nccl):
+    # The hook has one count for both, and gloo's own takes in its sends. The last of gloo's calls was the 37th.
+    assert on_nccl("two_backends") == {"0": 30, "0/gloo": 37 if torch_version() >= (2, 16) else 10}
+
+
+@nccl2_only
+def test_a_call_that_raised_an_error_is_not_waited_in(on_nccl):
+    assert on_nccl("call_that_raises") == []
+
+
+@nccl2_only
+def test_a_backend_from_outside_pytorch_is_read_through_the_hook(run):
+    note = "the own backend does not tell when an operation ends, so its numbers count calls"
+    assert run(Gloo, "own_backend") == {"completed": [25], "limit": None, "pending": [], "notes": [note]}
+
+
+def test_a_recorder_of_an_unknown_shape_is_reported_with_the_version_and_progress_is_still_seen(platform, tmp_path):
+    with (
+        closing(LoneRank(platform(tmp_path), "changed_recorder")) as rank,
+        Daemon(collectors=("processes", "probe")) as daemon,
+    ):
+        labels = {"training_job": rank.name, "torch": rank.finding(), "reason": "unknown_shape"}
+        daemon.wait_for(lambda m: m.value("nccl_recorder_unreadable_info", **labels), "the report")
+        daemon.wait_for(lambda m: m.states(rank.name) == {0: "running"}, "its progress")
+        only = ["--no-collector.processes", "--no-collector.nvml", f"--probe.dir={tmp_path}"]
+        for command in ("status", "doctor"):
+            words = [EXPORTER, command, f"--web.listen-address=127.0.0.1:{daemon.port}", *only]
+            done = subprocess.run(words, capture_output=True, text=True, check=False)
+            assert f"cannot read the recorder of PyTorch {labels['torch']}, because it reads in a shape" in done.stdout
+            assert done.returncode == (command == "doctor")
+
+
+@old_backend_only
 def test_entries_are_not_read_at_exit(on_nccl):
     assert on_nccl("exit_after_destroying") is False
 
@@ -98,7 +147,8 @@ def test_a_world_that_is_made_again_at_once_has_its_own_numbers(run, platform):
 
 
 @pytest.mark.parametrize(
-    ("how", "env", "gpu"), [("bound", {}, 2), ("lazy", {"LOCAL_RANK": "2"}, 2), ("lazy", {}, None)]
+    ("how", "env", "gpu"),
+    [("bound", {}, 2), ("lazy", {"LOCAL_RANK": "2"}, 2), pytest.param("lazy", {}, None, marks=old_backend_only)],
 )
 def test_a_rank_with_a_context_on_every_gpu_is_given_its_own_or_none(on_nccl, how, env, gpu):
     assert on_nccl("contexts_everywhere", how, env=env) == (gpu and f"GPU-00000000-0000-4000-8000-{gpu:012x}")

@@ -1,10 +1,12 @@
 """A job on NCCL, from its GPUs and latency to its watchdog's timeout."""
 
+from contextlib import closing
+
 import pytest
 
 from lab import drills
 from lab.daemon import Daemon
-from lab.jobs import Job
+from lab.jobs import Job, LoneRank
 
 ON = ("stand-in", "gpu")
 
@@ -33,6 +35,20 @@ def test_timed_ranks_have_a_gpu_and_latency(machine, daemon):
         assert job.finish() == 0
 
 
+def test_ranks_are_found_without_the_probe_or_a_launcher_that_is_known(machine):
+    """As under srun or mpirun, where only a backend's own threads tell a rank from any other program."""
+    task = {"SLURM_PROCID": "0", "SLURM_NTASKS": "1", "SLURM_LOCALID": "0"}
+    with (
+        closing(LoneRank(machine, "train_until_told", probe=False, env=task)) as rank,
+        closing(LoneRank(machine, "use_the_gpu_alone", probe=False, env=task)) as bystander,
+    ):
+        assert (rank.finding(), bystander.finding()) == (True, True)
+        with Daemon(collectors=("processes",)) as daemon:
+            metrics = daemon.wait_for(lambda m: m.select("nccl_rank_info", training_job=rank.name), "the rank")
+    assert metrics.by("backend", "nccl_rank_info", training_job=rank.name).keys() == {"nccl"}
+    assert metrics.select("nccl_rank_info", training_job=bystander.name) == []
+
+
 def test_a_stall_that_the_watchdog_ends_is_no_recovery_and_only_victims_time_out(machine, daemon):
     # The launcher leaves the culprit alone, and each victim lingers after its abort, as one that cleans up does.
     env = {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "2"}
@@ -46,6 +62,5 @@ def test_a_stall_that_the_watchdog_ends_is_no_recovery_and_only_victims_time_out
         ]
         assert metrics.select("nccl_last_failure_timestamp_seconds", training_job=job.name, cause="collective_timeout")
         timeouts = metrics.by("rank", "nccl_watchdog_timeouts_total", training_job=job.name)
-        assert timeouts["2"] == 0
-        assert sum(timeouts.values()) >= 1
+        assert (timeouts["2"], max(timeouts.values())) == (0, 1)
         assert not metrics.select("nccl_collective_duration_seconds_count", training_job=job.name)

@@ -65,16 +65,17 @@ def runs(platform, tmp_path_factory):
 
 
 @pytest.mark.parametrize("trouble", TROUBLES)
-def test_the_same_losses_output_and_exit_code_and_no_files_or_contexts_left(runs, trouble):
+def test_the_same_losses_output_and_exit_code_and_no_files_or_contexts_left(platform, runs, trouble):
     folder, alone, probed = runs
     assert "second " in alone[0][0]
+    assert ("contexts []" in alone[0][0]) == (platform.backend == "gloo")
     assert "the job's own error" in alone[0][1]
     assert probed[trouble] == alone
     assert list((folder / trouble / "shared").iterdir()) == []
     opened = [
         sorted(context[1:] for context in stand_in.contexts(folder / name / "gpus")) for name in (trouble, "alone")
     ]
-    assert opened[0] == opened[1]
+    assert opened[0] == opened[1]  # Only the stand-in tells which thread opened each.
 
 
 def test_the_same_response_to_signals(platform, tmp_path):

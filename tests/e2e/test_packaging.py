@@ -3,29 +3,15 @@
 import shutil
 import sqlite3
 import subprocess
-import sys
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
 from lab.daemon import Daemon
 from lab.fake_nvml import FakeNvml
+from lab.installing import ROOT, call, install, wheel
 from lab.responder import Responder
 from nccl_exporter import __version__
-
-ROOT = Path(__file__).parents[2]
-
-
-def call(*command, cwd):
-    done = subprocess.run(list(map(str, command)), cwd=cwd, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
-def wheel(folder):
-    call(sys.executable, "-m", "build", "--wheel", "--outdir", folder, ROOT, cwd=folder)
-    return next(folder.glob("*.whl"))
 
 
 def git_url(folder):
@@ -42,14 +28,10 @@ def git_url(folder):
 
 @pytest.mark.parametrize("package", [wheel, git_url])
 def test_it_installs_and_serves(tmp_path, package):
-    programs = tmp_path / "venv/bin"
-    call(sys.executable, "-m", "venv", "--without-pip", programs.parent, cwd=tmp_path)
-    install = ("-m", "pip", "--python", programs / "python", "install", "--quiet", "--no-compile")
-    call(sys.executable, *install, package(tmp_path), cwd=tmp_path)
-    exporter, nvml = programs / "nccl-exporter", FakeNvml(tmp_path / "nvml", gpus=1)
+    exporter, nvml = install(package(tmp_path), tmp_path), FakeNvml(tmp_path / "nvml", gpus=1)
     assert call(exporter, "--version", cwd=tmp_path) == f"nccl-exporter {__version__}\n"
     probe = call(exporter, "run", "--", "python3", "-c", "import sitecustomize as s; print(s.__file__)", cwd=tmp_path)
-    assert probe.startswith(str(programs.parent))
+    assert probe.startswith(str(exporter.parents[1]))
     flags = ("--logs", ROOT / "tests/golden/pod.log")
     with Daemon(
         *flags, collectors=("logs", "nvml", "stacks"), command=[exporter], cwd=tmp_path, env=nvml.env

@@ -1,11 +1,11 @@
 """The NVML reader against a real driver, with nvidia-smi as the second opinion."""
 
-import os
 import shutil
 import subprocess
 
 import pytest
 
+from lab.platforms import TORCH_PYTHON, Gpu
 from nccl_exporter.sources.nvml import NvmlSource, read_once
 from tests.support.gpu_sources import Running
 
@@ -29,13 +29,15 @@ def test_identity_and_units_agree_with_nvidia_smi():
 
 
 def test_a_process_on_the_gpu_is_listed():
-    torch = pytest.importorskip("torch")
-    if not torch.cuda.is_available():
-        pytest.skip("this build of torch has no CUDA")
-    tensor = torch.ones(2**28, dtype=torch.uint8, device="cuda")
-    used = [gpu for gpu in read_once(timeout=120) if os.getpid() in gpu.pids]
-    assert used, "NVML does not list this process: an older driver needs the host's PID namespace"
-    assert used[0].memory_used_bytes >= tensor.numel()
+    if reason := Gpu.why_unavailable():
+        pytest.skip(reason)
+    code = "import torch; held = torch.ones(2**28, dtype=torch.uint8, device='cuda'); print(flush=True); input()"
+    with subprocess.Popen([TORCH_PYTHON, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as user:
+        user.stdout.readline()
+        used = [gpu for gpu in read_once(timeout=120) if user.pid in gpu.pids]
+        user.communicate(b"\n")
+    assert used, "NVML does not list that process: an older driver needs the host's PID namespace"
+    assert used[0].memory_used_bytes >= 2**28
 
 
 def test_the_source_polls_with_no_failed_call_and_lets_go(tmp_path):
