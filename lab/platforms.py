@@ -56,7 +56,9 @@ class StandIn(Gloo):
     @staticmethod
     def why_unavailable():
         # PyPI's builds use CUDA 13 from this release on.
-        return "the NCCL stand-in needs torch 2.11 or later" if torch_version() < (2, 11) else stand_in.why_unavailable()
+        return (
+            "the NCCL stand-in needs torch 2.11 or later" if torch_version() < (2, 11) else stand_in.why_unavailable()
+        )
 
     def __init__(self, folder):
         super().__init__(folder)
