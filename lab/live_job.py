@@ -15,6 +15,8 @@ from nccl_exporter.events.base import CollectorHealth, Dropped
 from nccl_exporter.events.files import LogRead, LogTotals
 from nccl_exporter.events.gpus import OomKilled
 from nccl_exporter.events.logs import CollectiveTimed, Progress, Timeout
+from nccl_exporter.events.probe import ProbeRecord
+from nccl_exporter.events.ranks import Process, Proof, RankSeen
 from nccl_exporter.outputs.http import WebServer
 from nccl_exporter.outputs.routes import Routes
 from nccl_exporter.sources.nvml import NvmlSource
@@ -108,6 +110,14 @@ class LiveJob(contextlib.ExitStack):
     def add_a_job_out_of_sight(self):
         """Its log shows steps, and no node has its ranks."""
         self.tell(LogRead("/logs/elsewhere.out", (1, 2), (Progress(step=1, loss=2.0, time=self.job.now),)))
+
+    def add_a_job_on_a_later_pytorch(self):
+        """Its probe cannot read the recorder."""
+        at = self.node.instant(self.job.now)
+        process = Process(key="later", started=at.wall, proof=Proof.PROBE, pid=9999, env={"NCCL_EXPORTER_JOB": "later"})
+        trouble = {"torch": "2.19.0", "limit": "its schema is 3.0", "trouble": "unknown_shape"}
+        record = ProbeRecord(pid=9999, start_ticks=1, written=at.mono, rank=0, world_size=1, **trouble)
+        self.tell(RankSeen(process=process, record=record, run_state="S", activity=None, at=at.mono))
 
     def time_out(self):
         """The watchdog fires, and every rank ends."""

@@ -1091,11 +1091,9 @@ class MatchingReader(Reader[M]):
         return self._read_at.get(pg_id, Counters())
 
     def needs_entries(self) -> bool:
-        """Whether a group has moved that cannot be followed by its counters, or that has not been matched."""
+        """Whether a group is new, or has moved and cannot be followed by its counters."""
         moved = self.moved_since_reading()
-        return not self._claimed.issuperset(moved) or any(
-            group.pg_id in moved and not group.trusted for group in self.groups
-        )
+        return self.has_unread_groups() or any(group.pg_id in moved and not group.trusted for group in self.groups)
 
     def wants_samples(self, is_main: bool) -> bool:
         """Beside the main backend, its latency is of no interest."""
@@ -1207,8 +1205,6 @@ class NcclGroup(Group):
 
 
 class Nccl(Reader[NcclGroup]):
-    tells_starts = True
-
     def __init__(self, name: str, dump: Dump, settings: Settings) -> None:
         super().__init__(name, dump, settings)
         self._enqueued_at = 0.0
@@ -1542,12 +1538,16 @@ class Nccl2(Hooked):
 
     def wants_samples(self, is_main: bool) -> bool:
         """Without timing, entries tell how long an operation was queued, which is no latency."""
+        has_unmatched_moves = not self._claimed.issuperset(self.moved_since_reading())
         # Where there is no count, a first send would put the numbers out until the entries were read.
-        return self._settings.timed or self.needs_entries() or not all(group.keeps_count for group in self.groups)
+        return self._settings.timed or has_unmatched_moves or not all(group.keeps_count for group in self.groups)
 
     def sample(self, timings: Timings, now: float, seconds: float) -> None:
+        counts = {group: group.count() for group in self.groups if group.pg_id is None}
         entries = sorted(chain(*self.read().values()), key=lambda entry: entry.fields["record_id"])
-        self.look(now)
+        for group, count in counts.items():
+            if count and group.pg_id is None:  # A whole ring of other calls has come since its last.
+                group.enqueued = group.completed = count
         if self._settings.timed and entries:
             timings.add(entries[-2 * MAX_TIMINGS :], "gpu_timing", gpu_duration, now)
             self._note_share(entries, now)
@@ -1756,14 +1756,10 @@ class Probe:
 
     def _note_troubles(self, world: World) -> None:
         """In the record itself, so that they outlive the world."""
-        limit, others, main = self._limit(world), world.side_troubles(), self._main_reader()
+        limit, others = self._limit(world), world.side_troubles()
         trouble = limit or next(iter(others), None)
         self._side_notes = [f"some groups have no sequence numbers: {each.text}" for each in others[:3]]
-        self.record.update(
-            limit=limit and limit.text,
-            trouble=trouble and trouble.kind,
-            hides_starts=bool(main and main.is_nccl and not main.tells_starts),
-        )
+        self.record.update(limit=limit and limit.text, trouble=trouble and trouble.kind)
 
     def _notes(self, now: float) -> list[str]:
         notes = [self._settings.note, *self._side_notes, *[each.note for each in self._active() if each.note][:2]]
@@ -2010,7 +2006,6 @@ class Trouble(NamedTuple):
 class Reader(Generic[G]):
     """Follows the groups of one backend. It outlives a world, as its recorder does."""
 
-    tells_starts = False  # with timing on, it shows whether the GPU has started an operation
     may_stay_empty = False  # some calls leave no trace in it
     is_unwatched = False  # a watchdog is blocked or gone, so the GPU may have completed more than is counted
     note: str | None = None  # what it cannot give
@@ -2721,6 +2716,7 @@ class World:
             "rendezvous": clean(method.partition("?")[0]) if method.startswith(("tcp:", "file:")) else None,
             "ray": "ray._private.worker" in sys.modules and "RAY_RAYLET_PID" in os.environ,
             "backend": self.backend.family,
+            "hides_starts": self.backend.family == "nccl" and not self.backend.is_old_nccl,
         }
 
     def _choices(self, group: Any) -> list[tuple[Backend, Reader[Any] | Trouble]]:

@@ -202,6 +202,7 @@ def main():
     parser.add_argument("--join-delay", type=float, default=0, help="before it makes its process group")
     parser.add_argument("--slow-starter", type=int, default=0, help="-1 for every rank")
     parser.add_argument("--save-trace", action="store_true", help="write NCCL's recorder at the end")
+    parser.add_argument("--quit", action="store_true", help="exit with 0 at the end, and leave the groups as they are")
     parser.add_argument("--workers", type=int, default=0)
     args = parser.parse_args()
 
@@ -243,6 +244,8 @@ def main():
             break
     if args.save_trace:
         (args.control / f"trace_rank_{rank}").write_bytes(dump_recorder(device))
+    if args.quit:
+        os._exit(0)
     dist.destroy_process_group()
 
 

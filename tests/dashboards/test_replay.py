@@ -40,6 +40,7 @@ def test_replay(tmp_path):
         stalled = live.play_until('nccl_rank:suspect:info and on () ALERTS{alertname="NcclJobStalled"}')
         live.time_out()
         live.add_a_job_out_of_sight()
+        live.add_a_job_on_a_later_pytorch()
         failed = live.play_until('sum(nccl_job:ranks:sum{state="exited"}) == 32 and on () nccl_job:unwatched:info')
 
         assert live.prometheus.rule_errors() == {}
@@ -55,6 +56,7 @@ def test_replay(tmp_path):
         assert live.visit("nccl-job", failed).labels("Suspects in this time range", "rank") == [str(CULPRIT)]
         unwatched = live.visit("nccl-fleet", failed).labels("Jobs that could not be paged for", "training_job")
         assert unwatched == ["/logs/elsewhere.out"]
+        assert live.visit("nccl-fleet", failed).labels("Jobs whose recorder cannot be read", "torch") == ["2.19.0"]
         assert (
             live.visit("nccl-job", stalled, training_job="other").labels("Verdict", "text")[0].startswith("No such job")
         )

@@ -7,6 +7,7 @@ import pytest
 from lab import drills
 from lab.daemon import Daemon
 from lab.jobs import Job, LoneRank
+from lab.platforms import on_nccl2
 
 ON = ("stand-in", "gpu")
 
@@ -64,3 +65,25 @@ def test_a_stall_that_the_watchdog_ends_is_no_recovery_and_only_victims_time_out
         timeouts = metrics.by("rank", "nccl_watchdog_timeouts_total", training_job=job.name)
         assert (timeouts["2"], max(timeouts.values())) == (0, 1)
         assert not metrics.select("nccl_collective_duration_seconds_count", training_job=job.name)
+
+
+@pytest.mark.skipif(not on_nccl2(), reason="only nccl2 lets a rank run on after its timeout")
+def test_ranks_that_run_on_and_exit_with_0_after_the_abort_are_victims_of_a_failed_job(machine, daemon):
+    env = {"TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC": "15000"}  # PyTorch's default
+    flags = ("--timeout=25", "--steps=100", "--quit")
+    with Job(machine.folder, *flags, platform=machine, env=env, launcher=drills.PATIENT_LAUNCHER) as job:
+        job.arm("sleep", 2, phase="reduce", step=100)
+        named = set()
+
+        def have_exited(metrics):
+            for name in ("nccl_stall_suspect_info", "nccl_failure_suspect_info", "nccl_halted_info"):
+                named.update(metrics.by("rank", name, training_job=job.name))
+            return list(metrics.states(job.name).values()).count("exited") == 3 and daemon.incidents(job.name)[1:]
+
+        metrics = daemon.wait_for(have_exited, "the victims to exit", timeout=240)
+        assert (named, daemon.incidents(job.name)[1]["outcome"]) == ({"2"}, "ended")
+        assert metrics.by("rank", "nccl_watchdog_timeouts_total", training_job=job.name) == dict(
+            zip("0123", (1, 1, 0, 1), strict=True)
+        )
+        assert metrics.select("nccl_last_failure_timestamp_seconds", training_job=job.name, cause="collective_timeout")
+        assert set(metrics.by("rank", "nccl_rank_exit_code", training_job=job.name).values()) <= {0}

@@ -51,11 +51,9 @@ class MatchingReader(Reader[M]):
         return self._read_at.get(pg_id, Counters())
 
     def needs_entries(self) -> bool:
-        """Whether a group has moved that cannot be followed by its counters, or that has not been matched."""
+        """Whether a group is new, or has moved and cannot be followed by its counters."""
         moved = self.moved_since_reading()
-        return not self._claimed.issuperset(moved) or any(
-            group.pg_id in moved and not group.trusted for group in self.groups
-        )
+        return self.has_unread_groups() or any(group.pg_id in moved and not group.trusted for group in self.groups)
 
     def wants_samples(self, is_main: bool) -> bool:
         """Beside the main backend, its latency is of no interest."""

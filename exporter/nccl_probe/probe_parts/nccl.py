@@ -84,8 +84,6 @@ class NcclGroup(Group):
 
 
 class Nccl(Reader[NcclGroup]):
-    tells_starts = True
-
     def __init__(self, name: str, dump: Dump, settings: Settings) -> None:
         super().__init__(name, dump, settings)
         self._enqueued_at = 0.0

@@ -210,12 +210,16 @@ class Nccl2(Hooked):
 
     def wants_samples(self, is_main: bool) -> bool:
         """Without timing, entries tell how long an operation was queued, which is no latency."""
+        has_unmatched_moves = not self._claimed.issuperset(self.moved_since_reading())
         # Where there is no count, a first send would put the numbers out until the entries were read.
-        return self._settings.timed or self.needs_entries() or not all(group.keeps_count for group in self.groups)
+        return self._settings.timed or has_unmatched_moves or not all(group.keeps_count for group in self.groups)
 
     def sample(self, timings: Timings, now: float, seconds: float) -> None:
+        counts = {group: group.count() for group in self.groups if group.pg_id is None}
         entries = sorted(chain(*self.read().values()), key=lambda entry: entry.fields["record_id"])
-        self.look(now)
+        for group, count in counts.items():
+            if count and group.pg_id is None:  # A whole ring of other calls has come since its last.
+                group.enqueued = group.completed = count
         if self._settings.timed and entries:
             timings.add(entries[-2 * MAX_TIMINGS :], "gpu_timing", gpu_duration, now)
             self._note_share(entries, now)

@@ -177,14 +177,10 @@ class Probe:
 
     def _note_troubles(self, world: World) -> None:
         """In the record itself, so that they outlive the world."""
-        limit, others, main = self._limit(world), world.side_troubles(), self._main_reader()
+        limit, others = self._limit(world), world.side_troubles()
         trouble = limit or next(iter(others), None)
         self._side_notes = [f"some groups have no sequence numbers: {each.text}" for each in others[:3]]
-        self.record.update(
-            limit=limit and limit.text,
-            trouble=trouble and trouble.kind,
-            hides_starts=bool(main and main.is_nccl and not main.tells_starts),
-        )
+        self.record.update(limit=limit and limit.text, trouble=trouble and trouble.kind)
 
     def _notes(self, now: float) -> list[str]:
         notes = [self._settings.note, *self._side_notes, *[each.note for each in self._active() if each.note][:2]]

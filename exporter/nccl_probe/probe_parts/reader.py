@@ -26,7 +26,6 @@ class Trouble(NamedTuple):
 class Reader(Generic[G]):
     """Follows the groups of one backend. It outlives a world, as its recorder does."""
 
-    tells_starts = False  # with timing on, it shows whether the GPU has started an operation
     may_stay_empty = False  # some calls leave no trace in it
     is_unwatched = False  # a watchdog is blocked or gone, so the GPU may have completed more than is counted
     note: str | None = None  # what it cannot give

@@ -58,6 +58,7 @@ class World:
             "rendezvous": clean(method.partition("?")[0]) if method.startswith(("tcp:", "file:")) else None,
             "ray": "ray._private.worker" in sys.modules and "RAY_RAYLET_PID" in os.environ,
             "backend": self.backend.family,
+            "hides_starts": self.backend.family == "nccl" and not self.backend.is_old_nccl,
         }
 
     def _choices(self, group: Any) -> list[tuple[Backend, Reader[Any] | Trouble]]:

@@ -118,6 +118,14 @@ def test_a_waiting_rank_and_an_idle_one_number_alike_after_a_graph_capture(monke
     assert found == [(111, []), (111, [("all_reduce", 112)])]
 
 
+def test_a_group_whose_entries_left_the_ring_before_they_were_read_has_its_numbers(monkeypatch):
+    rank = Rank(monkeypatch, ring=16)
+    rank.new_group("7", [4, 5])
+    rank.run(3, group="7")
+    rank.run(20)
+    assert numbers(rank.after(1)) == {"0": (20, 20), "7@4": (3, 3)}
+
+
 def test_an_unfinished_collective_that_other_groups_have_pushed_out_of_the_ring(monkeypatch):
     rank = Rank(monkeypatch, ring=16)
     rank.new_group("7", [4, 5])
