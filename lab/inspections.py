@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from lab.daemon import EXPORTER
 from lab.multinode import TWO_NODES, Drill
-from lab.platforms import StandIn
+from lab.platforms import StandIn, on_nccl2
 from lab.scenarios import TIMED
 
 CULPRIT, ITS_NODE = 2, "node-b"
@@ -35,7 +35,7 @@ def drill_for(folder, timings, seed=0):
 
 
 def inspect(drill, fault, first_look, patience=0):
-    """Looks `first_look` seconds after the fault, and for `patience` more until it has a suspect."""
+    """Looks `first_look` seconds after the fault, and for `patience` more until it is right."""
     nodes, bundle = ",".join(f"127.0.0.1:{node.port}" for node in drill.nodes.values()), drill.folder / "bundle.json"
     ways = {"--nodes": (nodes, "--save", bundle), "--prometheus": (drill.prometheus.url,)}
     due = drill.job.inject(fault, CULPRIT) + first_look
@@ -45,7 +45,7 @@ def inspect(drill, fault, first_look, patience=0):
             reports = dict(
                 zip(ways, pool.map(lambda way: _report("inspect", "drill", way, *ways[way]), ways), strict=True)
             )
-            if time.time() > due + patience or all(report["suspect_ranks"] for report in reports.values()):
+            if time.time() > due + patience or all(is_right(report, fault) for report in reports.values()):
                 return Inspected(reports, bundle.read_text())
 
 
@@ -55,7 +55,15 @@ def from_the_bundle(folder):
     return {"analyze": _report("analyze", bundle), "analyze, with logs": _report("analyze", bundle, *logs)}
 
 
+def can_be_named(fault):
+    return fault != "hang" or not on_nccl2()
+
+
 def is_right(report, fault):
+    if not can_be_named(fault):
+        text = json.dumps(report)
+        says_why = "does not tell a hung GPU" in text and "--timing" not in text
+        return (report["exit"], report["suspect_ranks"], report["suspect_nodes"], says_why) == (1, [], [], True)
     named = report["exit"], report["suspect_ranks"], report["suspect_nodes"]
     has_line = any(re.search(FAULTS[fault], each["text"]) for each in report["evidence"])
     return named == (1, [CULPRIT], [ITS_NODE]) and has_line

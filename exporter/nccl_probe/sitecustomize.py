@@ -2690,11 +2690,14 @@ _PLACEHOLDERS = ("fake", "undefined")
 
 
 def basic_identity(c10d: Any) -> Json:
-    """By PyTorch's public names alone, which are the last to change."""
+    """It needs only PyTorch's public names, which are the last to change."""
+    method = str(getattr(c10d, "_default_pg_init_method", ""))
     return {
         "rank": c10d.get_rank(),
         "world_size": c10d.get_world_size(),
         "env": {name: clean(os.environ[name]) for name in ENV_NAMES if name in os.environ},
+        "rendezvous": clean(method.partition("?")[0]) if method.startswith(("tcp:", "file:")) else None,
+        "ray": "ray._private.worker" in sys.modules and "RAY_RAYLET_PID" in os.environ,
         "torch": clean(sys.modules["torch"].__version__),
     }
 
@@ -2710,11 +2713,8 @@ class World:
         self.backend, self.main = self._choices(default)[0]  # the default group's backend, and its reader
         self._chosen: dict[Reader[Any] | Trouble, Backend] = {self.main: self.backend}
         self.bound_gpu: int | None = getattr(getattr(default, "bound_device_id", None), "index", None)
-        method = str(getattr(c10d, "_default_pg_init_method", ""))
         self.identity = {
             **basic_identity(c10d),
-            "rendezvous": clean(method.partition("?")[0]) if method.startswith(("tcp:", "file:")) else None,
-            "ray": "ray._private.worker" in sys.modules and "RAY_RAYLET_PID" in os.environ,
             "backend": self.backend.family,
             "hides_starts": self.backend.family == "nccl" and not self.backend.is_old_nccl,
         }

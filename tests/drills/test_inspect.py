@@ -25,7 +25,8 @@ def paste_the_pages_command(drill):
 def test_the_culprit_and_its_line_are_named_live_and_from_the_bundle(platform, tmp_path, fault):
     with inspections.drill_for(tmp_path, SHORTENED) as drill:
         reports, bundle = inspections.inspect(drill, fault, first_look=6, patience=90)
-        assert paste_the_pages_command(drill).startswith("STALLED drill: rank 2 on node-b")
+        who = "rank 2 on node-b" if inspections.can_be_named(fault) else "ranks wait, and none can be named"
+        assert paste_the_pages_command(drill).startswith(f"STALLED drill: {who}")
     reports |= inspections.from_the_bundle(tmp_path)
     assert {way: report for way, report in reports.items() if not inspections.is_right(report, fault)} == {}
     assert len({report["cause"] for report in reports.values()}) == 1

@@ -37,8 +37,8 @@ def test_timed_ranks_have_a_gpu_and_latency(machine, daemon):
 
 
 def test_ranks_are_found_without_the_probe_or_a_launcher_that_is_known(machine):
-    """As under srun or mpirun, where only a backend's own threads tell a rank from any other program."""
-    task = {"SLURM_PROCID": "0", "SLURM_NTASKS": "1", "SLURM_LOCALID": "0"}
+    """Only a backend's own threads tell a rank from any other program."""
+    task = {"RANK": "0", "WORLD_SIZE": "1"}
     with (
         closing(LoneRank(machine, "train_until_told", probe=False, env=task)) as rank,
         closing(LoneRank(machine, "use_the_gpu_alone", probe=False, env=task)) as bystander,

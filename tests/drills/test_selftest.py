@@ -71,12 +71,12 @@ def test_every_check_that_the_machine_allows_passes_and_nothing_is_left(platform
     selftest = Selftest(exporter, tmp_path, "--format=json", env=env)
     report, results = selftest.results()
     skipped = {0: {"nvml", "hung_kernel"}, 1: {"sleeping_rank", "odd_call"}}.get(report["gpus"], set())
-    assert results == {name: "skipped" if name in skipped else "passed" for name in CHECKS}, report
+    assert results == {name: "skipped" if name in skipped else "passed" for name in CHECKS}, str(report)
     implementation = "nccl2" if platform.backend == "nccl" and on_nccl2() else platform.backend
     assert (selftest.returncode, report["backend"], report["implementation"]) == (0, platform.backend, implementation)
 
 
-def test_it_fails_when_the_probe_is_broken(exporter, tmp_path):
+def test_itself_fails_when_the_probe_is_broken(exporter, tmp_path):
     """This probe runs, and counts one collective too few."""
     [installed] = exporter.parents[1].glob("lib/*/site-packages/nccl_probe")
     source = shutil.copytree(installed, tmp_path / "broken/nccl_probe") / "sitecustomize.py"
@@ -92,7 +92,7 @@ def test_it_fails_when_the_probe_is_broken(exporter, tmp_path):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
-def test_no_process_outlives_it_when_it_is_ended(exporter, tmp_path, number):
+def test_itself_leaves_no_process_when_it_is_ended(exporter, tmp_path, number):
     with Selftest(exporter, tmp_path, env={"CUDA_VISIBLE_DEVICES": ""}) as selftest:
         wait_until(lambda: len(selftest.processes()) >= 6, "its daemon and ranks", 120)
         selftest.send_signal(number)
@@ -104,7 +104,7 @@ def test_no_process_outlives_it_when_it_is_ended(exporter, tmp_path, number):
 @pytest.mark.parametrize(
     ("python", "reason"), [("/nonexistent", "is not a program"), (None, "No module named 'torch'")]
 )
-def test_it_says_why_it_could_not_run(exporter, tmp_path, python, reason):
+def test_itself_says_why_it_could_not_run(exporter, tmp_path, python, reason):
     selftest = Selftest(exporter, tmp_path, f"--python={python or exporter.with_name('python')}", "--format=json")
     output, errors = selftest.communicate()
     assert (selftest.returncode, reason in json.loads(output)["error"], reason in errors) == (2, True, True)

@@ -68,7 +68,7 @@ SPAWN = """
 import sys, time, torch, torch.distributed as dist, torch.multiprocessing as mp
 def rank_main(rank, port):
     if rank == 1 and sys.argv[3] == "changed":
-        torch._C._distributed_c10d._dump_fr_trace = lambda *_: torch.renamed
+        torch._C._distributed_c10d._dump_fr_trace = lambda *_, **__: int("x" * 2**62)
     dist.init_process_group("gloo", init_method=f"tcp://127.0.0.1:{port}", rank=rank, world_size=2)
     while True:
         dist.send(torch.ones(1), 1) if rank == 0 else dist.recv(torch.ones(1), 0)
@@ -115,8 +115,9 @@ def test_a_probe_that_switches_itself_off_says_why(spawn):
 
         def reasons(_):
             jobs = json.loads(fetch(f"{daemon.url}/status"))["jobs"]
-            return any("probe: AttributeError" in str(seen["partial"]) for seen in jobs if seen["training_job"] == job)
+            return any("probe: MemoryError" in str(seen["partial"]) for seen in jobs if seen["training_job"] == job)
 
         daemon.wait_for(reasons, "the reason", timeout=180)
         metrics = daemon.wait_for(lambda m: m.states(job).get(0) == "running", "the other rank")
         assert metrics.by("basis", "nccl_rank_info", training_job=job, rank="1").keys() == {"passive"}
+        assert metrics.by("reason", "nccl_recorder_unreadable_info", training_job=job).keys() == {"probe_failed"}

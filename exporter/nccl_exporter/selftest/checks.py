@@ -31,16 +31,16 @@ def _needs_timing(bench: Bench) -> None:
         raise Skipped(OVERLAP_NOTE)
 
 
-def _expect_verdict(bench: Bench, job: Job, cause: str, suspects: list[int]) -> Scrape:
+def _expect_verdict(bench: Bench, job: Job, causes: tuple[str, ...], suspects: list[int]) -> Scrape:
     def objection(scrape: Scrape) -> str | None:
         named = sorted(map(int, scrape.by("rank", "nccl_stall_suspect_info")))
         if innocents := set(named) - set(suspects):
             raise Failed(f"rank {min(innocents)} was named, and is innocent")
-        causes = list(scrape.by("cause", "nccl_stall_cause_info"))
-        if not causes:
+        cause = next(iter(scrape.by("cause", "nccl_stall_cause_info")), None)
+        if cause is None:
             return "no stall was seen"
-        is_right = (causes, named) == ([cause], suspects)
-        return None if is_right else f"the verdict was {causes[0]} with suspects {named}, not {cause} with {suspects}"
+        is_right = cause in causes and named == suspects
+        return None if is_right else f"the verdict was {cause} with suspects {named}, not {causes[0]} with {suspects}"
 
     bench.expect(job, objection)
     time.sleep(_VERDICT_LASTS)
@@ -99,12 +99,13 @@ def sleeping_rank(bench: Bench, joined: Joined) -> str:
     bench.ask(job, "steps", 50)
     job.order("sleep_until_signalled", culprit, "world")
     try:
-        scrape = _expect_verdict(bench, job, "stuck", [culprit])
+        # It is `busy` if NVML shows work on its GPU, which may be that of another container.
+        scrape = _expect_verdict(bench, job, ("stuck", "busy"), [culprit])
     finally:
         job.wake(culprit)
         bench.answers(job)
-    line = _own_line(scrape.by("frame", "nccl_halted_info", rank=str(culprit)), "sleep_until_signalled")
-    return f"rank {culprit} was named, at {line}"
+    halted, computing = (scrape.by("frame", name, rank=str(culprit)) for name in ("nccl_halted_info", "nccl_sign_info"))
+    return f"rank {culprit} was named, at {_own_line(halted | computing, 'sleep_until_signalled')}"
 
 
 def odd_call(bench: Bench, joined: Joined) -> str:
@@ -112,7 +113,7 @@ def odd_call(bench: Bench, joined: Joined) -> str:
     _needs_two_ranks(job)
     bench.ask(job, "steps", 200)
     job.order("make_odd_call", culprit)
-    scrape = _expect_verdict(bench, job, "mismatch", [culprit] if job.size > 2 else [])
+    scrape = _expect_verdict(bench, job, ("mismatch",), [culprit] if job.size > 2 else [])
     named = f"rank {culprit} was named" if job.size > 2 else "it was found; of two ranks, neither can be named"
     if not bench.machine.gpus:
         return named
@@ -147,9 +148,9 @@ def hung_kernel(bench: Bench, joined: Joined) -> str:
     bench.ask(job, "steps", 50)
     job.order("hang_kernel", culprit, "world")
     if job.size > 1 and bench.backend == "nccl":
-        _expect_verdict(bench, job, "gpu_not_started", [culprit])
+        _expect_verdict(bench, job, ("gpu_not_started",), [culprit])
         return f"rank {culprit} was named, as its GPU never reached the collective"
-    _expect_verdict(bench, job, "unknown", [])
+    _expect_verdict(bench, job, ("unknown",), [])
     why = "there is one rank" if job.size == 1 else f"{bench.backend} does not tell a hung GPU from those that wait"
     return f"the stall was seen; nobody was named, since {why}"
 

@@ -14,6 +14,7 @@ import msgspec
 from prometheus_client.parser import text_string_to_metric_families
 
 from nccl_exporter.outputs.summary import NodeSummary
+from nccl_exporter.selftest.jobs import leave_nothing_behind
 from nccl_exporter.text import printable
 
 _STARTS_WITHIN = 30.0
@@ -60,15 +61,16 @@ class PrivateDaemon:
             for name, value in os.environ.items()
             if name in _KEPT_SETTINGS or not name.startswith(("NCCL_EXPORTER_", "SLURM_"))
         }
-        own = f"--exit-with={os.getpid()}", f"--logs={self._log}"  # Its ranks' logs it finds by itself.
+        logs = f"--logs={self._log}"  # In place of the node's pods' logs. It finds its ranks' logs by itself.
         with open(self._log, "wb") as log:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "nccl_exporter", "serve", *_FLAGS, *own],
+                [sys.executable, "-P", "-m", "nccl_exporter", "serve", *_FLAGS, logs],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
                 env=env | {"TMPDIR": str(self._folder)},
                 start_new_session=True,
+                preexec_fn=leave_nothing_behind,
             )
         try:
             self._port = self._wait_for_port()

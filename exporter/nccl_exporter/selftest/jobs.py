@@ -1,7 +1,9 @@
 """Starts a job's ranks in the user's Python, gives them orders, and ends them."""
 
+import ctypes
 import json
 import os
+import resource
 import select
 import shutil
 import signal
@@ -20,6 +22,13 @@ _LEFT_OUT = ("TORCHELASTIC_", "MASTER_", "NCCL_EXPORTER_")
 _KILL_SWITCH = "NCCL_EXPORTER_PROBE"
 _SCRATCH_FOLDERS = ("TMPDIR", "XDG_CACHE_HOME", "TORCHINDUCTOR_CACHE_DIR", "CUDA_CACHE_PATH")
 _DUMP_PREFIXES = ("TORCH_FR_DUMP_TEMP_FILE", "TORCH_NCCL_DEBUG_INFO_TEMP_FILE")
+_PR_SET_PDEATHSIG = 1
+
+
+def leave_nothing_behind() -> None:
+    """For a child, before its exec. It must not outlive a selftest that is killed, nor write a core file."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
 
 class JobError(Exception):
@@ -69,6 +78,7 @@ class Job:
                 env=self._environment(number),
                 pass_fds=[rank_end],
                 start_new_session=True,
+                preexec_fn=leave_nothing_behind,
             )
         self._ranks.append(rank)
 

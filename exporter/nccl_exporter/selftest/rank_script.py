@@ -6,18 +6,15 @@ the descriptor that the first argument names.
 
 from __future__ import annotations
 
-import ctypes
 import json
 import os
 import platform
-import resource
 import signal
 import sys
 import time
 from datetime import timedelta
 from typing import Any
 
-_PR_SET_PDEATHSIG = 1
 # At least a minute at any GPU's clock. It ends by itself, so that a GPU is never left hung.
 _HUNG_KERNEL_CYCLES = 180_000_000_000
 _STEP_SECONDS = 0.01
@@ -112,9 +109,6 @@ class Rank:
 
 
 def main() -> None:
-    # Nothing may outlive the selftest, even if that is killed, and an abort must leave no core file.
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     rank = Rank()
     with open(int(sys.argv[1]), "w") as answers:
         for line in sys.stdin:
