@@ -110,6 +110,7 @@ def main() -> int:
     parser = arguments(__doc__)
     parser.add_argument("names", nargs="*", metavar="HANG", help="only these, of lab/hangs.py; their pages are shown")
     parser.add_argument("--hangs", type=int, default=3 * len(HANGS), help="on the NCCL stand-in")
+    parser.add_argument("--each-layout", action="store_true", help="run each hang once on each of its layouts")
     parser.add_argument("--faults", type=int, default=108, help="on gloo")
     parser.add_argument("--root-causes", type=int, default=18, help="the size of the sample run to its timeout")
     parser.add_argument("--side-by-side", type=int, default=4)
@@ -118,9 +119,8 @@ def main() -> int:
         measure_on_gloo(options)
     if options.hangs and (reason := StandIn.why_unavailable()):
         sys.exit(reason)
-    return int(
-        options.hangs and not nccl_accuracy.measure(options.hangs, options.names, options.seed, options.side_by_side)
-    )
+    how = options.names, options.seed, options.side_by_side, options.each_layout
+    return int(options.hangs and not nccl_accuracy.measure(options.hangs, *how))
 
 
 def measure_on_gloo(options: argparse.Namespace) -> None:

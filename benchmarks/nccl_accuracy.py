@@ -32,13 +32,20 @@ def score(title, outcomes):
     )
 
 
-def measure(count, names, seed, side_by_side):
+def measure(count, names, seed, side_by_side, each_layout=False):
     """Returns whether no innocent was named."""
-    drawn = draw(count, names, random.Random(seed))
+    table, drawn = hangs.HANGS | hangs.LOOK_ALIKES, draw(count, names, random.Random(seed))
+    if each_layout:
+        table = {
+            f"{name}, {layout}": table[name]._replace(layouts=(layout,))
+            for name in names or hangs.HANGS
+            for layout in table[name].layouts
+        }
+        drawn = list(table)
 
     def run(index):
         name, folder = drawn[index], Path(tempfile.mkdtemp())
-        outcome = hangs.run((hangs.HANGS | hangs.LOOK_ALIKES)[name], folder, f"{seed} {index}")
+        outcome = hangs.run(table[name], folder, f"{seed} {index}")
         is_late = outcome.hang.within and not outcome.is_in_time
         if names or is_late or outcome.innocents or outcome.missing_words or not outcome.is_exact:
             print(f"{name}: {outcome._replace(hang=None)}, missing {outcome.missing_words}", flush=True)
@@ -48,7 +55,7 @@ def measure(count, names, seed, side_by_side):
     with ThreadPoolExecutor(side_by_side) as pool:
         outcomes = list(progress(pool.map(run, range(len(drawn))), "hangs on NCCL", len(drawn)))
     rows = []
-    for row in dict.fromkeys(hang.row for hang in (hangs.HANGS | hangs.LOOK_ALIKES).values()):
+    for row in dict.fromkeys(hang.row for hang in table.values()):
         rows.append(score(row, [outcome for outcome in outcomes if outcome.hang.row == row]))
         for name in dict.fromkeys(name for name, each in zip(drawn, outcomes, strict=True) if each.hang.row == row):
             rows.append(score(f"  {name}", [each for kind, each in zip(drawn, outcomes, strict=True) if kind == name]))

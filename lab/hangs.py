@@ -160,7 +160,7 @@ def run(hang, folder, seed, timings=SHIPPED, forks=False):
 def _strike(drill, hang, ranks, step, chance):
     """Returns the time at which the job began to stand still."""
     if hang.fault is None:
-        wait_until(lambda: len(list(drill.job.control.glob("pid.*"))) >= 3, "the other ranks to join", 300)
+        wait_until(lambda: len(list(drill.job.control.glob("joining.*"))) >= 3, "the other ranks to join", 300)
         return time.time()
     time.sleep(0 if step else (10 + chance.uniform(0, 15)) / drill.timings.speed)
     if hang.hardware:

@@ -1,8 +1,8 @@
 """A small real training job for drills. A file in the control folder makes one rank misbehave.
 
 `fault` holds JSON: `id`, `ranks`, `kind`, `seconds`, `phase` (where in the step) and the earliest `step`. A fault
-that can end does so when its time is up or the file goes. `finish` ends the job cleanly. Each rank writes `pid.RANK` once it has
-joined, and `began.ID.RANK` holds the time at which a fault began.
+that can end does so when its time is up or the file goes. `finish` ends the job cleanly. Each rank writes
+`joining.RANK` before it joins and `pid.RANK` once it has, and `began.ID.RANK` holds the time at which a fault began.
 """
 
 import argparse
@@ -218,6 +218,7 @@ def main():
     # The launcher's store outlives a restart, and with it the addresses of the ranks that died.
     store, rank, world = next(dist.rendezvous("env://"))
     store = dist.PrefixStore(os.environ.get("TORCHELASTIC_RESTART_COUNT", "0"), store)
+    (args.control / f"joining.{rank}").touch()
     eager = {"device_id": device} if args.eager else {}
     dist.init_process_group(args.backend, store=store, rank=rank, world_size=world, timeout=timeout, **eager)
     faults = Faults(args.control, rank, device)

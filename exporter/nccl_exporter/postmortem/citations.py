@@ -144,7 +144,8 @@ def cite_dumps(dumps: Dumps) -> Iterator[Citation]:
         words += [] if wait.group is None else [f"of group {wait.group}"]
         yield Citation(waiters[0].file, None, " ".join(words))
     if dumps.waiting and dumps.missing:
-        text = f"no dump from this run for {name_ranks(dumps.missing)}; a dead or frozen rank writes none"
+        why = "a dead or frozen rank writes none, nor on nccl2 does one that was not waiting"
+        text = f"no dump from this run for {name_ranks(dumps.missing)}; {why}"
         yield Citation(dumps.all[0].file, None, text)
     if dumps.waiting and (unranked := next((dump for dump in dumps.all if dump.rank is None), None)):
         yield Citation(unranked.file, None, "the file's name does not tell its rank; name it like trace_rank_3")
