@@ -47,7 +47,11 @@ class Backend(NamedTuple):
 
     @property
     def family(self) -> str:
-        return "nccl" if "nccl" in self.name else "gloo" if "gloo" in self.name else "other"
+        return family_of(self.name)
+
+
+def family_of(name: str) -> str:
+    return "nccl" if "nccl" in name else "gloo" if "gloo" in name else "other"
 
 
 def backends_of(group: Any, tables: Any) -> list[Backend]:
@@ -843,6 +847,7 @@ from .wire import Json, clean
 
 _TRANSFERS = {"send": "send", "isend": "send", "recv": "recv", "irecv": "recv"}
 _TRANSFER_ARGUMENTS = ("src", "dst", "group", "group_src", "group_dst")
+_JOINING_ARGUMENTS = ("backend", "init_method", "rank", "timeout", "world_size")
 
 
 def _innermost_frames() -> dict[int, FrameType]:
@@ -857,6 +862,16 @@ def _innermost_frames() -> dict[int, FrameType]:
             gc.enable()
     del frames[get_ident()]  # Our own frame would form a cycle that keeps the job's frames alive.
     return frames
+
+
+def joining_arguments() -> Json | None:
+    """Those of an `init_process_group` that is under way. nccl2 and gloo wait in it for every other rank."""
+    for top in _innermost_frames().values():
+        for frame in outwards(top):
+            code = frame.f_code
+            if code.co_name == "init_process_group" and code.co_filename.endswith(COMMUNICATION_FILES[0]):
+                return {name: frame.f_locals.get(name) for name in _JOINING_ARGUMENTS}
+    return None
 
 
 def is_plainly_elsewhere(stack: Json) -> bool:
@@ -1588,7 +1603,7 @@ from typing import Any
 from .backends import Readers
 from .gpu import own_gpu
 from .groups import Group
-from .host import Host
+from .host import Host, joining_arguments
 from .procfs import measure_work, stat_fields
 from .reader import Reader, Trouble
 from .settings import Settings
@@ -1596,7 +1611,7 @@ from .sockets import own_sockets
 from .timings import Timings
 from .traffic import Traffic
 from .wire import MAX_GROUPS, Json
-from .world import World, basic_identity
+from .world import World, basic_identity, joining_identity
 
 TICK = 0.4
 FROZEN_AFTER = 3.0
@@ -1622,6 +1637,8 @@ class Probe:
         self._groups_used = self._unrecorded_moves = 0
         self._communication_unseen_since: float | None = None
         self._side_notes: list[str] = []
+        self._has_joined = False
+        self._joining: list[Json] = []  # the wait for the other ranks, before there is a first world
         self._warm_until = self._sampled_at = self._ticked = self._communicating = self._joined_at = 0.0
 
     def tick(self, now: float) -> None:
@@ -1630,6 +1647,7 @@ class Probe:
         if not self._world and self._c10d.is_initialized():
             self._join_world(now)
         if not self._world:
+            self._look_at_joining(now)
             return
         self._world.refresh()
         self._groups = self._world.groups
@@ -1649,8 +1667,20 @@ class Probe:
         """That of the default group, if it works."""
         return next((reader for reader in self._active() if self._world and reader is self._world.main), None)
 
+    def _look_at_joining(self, now: float) -> None:
+        """The job's own timeout tells the daemon how long a start may take."""
+        arguments = None if self._has_joined else joining_arguments()
+        identity = arguments and joining_identity(arguments)
+        self._joining = []
+        if arguments and identity:
+            self.record.update(identity)
+            self._joined_at = self._joined_at or now
+            timeout = arguments["timeout"]
+            self._joining = [{"op": "unknown", "timeout": timeout and timeout.total_seconds()}]
+
     def _join_world(self, now: float) -> None:
         self._world = World(self._c10d, self._readers)
+        self._has_joined, self._joining = True, []
         self.record.update(self._world.identity)
         self._progress = self._calls_begun = None
         self._unrecorded_moves = 0
@@ -1779,7 +1809,7 @@ class Probe:
         if now - (self._progress or self._joined_at) < FROZEN_AFTER:
             return self._record(now)
         stack, transfers = self._host.describe(now)
-        pending = []
+        pending = list(self._joining)
         if self._world and self._world.is_current():
             for reader in self._active():
                 # Before the first collective has ended, the job may not even have chosen its GPU.
@@ -2666,7 +2696,7 @@ import weakref
 from contextlib import suppress
 from typing import Any
 
-from .backends import Backend, Readers, backends_of
+from .backends import Backend, Readers, backends_of, family_of
 from .groups import Group, Place
 from .reader import Reader, Trouble
 from .wire import Json, clean
@@ -2691,10 +2721,22 @@ _PLACEHOLDERS = ("fake", "undefined")
 
 def basic_identity(c10d: Any) -> Json:
     """It needs only PyTorch's public names, which are the last to change."""
-    method = str(getattr(c10d, "_default_pg_init_method", ""))
+    return _identity(c10d.get_rank(), c10d.get_world_size(), getattr(c10d, "_default_pg_init_method", None))
+
+
+def joining_identity(arguments: Json) -> Json | None:
+    """From the arguments of `init_process_group`, once its rendezvous has given the rank its number."""
+    rank, size = arguments["rank"], arguments["world_size"]
+    if not (isinstance(rank, int) and isinstance(size, int) and 0 <= rank < size):
+        return None
+    return dict(_identity(rank, size, arguments["init_method"]), backend=family_of(str(arguments["backend"])))
+
+
+def _identity(rank: int, world_size: int, init_method: object) -> Json:
+    method = str(init_method)
     return {
-        "rank": c10d.get_rank(),
-        "world_size": c10d.get_world_size(),
+        "rank": rank,
+        "world_size": world_size,
         "env": {name: clean(os.environ[name]) for name in ENV_NAMES if name in os.environ},
         "rendezvous": clean(method.partition("?")[0]) if method.startswith(("tcp:", "file:")) else None,
         "ray": "ray._private.worker" in sys.modules and "RAY_RAYLET_PID" in os.environ,

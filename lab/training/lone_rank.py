@@ -13,6 +13,7 @@ import sys
 import threading
 import time
 import warnings
+from datetime import timedelta
 from pathlib import Path
 from unittest import mock
 
@@ -210,6 +211,14 @@ def made_again():
     join()
     reduce(7)
     return completed(record_once(lambda found: completed(found) == [7], seconds=15))
+
+
+def alone_in_a_world_of_two():
+    """Its peer never comes."""
+    options = {"store": dist.HashStore(), "rank": 1, "world_size": 2, "timeout": timedelta(hours=2)}
+    threading.Thread(target=dist.init_process_group, args=(BACKEND,), kwargs=options, daemon=True).start()
+    found = record_once(lambda found: found.get("pending"))
+    return {key: found.get(key) for key in ("rank", "world_size", "backend", "progress", "pending")}
 
 
 def two_backends():

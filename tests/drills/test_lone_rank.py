@@ -80,6 +80,18 @@ def test_the_line_of_a_call_that_the_host_has_left_is_read_without_importing_any
     assert on_nccl("calling_line") == {"callers": ["reduce", "calling_line"], "imported": [], "imports_lazily": True}
 
 
+def test_a_rank_that_waits_in_init_process_group_tells_who_it_is_and_its_timeout(run, platform):
+    if platform.backend == "nccl" and not on_nccl2():
+        pytest.skip("the old backend waits in its first collective instead")
+    waiting = {"progress": None, "pending": [{"op": "unknown", "timeout": 7200}]}
+    assert run(platform, "alone_in_a_world_of_two") == {
+        "rank": 1,
+        "world_size": 2,
+        "backend": platform.backend,
+        **waiting,
+    }
+
+
 def test_each_backend_of_a_group_has_numbers_of_its_own(on_nccl):
     # The hook has one count for both, and gloo's own takes in its sends. The last of gloo's calls was the 37th.
     assert on_nccl("two_backends") == {"0": 30, "0/gloo": 37 if torch_version() >= (2, 16) else 10}

@@ -27,7 +27,11 @@ class Backend(NamedTuple):
 
     @property
     def family(self) -> str:
-        return "nccl" if "nccl" in self.name else "gloo" if "gloo" in self.name else "other"
+        return family_of(self.name)
+
+
+def family_of(name: str) -> str:
+    return "nccl" if "nccl" in name else "gloo" if "gloo" in name else "other"
 
 
 def backends_of(group: Any, tables: Any) -> list[Backend]:

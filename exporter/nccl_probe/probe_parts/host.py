@@ -14,6 +14,7 @@ from .wire import Json, clean
 
 _TRANSFERS = {"send": "send", "isend": "send", "recv": "recv", "irecv": "recv"}
 _TRANSFER_ARGUMENTS = ("src", "dst", "group", "group_src", "group_dst")
+_JOINING_ARGUMENTS = ("backend", "init_method", "rank", "timeout", "world_size")
 
 
 def _innermost_frames() -> dict[int, FrameType]:
@@ -28,6 +29,16 @@ def _innermost_frames() -> dict[int, FrameType]:
             gc.enable()
     del frames[get_ident()]  # Our own frame would form a cycle that keeps the job's frames alive.
     return frames
+
+
+def joining_arguments() -> Json | None:
+    """Those of an `init_process_group` that is under way. nccl2 and gloo wait in it for every other rank."""
+    for top in _innermost_frames().values():
+        for frame in outwards(top):
+            code = frame.f_code
+            if code.co_name == "init_process_group" and code.co_filename.endswith(COMMUNICATION_FILES[0]):
+                return {name: frame.f_locals.get(name) for name in _JOINING_ARGUMENTS}
+    return None
 
 
 def is_plainly_elsewhere(stack: Json) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 from .backends import Readers
 from .gpu import own_gpu
 from .groups import Group
-from .host import Host
+from .host import Host, joining_arguments
 from .procfs import measure_work, stat_fields
 from .reader import Reader, Trouble
 from .settings import Settings
@@ -17,7 +17,7 @@ from .sockets import own_sockets
 from .timings import Timings
 from .traffic import Traffic
 from .wire import MAX_GROUPS, Json
-from .world import World, basic_identity
+from .world import World, basic_identity, joining_identity
 
 TICK = 0.4
 FROZEN_AFTER = 3.0
@@ -43,6 +43,8 @@ class Probe:
         self._groups_used = self._unrecorded_moves = 0
         self._communication_unseen_since: float | None = None
         self._side_notes: list[str] = []
+        self._has_joined = False
+        self._joining: list[Json] = []  # the wait for the other ranks, before there is a first world
         self._warm_until = self._sampled_at = self._ticked = self._communicating = self._joined_at = 0.0
 
     def tick(self, now: float) -> None:
@@ -51,6 +53,7 @@ class Probe:
         if not self._world and self._c10d.is_initialized():
             self._join_world(now)
         if not self._world:
+            self._look_at_joining(now)
             return
         self._world.refresh()
         self._groups = self._world.groups
@@ -70,8 +73,20 @@ class Probe:
         """That of the default group, if it works."""
         return next((reader for reader in self._active() if self._world and reader is self._world.main), None)
 
+    def _look_at_joining(self, now: float) -> None:
+        """The job's own timeout tells the daemon how long a start may take."""
+        arguments = None if self._has_joined else joining_arguments()
+        identity = arguments and joining_identity(arguments)
+        self._joining = []
+        if arguments and identity:
+            self.record.update(identity)
+            self._joined_at = self._joined_at or now
+            timeout = arguments["timeout"]
+            self._joining = [{"op": "unknown", "timeout": timeout and timeout.total_seconds()}]
+
     def _join_world(self, now: float) -> None:
         self._world = World(self._c10d, self._readers)
+        self._has_joined, self._joining = True, []
         self.record.update(self._world.identity)
         self._progress = self._calls_begun = None
         self._unrecorded_moves = 0
@@ -200,7 +215,7 @@ class Probe:
         if now - (self._progress or self._joined_at) < FROZEN_AFTER:
             return self._record(now)
         stack, transfers = self._host.describe(now)
-        pending = []
+        pending = list(self._joining)
         if self._world and self._world.is_current():
             for reader in self._active():
                 # Before the first collective has ended, the job may not even have chosen its GPU.

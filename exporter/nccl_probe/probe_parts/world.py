@@ -8,7 +8,7 @@ import weakref
 from contextlib import suppress
 from typing import Any
 
-from .backends import Backend, Readers, backends_of
+from .backends import Backend, Readers, backends_of, family_of
 from .groups import Group, Place
 from .reader import Reader, Trouble
 from .wire import Json, clean
@@ -33,10 +33,22 @@ _PLACEHOLDERS = ("fake", "undefined")
 
 def basic_identity(c10d: Any) -> Json:
     """It needs only PyTorch's public names, which are the last to change."""
-    method = str(getattr(c10d, "_default_pg_init_method", ""))
+    return _identity(c10d.get_rank(), c10d.get_world_size(), getattr(c10d, "_default_pg_init_method", None))
+
+
+def joining_identity(arguments: Json) -> Json | None:
+    """From the arguments of `init_process_group`, once its rendezvous has given the rank its number."""
+    rank, size = arguments["rank"], arguments["world_size"]
+    if not (isinstance(rank, int) and isinstance(size, int) and 0 <= rank < size):
+        return None
+    return dict(_identity(rank, size, arguments["init_method"]), backend=family_of(str(arguments["backend"])))
+
+
+def _identity(rank: int, world_size: int, init_method: object) -> Json:
+    method = str(init_method)
     return {
-        "rank": c10d.get_rank(),
-        "world_size": c10d.get_world_size(),
+        "rank": rank,
+        "world_size": world_size,
         "env": {name: clean(os.environ[name]) for name in ENV_NAMES if name in os.environ},
         "rendezvous": clean(method.partition("?")[0]) if method.startswith(("tcp:", "file:")) else None,
         "ray": "ray._private.worker" in sys.modules and "RAY_RAYLET_PID" in os.environ,
