@@ -5,8 +5,6 @@ more than the probe costs, and only turns this short let both meet the same drif
 is a bound that noise cannot hide: the probe holds the GIL for no longer than that.
 """
 
-import argparse
-import gc
 import math
 import os
 import random
@@ -21,61 +19,20 @@ from pathlib import Path
 
 from benchmarks.common import arguments, progress, resident_mib, show
 from lab.daemon import EXPORTER
-from lab.jobs import LoneRank
-from lab.platforms import Gloo, StandIn
+from lab.jobs import TRAINING, LoneRank
+from lab.platforms import TORCH_PYTHON, Gloo, StandIn
 from lab.probe_bundle import BUNDLE
-from lab.servers import free_port
 
 WARM_UP_SECONDS = 10
-TURN_STEPS = 10
-
 
 JOBS = {"nccl": (StandIn, False), "nccl-timed": (StandIn, True), "gloo": (Gloo, False)}
-
-
-def be_rank(backend: str) -> None:
-    """A one-rank DDP job that takes a turn for each line of input. Its Python is busy: the worst case for the GIL."""
-    import torch
-    import torch.distributed as dist
-
-    device = "cuda" if backend == "nccl" else "cpu"
-    dist.init_process_group(backend, init_method=f"tcp://127.0.0.1:{free_port()}", rank=0, world_size=1)
-    layers = torch.nn.Sequential(*(torch.nn.Linear(128, 128) for _ in range(24))).to(device)
-    model, batch = (
-        torch.nn.parallel.DistributedDataParallel(layers, bucket_cap_mb=0.5),
-        torch.ones(32, 128, device=device),
-    )
-    turns: list[float] = []
-    for line in sys.stdin:
-        if line == "measure\n":
-            time_the_probes_turns(turns)
-        started = time.perf_counter()
-        for _ in range(TURN_STEPS):
-            model(batch).sum().backward()
-        print((time.perf_counter() - started) / TURN_STEPS, flush=True)
-    if turns:
-        print(max(turns), flush=True)
-    os._exit(0)
-
-
-def time_the_probes_turns(seconds: list[float]) -> None:
-    """All that the probe does between two of its ticks, which no single pause can exceed."""
-    [loop] = [thing for thing in gc.get_objects() if type(thing).__module__ == "nccl_probe.loop"]
-    turn = loop._turn
-
-    def timed_turn() -> None:
-        started = time.thread_time()
-        turn()
-        seconds.append(time.thread_time() - started)
-
-    loop._turn = timed_turn
 
 
 class Run(subprocess.Popen[str]):
     def __init__(self, job: str, probed: bool, seed: int, folder: str) -> None:
         kind, timed = JOBS[job]
         platform = kind(tempfile.mkdtemp(dir=folder))
-        rank = [sys.executable, "-m", "benchmarks.probe", f"--rank={platform.backend}"]
+        rank = [TORCH_PYTHON, TRAINING / "busy_rank.py", platform.backend]
         env = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", "PYTHONHASHSEED": str(seed), **platform.env}
         env = os.environ | env | {"TORCH_NCCL_ENABLE_TIMING": str(int(timed))}
         command = [*([EXPORTER, "run", "--"] if probed else []), *rank]
@@ -157,10 +114,7 @@ def main() -> None:
     parser.add_argument("--pairs", type=int, default=8, help="of runs, for each job")
     parser.add_argument("--seconds", type=int, default=40, help="for each pair; entries are read every 40, if at all")
     parser.add_argument("--job", choices=JOBS, action="append", help="default: all")
-    parser.add_argument("--rank", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if options.rank:
-        be_rank(options.rank)
     chance, rows = random.Random(options.seed), []
     for job in options.job or JOBS:
         pairs = [measure_pair(job, options.seconds, chance) for _ in progress(range(options.pairs), job)]

@@ -14,7 +14,7 @@ import pytest
 from lab import stand_in
 from lab.fake_nvml import FakeNvml
 from lab.installing import install, wheel
-from lab.platforms import TORCH_PYTHON, Gloo, on_nccl2
+from lab.platforms import TORCH_PYTHON, Gloo, StandIn, on_nccl2
 from lab.servers import wait_until
 
 CHECKS = {
@@ -27,6 +27,7 @@ CHECKS = {
     "watchdog_timeout",
     "step_time",
 }
+NEED_TWO_RANKS = {"sleeping_rank", "odd_call"}
 
 
 @pytest.fixture(scope="module")
@@ -70,10 +71,23 @@ def test_every_check_that_the_machine_allows_passes_and_nothing_is_left(platform
         env |= FakeNvml(tmp_path / "nvml", gpus=stand_in.GPUS).env
     selftest = Selftest(exporter, tmp_path, "--format=json", env=env)
     report, results = selftest.results()
-    skipped = {0: {"nvml", "hung_kernel"}, 1: {"sleeping_rank", "odd_call"}}.get(report["gpus"], set())
+    skipped = {0: {"nvml", "hung_kernel"}, 1: NEED_TWO_RANKS}.get(report["gpus"], set())
     assert results == {name: "skipped" if name in skipped else "passed" for name in CHECKS}, str(report)
     implementation = "nccl2" if platform.backend == "nccl" and on_nccl2() else platform.backend
     assert (selftest.returncode, report["backend"], report["implementation"]) == (0, platform.backend, implementation)
+
+
+def test_itself_does_what_one_gpu_allows(exporter, tmp_path):
+    if reason := StandIn.why_unavailable():
+        pytest.skip(reason)
+    # The stand-in always has 8.
+    code = "import runpy, sys, torch; torch.cuda.device_count = lambda: 1; sys.argv.pop(0); runpy.run_path(sys.argv[0], run_name='__main__')"
+    python = tmp_path / "python"
+    python.write_text(f'#!/bin/sh\nexec {TORCH_PYTHON} -c "{code}" "$@"\n')
+    python.chmod(0o755)
+    env = StandIn(tmp_path).env | FakeNvml(tmp_path / "nvml", gpus=1).env
+    report, results = Selftest(exporter, tmp_path, f"--python={python}", "--format=json", env=env).results()
+    assert results == {name: "skipped" if name in NEED_TWO_RANKS else "passed" for name in CHECKS}, str(report)
 
 
 def test_itself_fails_when_the_probe_is_broken(exporter, tmp_path):

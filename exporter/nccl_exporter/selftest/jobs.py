@@ -18,7 +18,8 @@ from nccl_exporter.text import printable
 
 SCRIPT = "selftest_rank.py"
 # A launcher's variables would make the ranks part of the user's own job, and ours would change what is tested.
-_LEFT_OUT = ("TORCHELASTIC_", "MASTER_", "NCCL_EXPORTER_")
+# The last two would leave files behind.
+_LEFT_OUT = ("TORCHELASTIC_", "MASTER_", "NCCL_EXPORTER_", "NCCL_DEBUG_FILE", "TORCH_NCCL_DEBUG_INFO_PIPE_FILE")
 _KILL_SWITCH = "NCCL_EXPORTER_PROBE"
 _SCRATCH_FOLDERS = ("TMPDIR", "XDG_CACHE_HOME", "TORCHINDUCTOR_CACHE_DIR", "CUDA_CACHE_PATH")
 _DUMP_PREFIXES = ("TORCH_FR_DUMP_TEMP_FILE", "TORCH_NCCL_DEBUG_INFO_TEMP_FILE")

@@ -95,7 +95,7 @@ class Rank:
         if self.device.type == "cuda":
             # Calls that differ may crash once they run, so a kernel keeps them waiting.
             self.torch.cuda._sleep(_HUNG_KERNEL_CYCLES)
-            self.dist.all_reduce(self.data[: 7 if self.number == culprit else 1])
+            self.dist.all_reduce(self.data[4:] if self.number == culprit else self.data, op=self.dist.ReduceOp.MAX)
             self.data[0].item()
         elif self.number == culprit:
             self.dist.barrier()
