@@ -208,24 +208,31 @@ class Nccl2(Hooked):
             or any(own[0].op_id < status.get(pg_id, Counters()).done for pg_id, own in unfinished.items())
         )
 
+    def _lacks_numbers(self) -> bool:
+        """Where a group has no count, a first send would put its numbers out until the entries were read."""
+        has_unmatched_moves = not self._claimed.issuperset(self.moved_since_reading())
+        return has_unmatched_moves or self.has_unread_groups() or not all(group.keeps_count for group in self.groups)
+
     def wants_samples(self, is_main: bool) -> bool:
         """Without timing, entries tell how long an operation was queued, which is no latency."""
-        has_unmatched_moves = not self._claimed.issuperset(self.moved_since_reading())
-        # Where there is no count, a first send would put the numbers out until the entries were read.
-        return self._settings.timed or has_unmatched_moves or not all(group.keeps_count for group in self.groups)
+        return self._settings.timed or self._lacks_numbers()
 
     def sample(self, timings: Timings, now: float, seconds: float) -> None:
-        counts = {group: group.count() for group in self.groups if group.pg_id is None}
-        entries = sorted(chain(*self.read().values()), key=lambda entry: entry.fields["record_id"])
-        for group, count in counts.items():
-            if count and group.pg_id is None:  # A whole ring of other calls has come since its last.
-                group.enqueued = group.completed = count
-        if self._settings.timed and entries:
-            timings.add(entries[-2 * MAX_TIMINGS :], "gpu_timing", gpu_duration, now)
-            self._note_share(entries, now)
+        if self._lacks_numbers():
+            counts = {group: group.count() for group in self.groups if group.pg_id is None}
+            by_group = self.read()
+            for group, count in counts.items():
+                if count and group.pg_id is None:  # A whole ring of other calls has come since its last.
+                    group.enqueued = group.completed = count
+        else:
+            by_group = self.recorder.entries(newest=2 * MAX_TIMINGS)
+        if self._settings.timed and by_group:
+            newest = sorted(chain(*by_group.values()), key=lambda entry: entry.fields["record_id"])[-2 * MAX_TIMINGS :]
+            timings.add(newest, "gpu_timing", gpu_duration, now)
+            self._note_share(newest, now)
 
     def _note_share(self, entries: list[Entry], now: float) -> None:
-        """The share of the time since the last sample, or as far back as the ring goes, in which operations ran."""
+        """The share of the time since the last sample, or as far back as these go, in which operations ran."""
         since, until = max(self._timed_until_ns, entries[0].fields["time_created_ns"]), int(time() * 1e9)
         ended = [entry for entry in entries if (entry.fields.get("time_discovered_completed_ns") or 0) > since]
         # Each part of a batch has the whole batch's duration.
