@@ -79,7 +79,7 @@ test-gpu: $(VENV)/.installed-gpu
 	TORCH_PYTHON=$(or $(TORCH_PYTHON),$(FOUND_PYTHON)) $(BIN)/pytest -m gpu $(GPU_DRILLS) tests/gpu $(ARGS)
 
 # Run it on a machine with a network and the same Python, and copy the checkout with its wheels/ folder.
-$(VENV)/.installed-gpu: export PIP_NO_INDEX := $(if $(wildcard wheels/*.whl),1,0)
+$(VENV)/.installed-gpu: export PIP_NO_INDEX := $(if $(wildcard wheels/*.whl),1,$(or $(PIP_NO_INDEX),0))
 $(VENV)/.installed-gpu: export PIP_FIND_LINKS := $(strip $(PIP_FIND_LINKS) $(abspath $(wildcard wheels)))
 
 wheels: | $(BIN)/python
