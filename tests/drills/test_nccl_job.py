@@ -78,12 +78,16 @@ def test_ranks_that_run_on_and_exit_with_0_after_the_abort_are_victims_of_a_fail
         def have_exited(metrics):
             for name in ("nccl_stall_suspect_info", "nccl_failure_suspect_info", "nccl_halted_info"):
                 named.update(metrics.by("rank", name, training_job=job.name))
-            return list(metrics.states(job.name).values()).count("exited") == 3 and daemon.incidents(job.name)[1:]
+            # An exit is seen at once, and the lines before it at the log's next poll.
+            is_read = sum(metrics.by("rank", "nccl_watchdog_timeouts_total", training_job=job.name).values()) >= 3
+            exits = list(metrics.states(job.name).values()).count("exited")
+            return is_read and exits == 3 and daemon.incidents(job.name)[1:]
 
         metrics = daemon.wait_for(have_exited, "the victims to exit", timeout=240)
         assert (named, daemon.incidents(job.name)[1]["outcome"]) == ({"2"}, "ended")
         assert metrics.by("rank", "nccl_watchdog_timeouts_total", training_job=job.name) == dict(
             zip("0123", (1, 1, 0, 1), strict=True)
         )
-        assert metrics.select("nccl_last_failure_timestamp_seconds", training_job=job.name, cause="collective_timeout")
+        failed = {"training_job": job.name, "cause": "collective_timeout"}
+        daemon.wait_for(lambda m: m.select("nccl_last_failure_timestamp_seconds", **failed), "the failure")
         assert set(metrics.by("rank", "nccl_rank_exit_code", training_job=job.name).values()) <= {0}
