@@ -543,13 +543,6 @@ class Gloo(MatchingReader[GlooGroup]):
     def new_group(self, place: Place) -> GlooGroup:
         return GlooGroup(place)
 
-    def look(self, now: float) -> bool:
-        has_moved = self.poll()
-        for group in self.groups:
-            if group.pg_id is not None:
-                group.look(self.recorder.status[group.pg_id], now)
-        return has_moved
-
     def has_completed(self) -> bool:
         return any(counters.done > 0 for counters in self.live_counters())
 
@@ -727,7 +720,7 @@ from __future__ import annotations
 
 from itertools import chain
 
-from .entries import Entry, standing
+from .entries import Entry, Standing, standing
 from .groups import Place
 from .matching import TRUSTED_AFTER, MatchedGroup, MatchingReader
 from .recorder import Counters
@@ -775,17 +768,10 @@ class HookedGroup(MatchedGroup):
 class Hooked(MatchingReader[HookedGroup]):
     """For a backend that waits on the host, such as gloo or MPI."""
 
-    _read: dict[int, list[Entry]] | None = None  # what entries have shown during this pause
+    _read: dict[int, Standing] | None = None  # what entries have shown during this pause
 
     def new_group(self, place: Place) -> HookedGroup:
         return HookedGroup(place)
-
-    def look(self, now: float) -> bool:
-        has_moved = self.poll()
-        for group in self.groups:
-            if group.pg_id is not None:
-                group.look(self.recorder.status[group.pg_id], now)
-        return has_moved
 
     def has_completed(self) -> bool:
         """Where no end is told, a rank that calls again has got through its first call."""
@@ -797,11 +783,11 @@ class Hooked(MatchingReader[HookedGroup]):
 
     def pending(self, stack: Json, now: float, may_read: bool) -> list[Json]:
         if self._read is None or self.moved_since_reading():
-            self._read = self.read()
+            self._read = {pg_id: standing(own) for pg_id, own in self.read().items()}
         pending: list[Json] = []
         for group in self.groups:
             if group.pg_id in self._read:
-                found = standing(self._read[group.pg_id])
+                found = self._read[group.pg_id]
                 # A transfer ends only once it is waited for, and holds nothing up until then.
                 operations = found.unfinished[:1] or (found.transfers if stack["blocked"] else [])
                 pending += map(group.pending, operations[:MAX_PEERS])
@@ -1073,6 +1059,9 @@ class MatchedGroup(Group):
     pg_id: int | None = None
     trusted = False  # its numbers can be followed without the entries
 
+    def look(self, counters: Counters, now: float) -> None:
+        raise NotImplementedError
+
 
 M = TypeVar("M", bound=MatchedGroup)
 
@@ -1090,6 +1079,13 @@ class MatchingReader(Reader[M]):
         self.recorder.poll()
         before, self._looked = self._looked, self.recorder.status
         return before != self._looked
+
+    def look(self, now: float) -> bool:
+        has_moved = self.poll()
+        for group in self.groups:
+            if group.pg_id is not None:
+                group.look(self.recorder.status[group.pg_id], now)
+        return has_moved
 
     def live_counters(self) -> list[Counters]:
         """Of its groups, and of those that were first used after the entries were last read."""
@@ -2055,9 +2051,10 @@ class Reader(Generic[G]):
     @property
     def trouble(self) -> Trouble | None:
         """While there is any, nothing else is asked."""
-        failure = self.recorder.failure
-        text = f"the {self.name} recorder reads in a shape that is not known ({failure})"
-        return Trouble("unknown_shape", clean(text)) if failure else None
+        if not self.recorder.failure:
+            return None
+        text = f"the {self.name} recorder reads in a shape that is not known ({self.recorder.failure})"
+        return Trouble("unknown_shape", clean(text))
 
     def new_group(self, place: Place) -> G:
         raise NotImplementedError

@@ -90,4 +90,4 @@ def test_ranks_that_run_on_and_exit_with_0_after_the_abort_are_victims_of_a_fail
         )
         failed = {"training_job": job.name, "cause": "collective_timeout"}
         daemon.wait_for(lambda m: m.select("nccl_last_failure_timestamp_seconds", **failed), "the failure")
-        assert set(metrics.by("rank", "nccl_rank_exit_code", training_job=job.name).values()) <= {0}
+        assert metrics.by("rank", "nccl_rank_exit_code", training_job=job.name) == {"0": 0, "1": 0, "3": 0}

@@ -65,7 +65,7 @@ class RankWatch:
             self._frame, self._frame_at, self._loader = _line(stack, loader) if stack else "", at.now, loader
         self._state = state
         pod, slurm = self._node.owners_of(rank.process)
-        timed = record if record and not record.hides_communication else None
+        measuring = record if record and not record.hides_communication else None
         version = rank.last_record and _VERSION.match(rank.last_record.torch)
         return RankView(
             rank=rank.number,
@@ -84,8 +84,8 @@ class RankWatch:
             ended=rank.ended.wall_as_of(now) if rank.ended else None,
             # A code in the log may be of an earlier run, so it gives way to what is seen of the rank itself.
             exit_code=logged_exit_code if rank.ended and rank.exit_code is None else rank.exit_code,
-            communication_seconds=timed.communication_seconds if timed else None,
-            communication_share=self._communication.share(timed) if timed and timed.progress else None,
+            communication_seconds=measuring.communication_seconds if measuring else None,
+            communication_share=self._communication.share(measuring) if measuring and measuring.progress else None,
             groups=record.groups if record and rank.has_seqnums else (),
             waits=waits if signs & {Sign.WAITING, Sign.CONNECTING} else (),
             main_thread_waits=stack is not None and main_thread_communicates(stack),

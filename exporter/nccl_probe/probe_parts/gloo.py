@@ -36,13 +36,6 @@ class Gloo(MatchingReader[GlooGroup]):
     def new_group(self, place: Place) -> GlooGroup:
         return GlooGroup(place)
 
-    def look(self, now: float) -> bool:
-        has_moved = self.poll()
-        for group in self.groups:
-            if group.pg_id is not None:
-                group.look(self.recorder.status[group.pg_id], now)
-        return has_moved
-
     def has_completed(self) -> bool:
         return any(counters.done > 0 for counters in self.live_counters())
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from itertools import chain
 
-from .entries import Entry, standing
+from .entries import Entry, Standing, standing
 from .groups import Place
 from .matching import TRUSTED_AFTER, MatchedGroup, MatchingReader
 from .recorder import Counters
@@ -56,17 +56,10 @@ class HookedGroup(MatchedGroup):
 class Hooked(MatchingReader[HookedGroup]):
     """For a backend that waits on the host, such as gloo or MPI."""
 
-    _read: dict[int, list[Entry]] | None = None  # what entries have shown during this pause
+    _read: dict[int, Standing] | None = None  # what entries have shown during this pause
 
     def new_group(self, place: Place) -> HookedGroup:
         return HookedGroup(place)
-
-    def look(self, now: float) -> bool:
-        has_moved = self.poll()
-        for group in self.groups:
-            if group.pg_id is not None:
-                group.look(self.recorder.status[group.pg_id], now)
-        return has_moved
 
     def has_completed(self) -> bool:
         """Where no end is told, a rank that calls again has got through its first call."""
@@ -78,11 +71,11 @@ class Hooked(MatchingReader[HookedGroup]):
 
     def pending(self, stack: Json, now: float, may_read: bool) -> list[Json]:
         if self._read is None or self.moved_since_reading():
-            self._read = self.read()
+            self._read = {pg_id: standing(own) for pg_id, own in self.read().items()}
         pending: list[Json] = []
         for group in self.groups:
             if group.pg_id in self._read:
-                found = standing(self._read[group.pg_id])
+                found = self._read[group.pg_id]
                 # A transfer ends only once it is waited for, and holds nothing up until then.
                 operations = found.unfinished[:1] or (found.transfers if stack["blocked"] else [])
                 pending += map(group.pending, operations[:MAX_PEERS])

@@ -18,6 +18,9 @@ class MatchedGroup(Group):
     pg_id: int | None = None
     trusted = False  # its numbers can be followed without the entries
 
+    def look(self, counters: Counters, now: float) -> None:
+        raise NotImplementedError
+
 
 M = TypeVar("M", bound=MatchedGroup)
 
@@ -35,6 +38,13 @@ class MatchingReader(Reader[M]):
         self.recorder.poll()
         before, self._looked = self._looked, self.recorder.status
         return before != self._looked
+
+    def look(self, now: float) -> bool:
+        has_moved = self.poll()
+        for group in self.groups:
+            if group.pg_id is not None:
+                group.look(self.recorder.status[group.pg_id], now)
+        return has_moved
 
     def live_counters(self) -> list[Counters]:
         """Of its groups, and of those that were first used after the entries were last read."""

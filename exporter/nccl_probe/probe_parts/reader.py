@@ -38,9 +38,10 @@ class Reader(Generic[G]):
     @property
     def trouble(self) -> Trouble | None:
         """While there is any, nothing else is asked."""
-        failure = self.recorder.failure
-        text = f"the {self.name} recorder reads in a shape that is not known ({failure})"
-        return Trouble("unknown_shape", clean(text)) if failure else None
+        if not self.recorder.failure:
+            return None
+        text = f"the {self.name} recorder reads in a shape that is not known ({self.recorder.failure})"
+        return Trouble("unknown_shape", clean(text))
 
     def new_group(self, place: Place) -> G:
         raise NotImplementedError
