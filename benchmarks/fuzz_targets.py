@@ -22,6 +22,7 @@ from nccl_exporter.events import probe
 from nccl_exporter.inspection.clocks import Timed, on_one_clock
 from nccl_exporter.inspection.survey import jobs_of
 from nccl_exporter.inspection.whole_job import WholeJob
+from nccl_exporter.inspection.wire import encode_bundle, encode_node
 from nccl_exporter.outputs import report
 from nccl_exporter.outputs.inspected import as_html, as_json, as_text
 from nccl_exporter.parsers.framing import Framer
@@ -31,12 +32,12 @@ from nccl_exporter.parsers.probe_record import parse_record
 from nccl_exporter.parsers.recorder import is_pickle, looks_like_dump, parse_dump
 from nccl_exporter.parsers.scanner import LogScanner
 from nccl_exporter.postmortem.analysis import analyse
-from nccl_exporter.responder import course
-from nccl_exporter.responder.lookout import Look
+from nccl_exporter.responder import incident_updates
+from nccl_exporter.responder.job_poller import Look
 from nccl_exporter.responder.store import incidents
 from nccl_exporter.responder.store.schema import MIGRATIONS
 from nccl_exporter.responder.webhook import paged_jobs
-from nccl_exporter.sources.bundles import decode_bundle, encode_bundle
+from nccl_exporter.sources.bundles import decode_bundle
 from nccl_exporter.sources.inputs import InputError
 from nccl_exporter.sources.remote.nodes import Unseen, decode_evidence
 from nccl_exporter.sources.remote.prometheus import selector
@@ -89,7 +90,7 @@ def fuzz_reports(data: bytes) -> None:
     scanner.peek()
     assert events + scanner.finish() == log_lines.scan(data[3:])
     analysis = analyse(log_lines.read(data, paste=True, exact=len(data) % 2 == 0), [])
-    assert json.loads(report.as_json(analysis, []))["failed"] == (analysis.account.cause != "none")
+    assert json.loads(report.as_json(analysis, []))["failed"] == (analysis.verdict.cause != "none")
     assert report.as_text(analysis, []).replace("\n", "").isprintable()
 
 
@@ -131,7 +132,7 @@ def fuzz_evidence(data: bytes) -> None:
     """From one node's answer, beside a sound one, to the reports and the responder's record."""
     first, second = _stalled().bundle.nodes
     try:
-        node = decode_evidence(edited(msgspec.json.encode(first), data))
+        node = decode_evidence(edited(encode_node(first), data))
     except Unseen:
         return
     for job in jobs_of(on_one_clock([Timed(node, 0, 0), Timed(second, 0, 0)]), (), 1e9):
@@ -139,8 +140,8 @@ def fuzz_evidence(data: bytes) -> None:
         decode_bundle([encode_bundle(job.bundle)])
         with closing(sqlite3.connect(":memory:")) as db:
             db.executescript("".join(MIGRATIONS))
-            for change in course.changes(None, Look(1e9, job), may_open=True):
-                stored = incidents.save(db, change.incident, incidents.Evidence(b"", course.named_by(job)))
+            for change in incident_updates.changes(None, Look(1e9, job), may_open=True):
+                stored = incidents.save(db, change.incident, incidents.Evidence(b"", incident_updates.named_by(job)))
                 assert incidents.by_id(db, 1) == stored
                 assert 0 <= stored.began <= stored.idle_until <= 1e9
 
@@ -237,7 +238,7 @@ TARGETS = {
     ),
     "recorder": Target(fuzz_recorder, recorder_seeds),
     "probe": Target(fuzz_probe, probe_seeds),
-    "evidence": Target(fuzz_evidence, lambda: [msgspec.json.encode(_stalled().bundle.nodes[0]), bytes(6)]),
+    "evidence": Target(fuzz_evidence, lambda: [encode_node(_stalled().bundle.nodes[0]), bytes(6)]),
     "bundle": Target(fuzz_bundle, lambda: [encode_bundle(_stalled().bundle), bytes(6)]),
     "webhook": Target(fuzz_webhook, lambda: [delivery("a", 'b"\\')], 1024),
 }

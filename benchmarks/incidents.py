@@ -36,7 +36,7 @@ def row(title, outcomes):
 def run_batch(seeds, new_kernel):
     outcomes = replay(seeds, new_kernel=new_kernel)
     for outcome in outcomes:
-        outcome.incident.scrapes.clear()
+        outcome.incident.scrapes, outcome.incident.job = {}, None
     return outcomes
 
 

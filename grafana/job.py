@@ -16,7 +16,6 @@ OPERATIONS = f'{JOB}, op=~"$op", size_class=~"$size_class"'
 LATENCY = "nccl_job:collective_duration_seconds_bucket:rate2m"
 SUSPECTS = f"nccl_rank:suspect:info{{{JOB}}}"
 STALL_START = f"nccl_job:stall_start_timestamp_seconds:min{{{JOB}}}"
-MEASURED = 'method!="watchdog_poll"'  # That method, which older probes send, is mostly time in the GPU's queue.
 MEDIAN_WAIT = f"max(nccl_job:communication_ratio:median{{{JOB}}})"
 RANKS_SHOWN = 16
 
@@ -76,7 +75,7 @@ def _variables() -> list[QueryVariable]:
         any_of("group", "Groups", f"label_values(nccl_last_completed_seqnum{{{RANKS}}}, group)", all_value=None),
         any_of("op", "Operation", f"label_values({LATENCY}{{{JOB}}}, op)"),
         any_of("size_class", "Size", f'label_values({LATENCY}{{{JOB}, op=~"$op"}}, size_class)'),
-        one_of("method", "Timed by", f"label_values({LATENCY}{{{OPERATIONS}, {MEASURED}}}, method)"),
+        one_of("method", "Timed by", f"label_values({LATENCY}{{{OPERATIONS}}}, method)"),
     ]
 
 

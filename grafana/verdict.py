@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from grafana.colors import JOB_STATES
-from rules.page_text import DEEDS
+from rules.page_text import DEEDS, DISPUTES
 
 JOB_LABELS = "cluster, training_namespace, training_job"
 # More sentences than this do not fit in a panel.
@@ -50,8 +50,10 @@ def _cases(job: str) -> list[_Case]:
         ),
         _Case("stalled", f"{suspect}}}", "Rank {rank} on {node}: {state}"),
         _Case("stalled", f"nccl_node:suspect:info{{{job}}}", "On {node}, {device} {what}"),
-        _Case("stalled", f'nccl_job:dispute:info{{{job}, cause="mismatch"}}', "Ranks made different calls"),
-        _Case("stalled", f'nccl_job:dispute:info{{{job}, cause="cycle"}}', "Ranks wait for each other in a cycle"),
+        *(
+            _Case("stalled", f'nccl_job:dispute:info{{{job}, cause="{cause}"}}', sentence)
+            for cause, sentence in DISPUTES.items()
+        ),
         _Case("unreachable", f"nccl_node:unreachable_ranks:max{{{job}}}", "Node {node} is unreachable"),
         _Case(
             "stalled",

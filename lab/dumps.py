@@ -2,6 +2,7 @@
 
 import pickle
 
+from nccl_exporter.outputs.citations import cite
 from nccl_exporter.parsers.recorder import parse_dump
 from nccl_exporter.postmortem.analysis import analyse
 from nccl_exporter.state.job_log import JobLog
@@ -49,5 +50,9 @@ def dump(rank, *entries, **options):
     return parse_dump(pickle.dumps(document(*entries, **options), 2), f"trace_rank_{rank}")
 
 
-def account_of(dumps, log=None):
-    return analyse(log or JobLog(), dumps).account
+def verdict_on(dumps, log=None):
+    return analyse(log or JobLog(), dumps).verdict
+
+
+def citations_of(dumps, log=None):
+    return cite(analyse(log or JobLog(), dumps))[1]

@@ -62,7 +62,7 @@ class Hang(NamedTuple):
 
 
 _LATE = "--slow-starter={rank} --%s-delay=%d"
-_TWO_SIDES = ("called a different collective", "called all_reduce (1 Float) at train.py:")
+_TWO_SIDES = ("made a different call", "called all_reduce (1 Float) at train.py:")
 HANGS = {
     "sleep": Hang("halted host", "sleep", ("stuck at train.py:",)),
     "lock": Hang("halted host", "lock", ("stuck at train.py:",)),
@@ -84,7 +84,7 @@ HANGS = {
     "gpu-hang-early": Hang(
         "GPU at work", "hang", ("GPU is at work",), "rank", HALF_THE_TIMEOUT, ("plain",), f"{_SHORT} --sync=early"
     ),
-    "driver": Hang("left behind", "driver", ("stopped answering",), layouts=("plain", "ddp", "mesh")),
+    "driver": Hang("left behind", "driver", ("is left behind",), layouts=("plain", "ddp", "mesh")),
     "port-down": Hang("hardware", "network", ("mlx5_0 port 1 went down",), "node", hardware=_port_goes_down),
     "port-errors": Hang("hardware", "network", ("local_link_integrity",), "node", hardware=_port_counts_errors),
     "xid": Hang("hardware", "hang", ("reported Xid 119",), hardware=_xid),

@@ -6,11 +6,16 @@ from pathlib import Path
 
 from nccl_exporter.commands import respond
 from nccl_exporter.config import daemon_parser
-from nccl_exporter.outputs.metrics.exposition import declared_metrics
+from nccl_exporter.outputs.metrics import catalogue, gpus, ports
+from nccl_exporter.outputs.metrics.base import Metric
 from nccl_exporter.responder.metrics import Counters
 
 DOCS = Path(__file__).parents[1] / "docs"
 _GENERATED = re.compile(r"(<!-- generated: make generate -->\n).*?(<!-- end -->)", re.DOTALL)
+
+
+def declared_metrics():
+    return [each for module in (catalogue, gpus, ports) for each in vars(module).values() if isinstance(each, Metric)]
 
 
 def _metric_rows(metrics):

@@ -11,7 +11,7 @@ The rules join what each node exports into one verdict for each job. They are th
     suspects.py   which kind decides, and for how long it must hold
     page.py       when to page, and whose fault it looks like
     page_text.py  what the page says
-    failures.py   the root cause among what the nodes logged, by the tables in causes.py
+    failures.py   the root cause among what the nodes logged, by the table in blame/causes.py
     timeouts.py   the page for a timeout that was logged
 
 PromQL is written in f-strings, so a selector's braces are doubled. Go templates are plain strings.

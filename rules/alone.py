@@ -1,7 +1,16 @@
 """One rank differs from all the others, which are all in sight. It mirrors blame/alone.py and blame/left_behind.py."""
 
+from nccl_exporter.blame import Kind, Sign
 from rules.labels import JOB, SUSPECT, current
 from rules.model import Comment, Entry, Heading, Record
+
+ACCUSED = {
+    Kind.LEFT_BEHIND: "nccl_rank:left_behind:info",
+    Kind.GPU_NOT_STARTED: "nccl_rank:gpu_not_started:info",
+    Kind.COMPUTING: f"(nccl_rank:computing:info and on ({JOB}, rank) nccl_rank:behind:info)",
+    Kind.ALONE_HALTED: "nccl_rank:alone_halted:info",
+    Kind.LATE_START: "nccl_rank:late:info",
+}
 
 
 def ranks_without(signs: str) -> str:
@@ -9,7 +18,8 @@ def ranks_without(signs: str) -> str:
     return f'nccl_job:world_size:max - sum without (sign) (nccl_job:signs:sum{{sign=~"{signs}"}})'
 
 
-def _as_suspect(sign: str, state: str) -> str:
+def _as_suspect(sign: Sign, kind: Kind) -> str:
+    state = kind.page_state
     return f'group by ({SUSPECT}) (label_replace(nccl_rank:sign:info{{sign="{sign}"}}, "state", "{state}", "", ""))'
 
 
@@ -51,7 +61,7 @@ WITH_UNSURE_WAITERS: list[Entry] = [
     Record(
         "nccl_rank:late:info",
         f"""
-        {_as_suspect("late", "starting")}
+        {_as_suspect(Sign.LATE, Kind.LATE_START)}
         and on ({JOB}) {ranks_without("waiting|connecting")} == 1
         and on ({JOB}) nccl_job:signs:sum{{sign="connecting"}}
         """,
@@ -64,7 +74,7 @@ WITH_SURE_WAITERS: list[Entry] = [
     Record(
         "nccl_rank:computing:info",
         f"""
-        {_as_suspect("computing", "busy")}
+        {_as_suspect(Sign.COMPUTING, Kind.COMPUTING)}
         and on ({JOB}) {ranks_without("waiting")} == 1
         """,
     ),
@@ -72,7 +82,7 @@ WITH_SURE_WAITERS: list[Entry] = [
     Record(
         "nccl_rank:gpu_not_started:info",
         f"""
-        {_as_suspect("unstarted", "gpu_not_started")}
+        {_as_suspect(Sign.UNSTARTED, Kind.GPU_NOT_STARTED)}
         and on ({JOB}) {ranks_without("started")} == 1
         """,
     ),
@@ -80,7 +90,7 @@ WITH_SURE_WAITERS: list[Entry] = [
     Record(
         "nccl_rank:left_behind:info",
         f"""
-        {_as_suspect("unwatched", "left_behind")}
+        {_as_suspect(Sign.UNWATCHED, Kind.LEFT_BEHIND)}
         and on ({JOB}, rank, node) nccl_uncounted_seqnum
         and on ({JOB}) {ranks_without("waiting")} == 0
         unless on ({JOB}, rank, node) (

@@ -1,11 +1,14 @@
 """Ranks that made different calls, or call two groups in different orders. It mirrors blame/calls.py."""
 
+from nccl_exporter.blame import Kind
 from rules.labels import JOB, SUSPECT, current
 from rules.model import Comment, Entry, Heading, Record
 
 _CALLS = current("nccl_waiting_call_group_size")
 _COLLECTIVE = f"{JOB}, collective"
 _CALL = f"{_COLLECTIVE}, op, shape"
+
+ACCUSED = {Kind.MISMATCH: "nccl_rank:odd_call:info"}
 
 RULES: list[Entry] = [
     Heading("Calls that differ"),
@@ -60,7 +63,6 @@ RULES: list[Entry] = [
         )
         """,
     ),
-    Comment("An exporter of the first release gives only its own verdict."),
     Record(
         "nccl_rank:odd_call:info",
         f"""
@@ -68,12 +70,9 @@ RULES: list[Entry] = [
           topk by ({JOB}, rank) (1,
             nccl_rank:disputed_call:group_size and on ({_COLLECTIVE}) nccl_call:majority:info
             unless on ({_CALL}) nccl_call:majority:info
-          )
-          or on ({JOB}, rank) (
-            {current('nccl_stall_suspect_info{cause="mismatch"}')}
-            unless on ({JOB}, node) nccl_sign_ranks
           ),
-          "state", "mismatch", "", ""), "basis", "probe", "", ""), "fault", "job", "", ""))
+          "state", "{Kind.MISMATCH.page_state}", "", ""), "basis", "probe", "", ""),
+          "fault", "{Kind.MISMATCH.row.fault}", "", ""))
         """,
     ),
     Record(

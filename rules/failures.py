@@ -1,18 +1,15 @@
-"""The root cause among the failures that a job's nodes logged, and its ranks, chosen as `analyze` chooses them.
+"""The root cause among the failures that a job's nodes logged, and its ranks. It mirrors blame/failures.py.
 
-Each node exports one cause, the ranks that it blames, and the time of its last error line. The first real fault is
-the cause and what follows is a consequence, unless it explains the first. Symptoms decide only when nothing else does.
+Each node exports one cause, the ranks that it blames, and the time of its last error line.
 """
 
-from rules.causes import EXPLAINED_BY, NO_FAULT, PRIORITY, SYMPTOMS, WAITING
-from rules.labels import JOB
+from nccl_exporter.blame import causes
+from nccl_exporter.blame.causes import APART_SECONDS, CAUSES, OUTLAST_SECONDS, TEARDOWN_SECONDS, TOGETHER_SECONDS
+from nccl_exporter.events.logs import Cause
+from rules.labels import JOB, any_of
 from rules.model import Comment, Entry, Heading, Record
 
-_TOGETHER_SECONDS = 5  # failures this close have no order
-_OUTLAST_SECONDS = 30  # progress this long after an error shows that it was survived
-_TEARDOWN_SECONDS = 60  # how long a node that was told to stop may go on printing
-_APART_SECONDS = 3 * 3600  # failures this far apart are unrelated
-
+TIMEOUTS, _NO_FAULT, _DOUBTFUL = map(any_of, (causes.TIMEOUTS, causes.NO_FAULT, causes.DOUBTFUL))
 _NODE = f"{JOB}, instance"
 _LATEST = "nccl_job:latest_failure:timestamp_seconds"
 _CUTOFF = "nccl_job:failure_cutoff:timestamp_seconds"
@@ -25,11 +22,17 @@ _BLAME = "nccl_node:root_suspect:info"
 # Every node that knows a job exports nccl_job_paging_enabled.
 _ONCE_ITS_NODE_HAS_LEFT = f"and on ({JOB}) nccl_job_paging_enabled unless on ({_NODE}) nccl_job_paging_enabled"
 _NEXT_LINE = "\n        "
+_EXPLAINED = {
+    later: any_of(first for first, row in CAUSES.items() if row.explained_by == later)
+    for later in dict.fromkeys(row.explained_by for row in CAUSES.values() if row.explained_by)
+}
 _EXPLANATIONS = _NEXT_LINE.join(
-    f'or {_DECISIVE}{{cause=~"{later}"}}{_NEXT_LINE}  and on ({JOB}) {_FIRST}{{cause=~"{first}"}}'
-    for first, later in EXPLAINED_BY.items()
+    f'or {_DECISIVE}{{cause=~"{any_of(later)}"}}{_NEXT_LINE}  and on ({JOB}) {_FIRST}{{cause=~"{first}"}}'
+    for later, first in _EXPLAINED.items()
 )
-_BY_PRIORITY = f"{_NEXT_LINE}  or on ({JOB}) ".join(f'{_POSSIBLE}{{cause="{cause}"}}' for cause in PRIORITY)
+_BY_PRIORITY = f"{_NEXT_LINE}  or on ({JOB}) ".join(
+    f'{_POSSIBLE}{{cause="{cause}"}}' for cause in CAUSES if cause is not Cause.NONE
+)
 
 _EVIDENCE: list[Entry] = [
     Heading("Which logged failures are evidence"),
@@ -77,14 +80,14 @@ _EVIDENCE: list[Entry] = [
             "by", "attempt", "", ""
           )
           or label_replace(
-            (nccl_job:last_progress_timestamp_seconds:max <= on ({JOB}) {_LATEST}) - {_OUTLAST_SECONDS},
+            (nccl_job:last_progress_timestamp_seconds:max <= on ({JOB}) {_LATEST}) - {OUTLAST_SECONDS},
             "by", "progress", "", ""
           )
           or label_replace(
-            (nccl_job:last_step:timestamp_seconds <= on ({JOB}) {_LATEST}) - {_OUTLAST_SECONDS},
+            (nccl_job:last_step:timestamp_seconds <= on ({JOB}) {_LATEST}) - {OUTLAST_SECONDS},
             "by", "step", "", ""
           )
-          or label_replace({_LATEST} - {_APART_SECONDS}, "by", "age", "", "")
+          or label_replace({_LATEST} - {APART_SECONDS}, "by", "age", "", "")
           or {_CUTOFF} <= on ({JOB}) {_LATEST}
         )
         """,
@@ -107,7 +110,7 @@ _ROOT_CAUSE: list[Entry] = [
     Record(
         _DECISIVE,
         f"""
-        {_CURRENT}{{cause!~"{SYMPTOMS}"}}
+        {_CURRENT}{{cause!~"{_DOUBTFUL}"}}
         or {_CURRENT} and on ({_NODE}) nccl_node:failure_suspect:info
         """,
     ),
@@ -119,14 +122,14 @@ _ROOT_CAUSE: list[Entry] = [
     Record(
         _POSSIBLE,
         f"""
-        {_DECISIVE} <= on ({JOB}) group_left () {_FIRST} + {_TOGETHER_SECONDS}
+        {_DECISIVE} <= on ({JOB}) group_left () {_FIRST} + {TOGETHER_SECONDS}
         {_EXPLANATIONS}
         or {_CURRENT} < on ({JOB}) group_left () (
-          {_FIRST}{{cause=~"{WAITING}"}} - {_TOGETHER_SECONDS}
-          or {_FIRST}{{cause="terminated"}} - {_TEARDOWN_SECONDS}
+          {_FIRST}{{cause=~"{TIMEOUTS}"}} - {TOGETHER_SECONDS}
+          or {_FIRST}{{cause="terminated"}} - {TEARDOWN_SECONDS}
         )
-        or {_CURRENT}{{cause!~"{NO_FAULT}"}}
-          and on ({JOB}) {_FIRST}{{cause=~"{WAITING}"}}
+        or {_CURRENT}{{cause!~"{_NO_FAULT}"}}
+          and on ({JOB}) {_FIRST}{{cause=~"{TIMEOUTS}"}}
           and on ({_NODE}) nccl_last_timeout_timestamp_seconds >= on ({JOB}) group_left () {_CUTOFF}
         or on ({JOB}) {_CURRENT}
         """,
@@ -167,9 +170,9 @@ _RANKS: list[Entry] = [
           2 * count by ({JOB}) (group without (instance) ({_BLAME})) <= nccl_job:world_size:max
         )
         unless on ({JOB}, cause) (
-          ({_CURRENT}{{cause!~"{WAITING}"}} unless on ({_NODE}) {_BLAME})
+          ({_CURRENT}{{cause!~"{TIMEOUTS}"}} unless on ({_NODE}) {_BLAME})
           <= on ({JOB}, cause) group_left ()
-          min without (instance) ({_CURRENT} and on ({_NODE}) {_BLAME}) + {_TOGETHER_SECONDS}
+          min without (instance) ({_CURRENT} and on ({_NODE}) {_BLAME}) + {TOGETHER_SECONDS}
         )
         """,
     ),

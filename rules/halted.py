@@ -1,7 +1,10 @@
 """Halted ranks, which exits count, and who is waited for. It mirrors blame/halted.py."""
 
+from nccl_exporter.blame import Kind
 from rules.labels import JOB, SUSPECT, current
 from rules.model import Comment, Entry, Heading, Record
+
+ACCUSED = {Kind.HALTED: "nccl_rank:awaited:info"}
 
 WHO_IS_HALTED: list[Entry] = [
     Heading("Who is halted"),

@@ -1,11 +1,14 @@
 """A port or GPU that broke down on exactly one node as the stall began. It mirrors blame/hardware.py."""
 
+from nccl_exporter.blame import Kind
 from rules.alone import ranks_without
 from rules.labels import JOB, SUSPECT, current
 from rules.model import Comment, Entry, Heading, Record
 
 _UNSEEN = 'nccl_sign_ranks{sign="hardware_unseen"}'
 _WATCHING = f"nccl_sign_ranks unless on ({JOB}, node) {_UNSEEN}"
+
+ACCUSED = {Kind.HARDWARE: "nccl_rank:gpu_fault:info"}
 
 RULES: list[Entry] = [
     Heading("Hardware"),
@@ -50,7 +53,7 @@ RULES: list[Entry] = [
         f"""
         group by ({SUSPECT}) (label_replace(label_replace(label_replace(
           nccl_node:candidate:info{{rank!=""}},
-          "state", "gpu_fault", "", ""), "basis", "probe", "", ""), "fault", "infrastructure", "", ""))
+          "state", "{Kind.HARDWARE.page_state}", "", ""), "basis", "probe", "", ""), "fault", "infrastructure", "", ""))
         """,
     ),
 ]

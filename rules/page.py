@@ -1,7 +1,8 @@
 """When a stall pages, and whose fault it looks like. `suspects.py` says who is named, and `page_text.py` how."""
 
+from nccl_exporter.blame.kinds import SLOW_STATES
 from rules import page_text
-from rules.labels import JOB
+from rules.labels import JOB, any_of
 from rules.model import Alert, Comment, Entry, Heading, Record
 from rules.settings import CONFIRM_SECONDS, NO_SUSPECT_SECONDS, TIMEOUT_RATIO
 from rules.shadow import SHADOW_MODE_IS_ON, with_shadow
@@ -13,7 +14,7 @@ def _clock(condition: str) -> Record:
     return Record(since, f"{since} and {condition}\nor {condition} * time()")
 
 
-_SURE = 'basis="probe", state!~"busy|starting"'
+_SURE = f'basis="probe", state!~"{any_of(SLOW_STATES)}"'
 
 RULES: list[Entry] = [
     Heading("How sure the stall is"),

@@ -1,17 +1,34 @@
 """What the pages say. These are Go templates, with `<job>` and `$job` as `templates.expand` defines them."""
 
+import re
 from inspect import cleandoc
 
-from rules.causes import WAITING
+from nccl_exporter.blame import Kind
+from nccl_exporter.outputs import words
+from rules.failures import TIMEOUTS
+from rules.labels import any_of
 
-# What a suspect did, by its `state`. The dashboards use the same words.
-DEEDS = {
-    "mismatch": "made a different call",
-    "gpu_not_started": "has a GPU that never reached the collective",
-    "left_behind": "is left behind by its peers",
-    "gpu_fault": "has a GPU that broke down",
-    "starting": "has not joined the others",
+# What a suspect did, by its `state`. Any other state is that of a halted rank, and speaks for itself.
+DEEDS = {kind.page_state: kind.row.deed for kind in Kind if kind.row.label and kind.row.deed}
+# What is said where nobody can be named, by the `cause` of the dispute.
+DISPUTES = {kind.row.label: kind.row.unnamed.capitalize() for kind in (Kind.MISMATCH, Kind.CYCLE)}
+
+# What fills each <name> in the stall page.
+_WORDS = {
+    "deeds": "\n      ".join(f'{{{{- else if eq .Labels.state "{state}" }}}} {deed}' for state, deed in DEEDS.items()),
+    "waiting_hosts": any_of(kind.page_state for kind in (Kind.LEFT_BEHIND, Kind.GPU_NOT_STARTED)),
+    "host_waits": words.HOST_WAITS,
+    "timing_is_off": words.TIMING_IS_OFF,
+    "starts_are_hidden": words.STARTS_ARE_HIDDEN,
+    "no_watchdog": words.NO_WATCHDOG,
+    **DISPUTES,
+    **{f"fault_of_{fault}": sentence for fault, sentence in words.FAULTS.items()},
 }
+
+
+def _filled(template: str) -> str:
+    return cleandoc(re.sub(r"<(\w+)>", lambda name: _WORDS[name[1]], template))
+
 
 STALL_SUMMARY = """
     {{- $suspects := printf "nccl_rank:suspect:info{%s}" $job | query -}}
@@ -24,9 +41,7 @@ STALL_SUMMARY = """
     {{- else }}{{ with printf "nccl_node:suspect:info{%s}" $job | query | sortByLabel "device" }}
       {{- with first . }} {{ .Labels.device }} on {{ .Labels.node }} {{ .Labels.what }}{{ end }}
       {{- else }} no rank can be named{{ end }}{{ end }}
-    """.replace(
-    "<deeds>", "\n      ".join(f'{{{{- else if eq .Labels.state "{state}" }}}} {deed}' for state, deed in DEEDS.items())
-)
+    """.replace("<deeds>", _WORDS["deeds"])
 
 SUSPECT_RANKS = """
     {{- /* Zero padding makes the text sort a numeric one. */ -}}
@@ -54,14 +69,11 @@ _SUSPECTS = """
         {{- with .Labels.uuid }}, GPU {{ with printf "nccl_gpu_info{uuid=%q}" . | query }}
           {{- (first .).Labels.gpu }} {{ end }}({{ . }}){{ end }}
       {{- end }}{{ end }}:
-      {{- if eq .Labels.state "mismatch" }} called a different collective than its peers
-      {{- else if eq .Labels.state "gpu_not_started" }} its GPU is held up before the collective, and its host waits
-      {{- else if eq .Labels.state "left_behind" }} its GPU stopped answering, and its host waits
-      {{- else if eq .Labels.state "gpu_fault" }} its GPU broke down
-      {{- else if eq .Labels.state "starting" }} has not reached the rendezvous or the first collective, and is
-        {{- if not .Labels.frame }} still starting{{ end }}
+      {{- if eq .Labels.state "exited" }} exited
+      <deeds>
       {{- else }} {{ .Labels.state }}{{ end }}
-      {{- with .Labels.frame }} at {{ . }}{{ end }}.
+      {{- if .Labels.frame }}{{ if match "^(<waiting_hosts>)$" .Labels.state }}<host_waits>{{ else }} at{{ end }}
+        {{- "" }} {{ .Labels.frame }}{{ end }}.
       {{- if printf "nccl_rank:computing:info{%s,rank=%q,state=%q}" $job .Labels.rank .Labels.state | query }}
         {{- "" }} Its GPU is at work: an evaluation, or a kernel that hangs.{{ end }}
     {{ end }}{{ end }}
@@ -73,8 +85,8 @@ _NO_SUSPECT = """
     {{- if not $suspects }}No rank can be named.
       {{- if printf "nccl_job:mixed_worlds:info{%s}" $job | query }} Several jobs share this name.{{ end }}
       {{- range printf "nccl_job:dispute:info{%s}" $job | query | sortByLabel "cause" }}
-        {{- if eq .Labels.cause "cycle" }} Ranks wait for each other in a cycle.
-        {{- else }} Ranks called different collectives.{{ end }}
+        {{- if eq .Labels.cause "cycle" }} <cycle>.
+        {{- else }} <mismatch>.{{ end }}
       {{- end }}
       {{- with printf "nccl_job:ranks:sum{%s}" $job | query | sortByLabel "state" }} Ranks:
         {{- range $i, $_ := . }}{{ if $i }},{{ end }} {{ .Value }} {{ .Labels.state }}{{ end }}
@@ -123,12 +135,12 @@ _TIMING_HINT = """
       and on () topk(1, nccl_rank_info{%[1]s,backend="nccl",basis="probe"})
       unless on () (nccl_job:dispute:info{%[1]s} or nccl_job:signs:sum{%[1]s,sign=~"started|start_unseen"}
         or nccl_rank:sign:info{%[1]s,sign="unstarted"})` $job | query) -}}
-      Timing is off. It would have told a hung GPU from a network fault: launch with nccl-exporter run --timing.
+      <timing_is_off>
     {{ end }}
     {{- if and (not $suspects) (not $breakdowns) (printf `<all_wait>
       and on () nccl_job:signs:sum{%[1]s,sign="start_unseen"}
       unless on () nccl_job:dispute:info{%[1]s}` $job | query) -}}
-      On nccl2, PyTorch does not tell a hung GPU from a network fault. Check both.
+      <starts_are_hidden>
     {{ end }}
     """.replace("<all_wait>", 'nccl_job:signs:sum{%[1]s,sign="waiting"} == on () nccl_job:world_size:max{%[1]s}')
 
@@ -158,7 +170,7 @@ _WAITERS = """
 
 _WATCHDOG = """
     {{- if not (printf `nccl_job:waiting_ranks:sum{%s,op!="spinning"}` $job | query) }}
-      {{- if printf "nccl_job:waiting_ranks:sum{%s}" $job | query }}No watchdog sees this wait, so it may never end.
+      {{- if printf "nccl_job:waiting_ranks:sum{%s}" $job | query }}<no_watchdog>
     {{ end }}{{ else }}
     {{- range printf
       "round(nccl_job:stall_start_timestamp_seconds:min{%[1]s} + nccl_job:stall_timeout_seconds:min{%[1]s} - time())"
@@ -178,8 +190,9 @@ _IDLE_GPUS = """
     """
 
 _FAULT = """
-    {{- if eq $labels.fault "unknown" }}Whose fault it is cannot be told.
-    {{- else }}The fault looks like the {{ $labels.fault }}'s.{{ end }}
+    {{- if eq $labels.fault "job" }}<fault_of_job>
+    {{- else if eq $labels.fault "infrastructure" }}<fault_of_infrastructure>
+    {{- else }}<fault_of_unknown>{{ end }}
     """
 
 _REPORT = """
@@ -203,7 +216,7 @@ _INSPECT = r"""
 
 STALL_DESCRIPTION = "\n".join(
     map(
-        cleandoc,
+        _filled,
         [
             _SUSPECTS,
             _NO_SUSPECT,
@@ -244,7 +257,7 @@ _TIMEOUT = """
       $job | query | sortByLabel "rank" }}Suspect ranks:
       {{- range $i, $_ := . }}{{ if lt $i 16 }}{{ if $i }},{{ end }} {{ .Labels.rank }}{{ end }}{{ end }}.
     {{ end }}
-    """.replace("<waiting>", WAITING)
+    """.replace("<waiting>", TIMEOUTS)
 
 _VICTIMS = '{{- "" }}A rank that logs a timeout was waiting, and is rarely the cause.'
 

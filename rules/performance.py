@@ -78,15 +78,12 @@ RULES: list[Entry] = [
         / (sum by ({JOB}, op, size_class, method) (rate(nccl_collective_duration_seconds_count[5m])) > 0)
         """,
     ),
-    Comment("""
-        The baseline needs half an hour of history, and leaves out the minutes being judged. The method watchdog_poll
-        measures mostly queueing, which a slow kernel lengthens too.
-    """),
+    Comment("The baseline needs half an hour of history, and leaves out the minutes being judged."),
     Alert(
         "NcclCollectiveLatencyHigh",
         f"""
         max by ({JOB}, op, size_class) (
-          nccl_job:collective_duration_seconds:mean5m{{method!="watchdog_poll"}}
+          nccl_job:collective_duration_seconds:mean5m
           / (quantile_over_time(0.5, nccl_job:collective_duration_seconds:mean5m[6h] offset 15m) > 0)
           and count_over_time(nccl_job:collective_duration_seconds:mean5m[6h] offset 15m) >= 30
         )

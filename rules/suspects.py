@@ -1,27 +1,30 @@
 """Who is named. Each kind of hang gives candidates, and a candidate that lasts becomes a suspect."""
 
+from nccl_exporter.blame import Kind
+from rules import alone, calls, halted, hardware
 from rules.labels import JOB
 from rules.model import Comment, Entry, Heading, Record
 from rules.settings import CONFIRM_SECONDS
 
+# For each kind that the rules know, the ranks that it accuses.
+ACCUSED = halted.ACCUSED | calls.ACCUSED | alone.ACCUSED | hardware.ACCUSED
+_IN_ORDER = [ACCUSED[kind] for kind in Kind if kind in ACCUSED]
+# Calls that differ decide, even where they name nobody.
+_AFTER_CALLS = _IN_ORDER.index(ACCUSED[Kind.MISMATCH]) + 1
+_FIRST_KINDS = f"\n        or on ({JOB}) ".join(_IN_ORDER[:_AFTER_CALLS])
+_LATER_KINDS = f"\n            or on ({JOB}) ".join(_IN_ORDER[_AFTER_CALLS:])
 _NEWER_THAN_SOME_VIEW = f"\n          >= on ({JOB}) group_left () nccl_job:oldest_view:timestamp_seconds"
 
 RULES: list[Entry] = [
     Heading("The verdict"),
-    Comment("In the order of blame/judge.py. The first kind that applies to a job decides."),
+    Comment("In the order of blame/kinds.py. The first kind that applies to a job decides."),
     Record(
         "nccl_rank:accused:info",
         f"""
-        nccl_rank:awaited:info
-        or on ({JOB}) nccl_rank:odd_call:info
+        {_FIRST_KINDS}
         or on ({JOB}) (
           (
-            nccl_rank:left_behind:info
-            or on ({JOB}) nccl_rank:gpu_not_started:info
-            or on ({JOB}) nccl_rank:gpu_fault:info
-            or on ({JOB}) (nccl_rank:computing:info and on ({JOB}, rank) nccl_rank:behind:info)
-            or on ({JOB}) nccl_rank:alone_halted:info
-            or on ({JOB}) nccl_rank:late:info
+            {_LATER_KINDS}
           )
           unless on ({JOB}) nccl_job:dispute:info{{cause="mismatch"}}
         )

@@ -15,7 +15,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: nccl-exporter
     app.kubernetes.io/name: nccl-exporter
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -24,7 +24,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: nccl-exporter
     app.kubernetes.io/name: nccl-exporter
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 rules:
   - apiGroups: [""]
     resources: [pods]
@@ -43,7 +43,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: nccl-exporter
     app.kubernetes.io/name: nccl-exporter
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -61,7 +61,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: nccl-exporter
     app.kubernetes.io/name: nccl-exporter
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   selector:
     matchLabels:
@@ -125,7 +125,7 @@ spec:
       initContainers:
         # Root, because the kubelet gives host folders to root. The daemon itself cannot change the probe.
         - name: install-probe
-          image: localhost/nccl-exporter:0.1.0
+          image: localhost/nccl-exporter:0.2.0
           imagePullPolicy: IfNotPresent
           command:
             - sh
@@ -151,7 +151,7 @@ spec:
             - {name: probe, mountPath: /probe}
       containers:
         - name: exporter
-          image: localhost/nccl-exporter:0.1.0
+          image: localhost/nccl-exporter:0.2.0
           imagePullPolicy: IfNotPresent
           env:
             - name: NCCL_EXPORTER_NODE_NAME

@@ -268,19 +268,15 @@ groups:
             >= ignoring (op, shape) group_left () 2 * sum without (op, shape) (nccl_call:ranks:count)
           )
 
-      # An exporter of the first release gives only its own verdict.
       - record: nccl_rank:odd_call:info
         expr: |-
           group by (cluster, training_namespace, training_job, rank, node, state, basis, fault, frame) (label_replace(label_replace(label_replace(
             topk by (cluster, training_namespace, training_job, rank) (1,
               nccl_rank:disputed_call:group_size and on (cluster, training_namespace, training_job, collective) nccl_call:majority:info
               unless on (cluster, training_namespace, training_job, collective, op, shape) nccl_call:majority:info
-            )
-            or on (cluster, training_namespace, training_job, rank) (
-              nccl_stall_suspect_info{cause="mismatch"} unless on (cluster, training_namespace, training_job, node) nccl_node:superseded:info
-              unless on (cluster, training_namespace, training_job, node) nccl_sign_ranks
             ),
-            "state", "mismatch", "", ""), "basis", "probe", "", ""), "fault", "job", "", ""))
+            "state", "mismatch", "", ""), "basis", "probe", "", ""),
+            "fault", "job", "", ""))
 
       - record: nccl_job:dispute:info
         expr: |-
@@ -360,7 +356,7 @@ groups:
 
       # --- The verdict
 
-      # In the order of blame/judge.py. The first kind that applies to a job decides.
+      # In the order of blame/kinds.py. The first kind that applies to a job decides.
       - record: nccl_rank:accused:info
         expr: |-
           nccl_rank:awaited:info
@@ -569,8 +565,8 @@ groups:
             {{- if eq (len $suspects) 1 }}{{ with first $suspects }} rank {{ .Labels.rank }} on {{ .Labels.node }}
               {{- if eq .Labels.state "exited" }} exited
               {{- else if eq .Labels.state "mismatch" }} made a different call
+              {{- else if eq .Labels.state "left_behind" }} is left behind in collectives that its peers have completed
               {{- else if eq .Labels.state "gpu_not_started" }} has a GPU that never reached the collective
-              {{- else if eq .Labels.state "left_behind" }} is left behind by its peers
               {{- else if eq .Labels.state "gpu_fault" }} has a GPU that broke down
               {{- else if eq .Labels.state "starting" }} has not joined the others
               {{- else }} is {{ .Labels.state }}{{ end }}{{ end }}
@@ -603,14 +599,15 @@ groups:
                 {{- with .Labels.uuid }}, GPU {{ with printf "nccl_gpu_info{uuid=%q}" . | query }}
                   {{- (first .).Labels.gpu }} {{ end }}({{ . }}){{ end }}
               {{- end }}{{ end }}:
-              {{- if eq .Labels.state "mismatch" }} called a different collective than its peers
-              {{- else if eq .Labels.state "gpu_not_started" }} its GPU is held up before the collective, and its host waits
-              {{- else if eq .Labels.state "left_behind" }} its GPU stopped answering, and its host waits
-              {{- else if eq .Labels.state "gpu_fault" }} its GPU broke down
-              {{- else if eq .Labels.state "starting" }} has not reached the rendezvous or the first collective, and is
-                {{- if not .Labels.frame }} still starting{{ end }}
+              {{- if eq .Labels.state "exited" }} exited
+              {{- else if eq .Labels.state "mismatch" }} made a different call
+              {{- else if eq .Labels.state "left_behind" }} is left behind in collectives that its peers have completed
+              {{- else if eq .Labels.state "gpu_not_started" }} has a GPU that never reached the collective
+              {{- else if eq .Labels.state "gpu_fault" }} has a GPU that broke down
+              {{- else if eq .Labels.state "starting" }} has not joined the others
               {{- else }} {{ .Labels.state }}{{ end }}
-              {{- with .Labels.frame }} at {{ . }}{{ end }}.
+              {{- if .Labels.frame }}{{ if match "^(left_behind|gpu_not_started)$" .Labels.state }}; its host waits at{{ else }} at{{ end }}
+                {{- "" }} {{ .Labels.frame }}{{ end }}.
               {{- if printf "nccl_rank:computing:info{%s,rank=%q,state=%q}" $job .Labels.rank .Labels.state | query }}
                 {{- "" }} Its GPU is at work: an evaluation, or a kernel that hangs.{{ end }}
             {{ end }}{{ end }}
@@ -620,7 +617,7 @@ groups:
               {{- if printf "nccl_job:mixed_worlds:info{%s}" $job | query }} Several jobs share this name.{{ end }}
               {{- range printf "nccl_job:dispute:info{%s}" $job | query | sortByLabel "cause" }}
                 {{- if eq .Labels.cause "cycle" }} Ranks wait for each other in a cycle.
-                {{- else }} Ranks called different collectives.{{ end }}
+                {{- else }} Ranks made different calls.{{ end }}
               {{- end }}
               {{- with printf "nccl_job:ranks:sum{%s}" $job | query | sortByLabel "state" }} Ranks:
                 {{- range $i, $_ := . }}{{ if $i }},{{ end }} {{ .Value }} {{ .Labels.state }}{{ end }}
@@ -657,7 +654,7 @@ groups:
               and on () topk(1, nccl_rank_info{%[1]s,backend="nccl",basis="probe"})
               unless on () (nccl_job:dispute:info{%[1]s} or nccl_job:signs:sum{%[1]s,sign=~"started|start_unseen"}
                 or nccl_rank:sign:info{%[1]s,sign="unstarted"})` $job | query) -}}
-              Timing is off. It would have told a hung GPU from a network fault: launch with nccl-exporter run --timing.
+              Timing is off. On NCCL it would have told a hung GPU from a network fault: launch with nccl-exporter run --timing.
             {{ end }}
             {{- if and (not $suspects) (not $breakdowns) (printf `nccl_job:signs:sum{%[1]s,sign="waiting"} == on () nccl_job:world_size:max{%[1]s}
               and on () nccl_job:signs:sum{%[1]s,sign="start_unseen"}
@@ -694,8 +691,9 @@ groups:
               - (sum(nccl_job:ranks:sum{%[1]s,state="running"}) or vector(0))` $job | query -}}
               GPUs idle: {{ .Value }}.
             {{ end }}
-            {{- if eq $labels.fault "unknown" }}Whose fault it is cannot be told.
-            {{- else }}The fault looks like the {{ $labels.fault }}'s.{{ end }}
+            {{- if eq $labels.fault "job" }}The fault looks like the job's.
+            {{- else if eq $labels.fault "infrastructure" }}The fault looks like the infrastructure's.
+            {{- else }}Whose fault it is cannot be told.{{ end }}
             {{- with query `nccl_setting:responder_url{url!=""}` }}
             Report: {{ (first .).Labels.url }}/incidents/find?namespace={{ urlquery $labels.training_namespace }}
               {{- "" }}&job={{ urlquery $labels.training_job }}&at={{ range query "time()" }}{{ printf "%.0f" .Value }}{{ end }}
@@ -732,8 +730,8 @@ groups:
             {{- if eq (len $suspects) 1 }}{{ with first $suspects }} rank {{ .Labels.rank }} on {{ .Labels.node }}
               {{- if eq .Labels.state "exited" }} exited
               {{- else if eq .Labels.state "mismatch" }} made a different call
+              {{- else if eq .Labels.state "left_behind" }} is left behind in collectives that its peers have completed
               {{- else if eq .Labels.state "gpu_not_started" }} has a GPU that never reached the collective
-              {{- else if eq .Labels.state "left_behind" }} is left behind by its peers
               {{- else if eq .Labels.state "gpu_fault" }} has a GPU that broke down
               {{- else if eq .Labels.state "starting" }} has not joined the others
               {{- else }} is {{ .Labels.state }}{{ end }}{{ end }}
@@ -856,7 +854,7 @@ groups:
       # What victims print too counts as a fault only on a node that blames a rank for it.
       - record: nccl_node:decisive_failure:timestamp_seconds
         expr: |-
-          nccl_node:current_failure:timestamp_seconds{cause!~"process_killed|application_error|network_error|nccl_error|rendezvous_failure|unknown"}
+          nccl_node:current_failure:timestamp_seconds{cause!~"network_error|nccl_error|rendezvous_failure|process_killed|application_error|unknown"}
           or nccl_node:current_failure:timestamp_seconds and on (cluster, training_namespace, training_job, instance) nccl_node:failure_suspect:info
 
       - record: nccl_job:first_failure:timestamp_seconds
@@ -872,9 +870,11 @@ groups:
           or nccl_node:decisive_failure:timestamp_seconds{cause=~"gpu_fault|host_oom|cuda_oom"}
             and on (cluster, training_namespace, training_job) nccl_job:first_failure:timestamp_seconds{cause=~"cuda_error|network_error|rendezvous_failure|collective_timeout|watchdog_hang"}
           or nccl_node:decisive_failure:timestamp_seconds{cause=~"gpu_fault|host_oom|cuda_oom|cuda_error|collective_mismatch"}
-            and on (cluster, training_namespace, training_job) nccl_job:first_failure:timestamp_seconds{cause=~"process_killed|application_error|nccl_error"}
-          or nccl_node:decisive_failure:timestamp_seconds{cause=~"process_killed"}
+            and on (cluster, training_namespace, training_job) nccl_job:first_failure:timestamp_seconds{cause=~"process_killed"}
+          or nccl_node:decisive_failure:timestamp_seconds{cause=~"gpu_fault|host_oom|cuda_oom|cuda_error|collective_mismatch|process_killed"}
             and on (cluster, training_namespace, training_job) nccl_job:first_failure:timestamp_seconds{cause=~"application_error"}
+          or nccl_node:decisive_failure:timestamp_seconds{cause=~"gpu_fault|host_oom|cuda_oom|cuda_error|collective_mismatch|network_error"}
+            and on (cluster, training_namespace, training_job) nccl_job:first_failure:timestamp_seconds{cause=~"nccl_error"}
           or nccl_node:decisive_failure:timestamp_seconds{cause=~"host_oom"}
             and on (cluster, training_namespace, training_job) nccl_job:first_failure:timestamp_seconds{cause=~"terminated"}
           or nccl_node:current_failure:timestamp_seconds < on (cluster, training_namespace, training_job) group_left () (

@@ -164,3 +164,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         # The reader, such as `head`, has gone. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+    except Exception as error:
+        if name not in ("analyze", "inspect"):
+            raise
+        # Python would exit with 1, which from these two means that the job has failed.
+        is_ours = type(error).__module__.startswith("nccl_exporter")
+        lines = str(error) if is_ours else f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())
+        print(f"nccl-exporter {name}:", "\n  ".join(printable(line, 1000) for line in lines), file=sys.stderr)
+        return 2

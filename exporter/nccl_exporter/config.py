@@ -88,11 +88,13 @@ class Parser(configargparse.ArgumentParser):  # type: ignore[misc]
             message += _suggestion(unknown[1], set(self._option_string_actions))
         raise UsageError(message)
 
+    def switch(self, flag: str, summary: str, dest: str, *, default: bool = False) -> None:
+        summary += f" (default: {'on' if default else 'off'})"
+        self.setting(flag, summary, action=argparse.BooleanOptionalAction, default=default, dest=dest)
+
     def setting(self, flag: str, summary: str, **options: Any) -> None:
         variable = self._variables + re.sub(r"[.-]", "_", flag[2:]).upper()
-        if options.get("action") is argparse.BooleanOptionalAction:
-            summary += f" (default: {'on' if options['default'] else 'off'})"
-        elif isinstance(options.get("default"), str):
+        if isinstance(options.get("default"), str):
             summary += " (default: %(default)s)"
         self.add_argument(flag, help=summary, env_var=variable, **options)
 
@@ -173,16 +175,15 @@ def add_log_level(parser: Parser) -> None:
 
 def daemon_parser(prog: str = "nccl-exporter", description: str = "") -> Parser:
     parser = Parser(prog, description, usage="%(prog)s [FLAGS]")
-    add, switch = parser.setting, argparse.BooleanOptionalAction
+    add, switch = parser.setting, parser.switch
     duration = {"type": checked(parse_duration), "metavar": "DURATION"}
     folder = {"type": checked(_folder), "metavar": "DIR"}
     parser.add_argument("--version", action="version", version=f"nccl-exporter {__version__}")
     add_web_settings(parser, ":10128")
-    add(
+    switch(
         "--web.evidence",
         "serve /evidence, which `inspect` reads and which shows the stacks of stalled ranks",
-        dest="serves_evidence",
-        action=switch,
+        "serves_evidence",
         default=True,
     )
     add(
@@ -197,8 +198,8 @@ def daemon_parser(prog: str = "nccl-exporter", description: str = "") -> Parser:
     add("--stall.max", "how far a job's normal pauses may raise that", dest="stall_max", default="60s", **duration)
     add("--job.retention", "how long a finished job's series stay", dest="retention", default="15m", **duration)
     for name, collector in COLLECTORS.items():
-        add(f"--collector.{name}", collector.summary, action=switch, default=collector.default)
-    add("--processes.own-user", "pass over other users' processes", dest="own_user_only", action=switch, default=False)
+        switch(f"--collector.{name}", collector.summary, f"collector.{name}", default=collector.default)
+    switch("--processes.own-user", "pass over other users' processes", "own_user_only")
     add(
         "--exit-with",
         "stop once this process has ended, and so have the ranks of the daemon's own Slurm job",
@@ -206,13 +207,9 @@ def daemon_parser(prog: str = "nccl-exporter", description: str = "") -> Parser:
         type=int,
         metavar="PID",
     )
-    add("--metrics.groups", "export sequence numbers for each group", dest="group_metrics", action=switch, default=True)
-    add(
-        "--stacks.native",
-        "also take native stacks of a stalled job, which pauses each rank briefly",
-        dest="native_stacks",
-        action=switch,
-        default=False,
+    switch("--metrics.groups", "export sequence numbers for each group", "group_metrics", default=True)
+    switch(
+        "--stacks.native", "also take native stacks of a stalled job, which pauses each rank briefly", "native_stacks"
     )
     add("--probe.dir", "a folder that probes write to, where /proc does not show them", dest="probe_dir", metavar="DIR")
     add("--probe.install-dir", "write the probe into this folder at start", dest="probe_install_dir", metavar="DIR")

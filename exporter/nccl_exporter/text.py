@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Iterable
 
+_SPANS_SHOWN = 6
+
 
 def printable(text: str, limit: int = 200) -> str:
     """Replace control characters, escapes and undecodable bytes, and cut to `limit` characters."""
@@ -24,4 +26,9 @@ def rank_ranges(ranks: Iterable[int]) -> str:
 
 
 def name_ranks(ranks: Collection[int]) -> str:
-    return f"rank{'s' * (len(ranks) > 1)} {rank_ranges(ranks)}" if ranks else "a rank"
+    """As in `ranks 0-2,5`. Of many, it gives the first few and the count."""
+    spans = rank_ranges(ranks).split(",")
+    if len(spans) > _SPANS_SHOWN:
+        spans[_SPANS_SHOWN:] = ["..."]
+    count = f" ({len(ranks):,} in all)" if len(spans) > _SPANS_SHOWN or len(ranks) > 2 * _SPANS_SHOWN else ""
+    return f"{'rank' if len(ranks) == 1 else 'ranks'} {','.join(spans)}{count}" if ranks else "a rank"

@@ -2,12 +2,13 @@
 
 import random
 from dataclasses import dataclass, field
+from itertools import count, islice
 
 from lab.simulation.faults import HARMLESS, KINDS, Strike
 from lab.simulation.job import Job
 from lab.simulation.node import USED_PORT
 from lab.simulation.schedule import Layout
-from nccl_exporter.blame import JobEvidence, judge
+from nccl_exporter.blame import JobEvidence, Kind, judge
 from nccl_exporter.outputs.metrics.exposition import samples
 
 SCRAPE_INTERVAL = 15
@@ -36,6 +37,7 @@ class Incident:
     holding_up: set = field(default_factory=set)
     # For each node and time of scrape, its series and their values. A failed scrape has none.
     scrapes: dict = field(default_factory=dict)
+    job: Job | None = None  # as it stands at the end
 
     @property
     def may_be_named(self):
@@ -47,6 +49,7 @@ def simulate(seed, wanted_metrics, *, new_kernel=False):
     story.job.has_new_kernel = new_kernel
     story.begin()
     story.go_on()
+    story.incident.job = story.job
     return story.incident
 
 
@@ -59,6 +62,11 @@ def stalled_job(seed):
 
 def disturbances_of(seed):
     return _story(seed, ()).incident.disturbances
+
+
+def undisturbed_seeds(fault, how_many):
+    seeds = count(FAULTS.index(fault), len(FAULTS))
+    return list(islice((seed for seed in seeds if not disturbances_of(seed)), how_many))
 
 
 def _story(seed, wanted_metrics):
@@ -103,7 +111,7 @@ class _Story:
         self.strike(culprit)
         self.wait(20)
         views = [view for node in job.nodes if node.reachable and node.snapshot for view in node.snapshot.jobs]
-        incident.waiters_in_sight = any(view.stall for view in views)
+        incident.waiters_in_sight = any(view.is_stalled for view in views)
 
     def go_on(self):
         lasts = self.kind.lasts
@@ -167,8 +175,8 @@ class _Story:
     def note_verdicts(self):
         verdict = judge(JobEvidence.join(*self.job.evidence_by_node()))
         self.incident.judged.update(verdict.suspects)
-        self.incident.judged_nodes.add(verdict.node)
-        stalls = [view.stall for node in self.job.nodes for view in node.snapshot.jobs if view.stall]
+        self.incident.judged_nodes.add(verdict.broken_node if verdict.kind is Kind.HARDWARE else "")
+        stalls = [view.verdict for node in self.job.nodes for view in node.snapshot.jobs if view.is_stalled]
         self.incident.named_by_nodes.update(rank for stall in stalls for rank in stall.suspects)
 
 

@@ -1,14 +1,12 @@
 """Simulated jobs as `inspect` sees them."""
 
-import msgspec
-
-from nccl_exporter.inspection.formats import NodeEvidence
 from nccl_exporter.inspection.survey import jobs_of
+from nccl_exporter.inspection.wire import decode_node
 
 
 def answers(nodes):
     """Through JSON, as they travel."""
-    return [msgspec.json.decode(node.evidence(), type=NodeEvidence) for node in nodes]
+    return [decode_node(node.evidence()) for node in nodes]
 
 
 def whole(job, nodes=None, unseen=()):

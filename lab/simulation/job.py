@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from lab.simulation.node import Node
 from lab.simulation.schedule import SHAPE, Counts, Schedule
-from nccl_exporter.blame import JobEvidence
 from nccl_exporter.events.files import LogRead
 from nccl_exporter.events.logs import Exit, Progress
 from nccl_exporter.events.probe import Frame, Group, Pending, ProbeRecord, Stack, Timing, Work
@@ -207,8 +206,7 @@ class Job:
     def evidence_by_node(self):
         """Of the nodes that hold the present attempt."""
         nodes = [node for node in dict.fromkeys(worker.node for worker in self.workers) if node.snapshot]
-        quiet = JobEvidence(world_size=len(self.workers))
-        return [view.evidence or quiet for node in nodes for view in node.snapshot.jobs]
+        return [view.evidence for node in nodes for view in node.snapshot.jobs]
 
     def _freeze(self, cpu_stops=None, gpu_stops=None):
         self.frozen = self.schedule.freeze(cpu_stops or {}, gpu_stops or {}, self.lookahead)
@@ -221,7 +219,7 @@ class Job:
         if self._progress == self.now and self._steps >= 1:
             step = int(self._steps)
             progress = Progress(step=step, step_seconds=self.step_seconds, loss=2 + 8 / step**0.3)
-            events[first.node].append(self._log(first.node, progress))
+            events[first.node].append(self.logged(first.node, progress))
         idle = {node: set() for node in self.nodes}
         for worker in self.workers:
             if worker.doing in ("stuck", "busy", "stopped"):
@@ -246,7 +244,7 @@ class Job:
             gone = RankGone(
                 key=worker.process.key, at=worker.node.instant(worker.ends), exit_code=code, record=worker.record
             )
-            logged = self._log(worker.node, Exit(rank=worker.rank, code=worker.exit_code))
+            logged = self.logged(worker.node, Exit(rank=worker.rank, code=worker.exit_code))
             return [gone, logged] if worker.exit_is_logged else [gone]
         if worker is not self.workers[worker.rank]:
             worker.record = replace(worker.record, written=self.now)
@@ -255,7 +253,7 @@ class Job:
         state = "T" if worker.doing == "stopped" else "S"
         return [RankSeen(process=worker.process, at=self.now, run_state=state, record=worker.record)]
 
-    def _log(self, node, event):
+    def logged(self, node, event):
         pod = self._pods[node]
         return LogRead(f"/var/log/pods/{pod.namespace}_{pod.name}_{pod.uid}/main/0.log", (1, 1), (event,))
 

@@ -2,7 +2,6 @@
 
 from collections import Counter
 
-import msgspec
 from prometheus_client import generate_latest
 
 from nccl_exporter import collectors
@@ -10,6 +9,7 @@ from nccl_exporter.events.base import CollectorHealth, Instant
 from nccl_exporter.events.gpus import GpuReading, GpusRead, XidReported
 from nccl_exporter.events.hardware import PortReading, PortsRead
 from nccl_exporter.events.xids import xid_severity
+from nccl_exporter.inspection.wire import encode_node
 from nccl_exporter.live.assessor import Assessor
 from nccl_exporter.live.threshold import StallPolicy
 from nccl_exporter.outputs.evidence import node_evidence
@@ -69,7 +69,7 @@ class Node:
 
     def evidence(self, job=None):
         """As `/evidence` serves it."""
-        return msgspec.json.encode(node_evidence(self.snapshot, self.snapshot.at.mono, job))
+        return encode_node(node_evidence(self.snapshot, self.snapshot.at.mono, job))
 
     def raise_xid(self, gpu, time):
         at, uuid = self.instant(time).wall, self.gpu_uuid(gpu)

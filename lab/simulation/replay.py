@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import tempfile
+from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,6 +22,11 @@ QUESTIONS = {
     "paged": f"min by (training_job) (min_over_time(timestamp({PAGE})[1h:10s]))",
     "pages": 'count by (training_job) (max_over_time(count_values without () ("began", ALERTS_FOR_STATE{alertname="NcclJobStalled"})[1h:10s]))',
     "unreachable": 'group by (training_job, node) (ALERTS{alertname="NcclRanksUnreachable",alertstate="firing"})',
+    # These four are of the incident's last moment.
+    "suspect": "group by (training_job, rank, node, state) (nccl_rank:suspect:info)",
+    "broken": "group by (training_job, node) (nccl_node:suspect:info)",
+    "dispute": "group by (training_job, cause) (nccl_job:dispute:info)",
+    "fault": f"group by (training_job, fault) ({PAGE})",
 }
 
 
@@ -32,6 +38,20 @@ class Outcome:
     paged_at: float | None = None
     pages: int = 0
     unreachable: set = field(default_factory=set)
+    at_the_end: dict = field(default_factory=lambda: defaultdict(list))  # labels, by question
+
+    @property
+    def last_word(self):
+        """What the open page says as the incident ends. Its cause is put as the responder would store it."""
+        found = self.at_the_end
+        causes = ["hardware" for _ in found["broken"]] + [each["state"] for each in found["suspect"]]
+        causes += [each["cause"] for each in found["dispute"]]
+        return {
+            "ranks": sorted(int(each["rank"]) for each in found["suspect"]),
+            "nodes": sorted({each["node"] for each in found["suspect"] + found["broken"]}),
+            "cause": next(iter(causes), "unknown"),
+            "fault": next((each["fault"] for each in found["fault"]), None),
+        }
 
     @property
     def on_page(self):
@@ -94,6 +114,8 @@ def replay(seeds, program="promtool", *, new_kernel=False):
                 outcome.pages = int(value)
             case "unreachable":
                 outcome.unreachable.add(labels["node"])
+            case question:
+                outcome.at_the_end[question].append(labels)
     return list(outcomes.values())
 
 

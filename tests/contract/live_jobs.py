@@ -95,7 +95,7 @@ def _moments():
 
     node, ranks = training()
     timings = [Timing(op, 1, 0.1, "gpu_timing") for op in OPS]
-    timings += [Timing("all_reduce", 2**20, 0.1, "watchdog_poll")]
+    timings += [Timing("all_reduce", 2**20, 0.1, "gpu_timing")]
     timings += [Timing("all_reduce", size, 0.1, "host_poll") for size in (2**24, 2**30)]
     seen = ranks[0].report()
     node.apply(replace(seen, record=replace(seen.record, timing_batch=1, timings=tuple(timings))))

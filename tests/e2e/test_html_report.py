@@ -103,13 +103,11 @@ def test_16384_ranks(show):
     culprits, other = bundle.nodes
 
     def moved(node, number):
-        [job], name, shift = node.jobs, f"gpu{number:04}", 8 * number - node.jobs[0].ranks[0].rank
+        [job], name, shift = node.jobs, f"gpu{number:04}", 8 * number - node.jobs[0].evidence.ranks[0].rank
         ranks = tuple(replace(rank, rank=rank.rank + shift, node=name) for rank in job.evidence.ranks)
         job = replace(
             job,
             evidence=replace(job.evidence, ranks=ranks, world_size=16_384),
-            ranks=tuple(replace(rank, rank=rank.rank + shift) for rank in job.ranks),
-            stacks=tuple(replace(stack, ranks=tuple(rank + shift for rank in stack.ranks)) for stack in job.stacks),
         )
         return replace(node, node=name, jobs=(job,))
 

@@ -14,7 +14,7 @@ from lab.daemon import EXPORTER, Daemon
 from lab.servers import wait_until
 from nccl_exporter.events.base import CollectorHealth
 from nccl_exporter.events.files import LogRead
-from nccl_exporter.sources.logs import LogSource, lane, searcher
+from nccl_exporter.sources.logs import LogSource, searcher, worker_thread
 from tests.support.logs import append, open_under, process_log
 
 
@@ -124,7 +124,7 @@ def test_a_read_that_hangs_holds_up_no_other_device(tmp_path, monkeypatch):
         return [event.up for event in list(events) if isinstance(event, CollectorHealth)][-1:]
 
     monkeypatch.setattr(os, "pread", pread)
-    monkeypatch.setattr(lane, "HUNG_SECONDS", 0.1)
+    monkeypatch.setattr(worker_thread, "HUNG_SECONDS", 0.1)
     events, stop, source = [], threading.Event(), LogSource([str(stuck)])
     thread = threading.Thread(target=source.run, args=(events.append, stop))
     thread.start()

@@ -197,14 +197,6 @@ tests:
               runbook_url: http://localhost:3000/d/nccl-runbooks?viewPanel=895115
               dashboard_url: *dashboard
 
-  - name: time in the queue is not latency
-    interval: 1m
-    input_series:
-      - {series: 'nccl_collective_duration_seconds_count{training_namespace="ml",training_job="llama",instance="a",op="all_reduce",size_class="1MiB",method="watchdog_poll"}', values: 100+100x80}
-      - {series: 'nccl_collective_duration_seconds_sum{training_namespace="ml",training_job="llama",instance="a",op="all_reduce",size_class="1MiB",method="watchdog_poll"}', values: 1+1x50 55+4x29}
-    alert_rule_test:
-      - {eval_time: 66m, alertname: NcclCollectiveLatencyHigh, exp_alerts: []}
-
   - name: latency is not judged against a few minutes of history
     interval: 1m
     input_series: [*count, {series: 'nccl_collective_duration_seconds_sum{training_namespace="ml",training_job="llama",instance="a",op="all_reduce",size_class="1MiB",method="inspector"}', values: 1+1x15 20+4x60}]

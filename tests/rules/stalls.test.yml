@@ -291,15 +291,14 @@ tests:
     promql_expr_test:
       - {expr: 'count by (fault) (ALERTS{alertname="NcclJobStalled"})', eval_time: 100s, exp_samples: [{labels: '{fault="unknown"}', value: 1}]}
 
-  - name: a mismatch found on a node is taken over
+  - name: one node's own verdict names nobody
     interval: 10s
     input_series:
       [*waiting, *since,
        {series: 'nccl_stall_suspect_info{training_namespace="ml",training_job="llama",instance="a",node="a",rank="3",cause="mismatch"}', values: 1x99},
        {series: 'nccl_stall_suspect_info{training_namespace="ml",training_job="llama",instance="b",node="b",rank="9",cause="exited"}', values: 1x99}]
     promql_expr_test:
-      - {expr: 'count by (rank) (nccl_rank:suspect:info)', eval_time: 20s, exp_samples: [{labels: '{rank="3"}', value: 1}]}
-      - {expr: 'count by (fault) (ALERTS{alertname="NcclJobStalled"})', eval_time: 20s, exp_samples: [{labels: '{fault="job"}', value: 1}]}
+      - {expr: 'count by (rank) (nccl_rank:suspect:info)', eval_time: 20s, exp_samples: []}
 
   - name: a GPU fault on a waiting node makes a nameless stall the infrastructure's
     interval: 10s

@@ -12,11 +12,11 @@ import yaml
 
 from lab.dashboards import load_runbooks
 from lab.prometheus import DEPLOY, rule_files, tuned_rules
+from lab.reference import declared_metrics
 from lab.toolchain import require
 from nccl_exporter.events.logs import Cause
-from nccl_exporter.outputs.metrics.exposition import declared_metrics
 from nccl_exporter.responder.metrics import Counters
-from rules.causes import PRIORITY
+from rules import failures
 
 SUITES = sorted(Path(__file__).parent.glob("*.test.yml"))
 RULES = [
@@ -147,7 +147,8 @@ def test_rules_read_only_what_is_exported_or_recorded():
 
 
 def test_the_rules_rank_every_cause_that_a_log_can_give():
-    assert set(PRIORITY) == set(Cause) - {Cause.NONE}
+    [rule] = [each for each in failures.RULES if getattr(each, "name", "") == "nccl_job:root_cause:timestamp_seconds"]
+    assert set(re.findall(r'cause="(\w+)"', rule.expr)) == set(Cause) - {Cause.NONE}
 
 
 def test_every_setting_is_used_and_documented():

@@ -31,16 +31,16 @@ class LineScanner:
         return [Line(text=self._rest)] if self._rest else []
 
 
-class _ManualLane:
-    def __init__(self, lanes):
-        self._lanes = lanes
+class _ManualThread:
+    def __init__(self, threads):
+        self._threads = threads
 
     def start(self, work):
         self.work = work
-        self._lanes.append(self)
+        self._threads.append(self)
 
     def stop(self):
-        self._lanes.remove(self)
+        self._threads.remove(self)
         self.work.close()
 
     def wake(self):
@@ -58,7 +58,7 @@ class Tailer:
 
     def __init__(self, *patterns, replay_bytes=1 << 30, capacity=100, scanner=LineScanner):
         self.events = []
-        self.lanes = []
+        self.threads = []
         self.now = 0.0
         self.follower = Follower(
             [str(pattern) for pattern in patterns],
@@ -66,7 +66,7 @@ class Tailer:
             scanner,
             replay_bytes,
             capacity,
-            new_lane=lambda: _ManualLane(self.lanes),
+            new_thread=lambda: _ManualThread(self.threads),
             watch=lambda *_: lambda: None,
         )
 
@@ -74,8 +74,8 @@ class Tailer:
         """Let time pass, search, read all there is, and return the new lines."""
         self.now += seconds
         start = len(self.events)
-        for lane in self.lanes:
-            while lane.work.step(self.now) <= 0:
+        for thread in self.threads:
+            while thread.work.step(self.now) <= 0:
                 pass
         self.health, self.totals = self.follower.review(self.now)
         return self.lines(start)

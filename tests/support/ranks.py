@@ -67,7 +67,7 @@ class Node:
         return [rank.state.value for rank in self.job.ranks]
 
     def suspects(self):
-        return self.job.stall.suspects if self.job.stall else ()
+        return self.job.verdict.suspects if self.job.is_stalled else ()
 
     def scrape(self, groups=True):
         return Metrics(generate_latest(SnapshotCollector(lambda: self.snapshot, groups=groups)).decode())

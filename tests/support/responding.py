@@ -12,7 +12,7 @@ from nccl_exporter.inspection.formats import UnseenNode
 from nccl_exporter.inspection.survey import jobs_of
 from nccl_exporter.inspection.whole_job import WholeJob
 from nccl_exporter.responder.actions.actor import Actor, Policy
-from nccl_exporter.responder.lookout import Look
+from nccl_exporter.responder.job_poller import Look
 from nccl_exporter.responder.metrics import Counters
 from nccl_exporter.responder.recorder import Recorder
 from nccl_exporter.responder.store import Store, incidents, journal, search

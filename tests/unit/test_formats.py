@@ -5,13 +5,20 @@ import zlib
 from pathlib import Path
 
 import pytest
+import yaml
 
+from lab.simulation.inspected import whole
+from nccl_exporter import __version__
 from nccl_exporter.blame import Sign
 from nccl_exporter.events.probe import Frame, Group, Pending, ProbeRecord, Stack, Timing, Work
 from nccl_exporter.events.ranks import RankState
+from nccl_exporter.inspection.survey import jobs_of
 from nccl_exporter.inspection.whole_job import WholeJob
+from nccl_exporter.inspection.wire import encode_bundle
+from nccl_exporter.outputs.inspected import as_text
 from nccl_exporter.parsers.probe_record import parse_record
-from nccl_exporter.sources.bundles import encode_bundle, read_bundle
+from nccl_exporter.sources.bundles import decode_bundle, read_bundle
+from nccl_exporter.sources.remote.nodes import decode_evidence
 from tests.support.inspected import stalled
 
 # Each of its nodes is also an answer of /evidence, version 1.
@@ -80,8 +87,30 @@ def test_evidence_is_served_with_every_key_of_version_1(path):
     assert served.keys() >= pinned.keys()
 
 
-def test_the_words_of_evidence_version_1():
-    """A new word needs a new version too, since an earlier reader would refuse the whole answer."""
+def test_the_words_of_evidence_version_1_are_kept():
     signs = "waiting halted idle answered finished silent excused at_fault started unstarted unwatched computing spinning connecting late"
-    assert set(Sign) == set(signs.split())
-    assert set(RankState) == {"starting", "running", "waiting", "stuck", "busy", "unresponsive", "exited", "terminating", "unknown"}  # fmt: skip
+    assert set(Sign) >= set(signs.split())
+    assert set(RankState) >= {"starting", "running", "waiting", "stuck", "busy", "unresponsive", "exited", "terminating", "unknown"}  # fmt: skip
+
+
+@pytest.mark.parametrize(("known", "new"), [(b'"stuck"', b'"dreaming"'), (b'["halted"]', b'["halted","dreaming"]')])
+def test_a_word_from_a_later_release_puts_only_its_rank_out_of_sight(known, new):
+    answers = [node.evidence() for node in stalled().nodes]
+    assert answers[1].count(known) == 1
+    [job] = jobs_of([decode_evidence(answer.replace(known, new)) for answer in answers], (), 0)
+    assert (job.status, job.verdict.suspects, job.unseen_ranks, len(job.ranks)) == ("stalled", (), [5], 7)
+    assert "llama-node-1: this release does not know the state of rank 5; upgrade" in as_text.one_job(job)
+    saved = WholeJob(decode_bundle([encode_bundle(whole(stalled()).bundle).replace(known, new)]))
+    assert saved.unseen_ranks == [5]
+
+
+def test_a_cause_from_a_later_release_is_unknown():
+    answer = json.loads(stalled().nodes[0].evidence())
+    answer["jobs"][0]["failure"] = {"cause": "solar_flare", "at": 30, "suspects": [2]}
+    [failure] = decode_evidence(json.dumps(answer).encode()).jobs[0].evidence.failures
+    assert (failure.cause, failure.suspects) == ("unknown", ())
+
+
+def test_the_chart_has_the_packages_version():
+    chart = yaml.safe_load((Path(__file__).parents[2] / "deploy/helm/nccl-exporter/Chart.yaml").read_text())
+    assert chart["version"] == chart["appVersion"] == __version__

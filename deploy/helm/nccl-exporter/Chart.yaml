@@ -2,7 +2,7 @@ apiVersion: v2
 name: nccl-exporter
 description: Finds the rank that hangs a GPU training job, and tells Prometheus
 type: application
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0
 kubeVersion: ">=1.27.0-0"
 keywords: [nccl, gpu, pytorch, prometheus, monitoring]

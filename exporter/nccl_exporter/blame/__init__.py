@@ -1,4 +1,4 @@
-"""Decides who is to blame. Nothing else does, and the Prometheus rules in rules/ are its one mirror.
+"""Decides how a job is, why, and who is to blame. The Prometheus rules in rules/ are its one mirror.
 
     evidence = JobEvidence.join(from_one_node, from_another)
     verdict = judge(evidence)
@@ -43,64 +43,20 @@ Doubt
 -----
 Naming an innocent rank is worse than naming none, so every rule must hold whatever the unseen ranks are doing. That
 is why one node can use the same function as the whole job: less evidence gives fewer names, not other names.
-
-- A rank that is not in the evidence is never named, and a majority is counted against the whole group.
-- One exit brings others, so only the first can be a suspect. While ranks are out of sight, or two nodes' clocks
-  cannot order their exits, "first" is not known, and only an exit that no peer's death causes counts.
-- Ranks of different worlds are never compared. A repeated rank or a second world size names nobody.
-- Most of a job is never named. When most ranks look guilty, the few are the odd ones, or the fault is the job's.
+docs/who-is-named.md lists what follows from that.
 
 The order
 ---------
-`judge.py` tries the rules from the surest to the weakest, and the first that names anybody decides. A failure with
+`kinds.py` lists the rules from the surest to the weakest, and the first that names anybody decides. A failure with
 a cause of its own, such as running out of memory, explains the waiting that follows it, and comes before them all.
 
-    halted.py       a halted rank, and which exits count
-    calls.py        ranks that made different calls, or wait in a cycle
-    left_behind.py  a rank that holds what its peers have completed
-    alone.py        one rank that differs from all the others
-    hardware.py     a port or GPU that broke down as the stall began
-    hearsay.py      what ranks say of each other, and what their silence says
-    faults.py       ranks that failed by themselves
-
-`second_hand.py` stands apart. It weighs verdicts that were already reached: by each node, or live and then from logs.
-
-To add a kind of hang: give the evidence the fact, add a rule to `judge`, mirror it in rules/, and add a drill.
+`causes.py` weighs one cause of failure against another, `failures.py` applies that to the nodes of a live job, and
+`whose_fault.py` tells the job's fault from the infrastructure's. docs/architecture.md says how to add a kind of hang.
 """
 
-from nccl_exporter.blame.calls import call_orders, earliest_calls
-from nccl_exporter.blame.evidence import Accusation, Charge, Exit, JobEvidence, RankEvidence, Sign, start_signs
-from nccl_exporter.blame.halted import Awaited, first_exits
-from nccl_exporter.blame.hardware import hardware_at_fault, timely_breakdowns, unwatched_nodes
+from nccl_exporter.blame.evidence import JobEvidence, RankEvidence, Sign
 from nccl_exporter.blame.judge import judge
-from nccl_exporter.blame.left_behind import completed_by_any, uncounted
-from nccl_exporter.blame.second_hand import OF_WAITING, NodesWord, Stands, evidence_of_failure, stall_or_later_failure
-from nccl_exporter.blame.verdict import Reason, Side, Verdict
+from nccl_exporter.blame.kinds import Kind
+from nccl_exporter.blame.verdict import Status, Verdict
 
-__all__ = [
-    "OF_WAITING",
-    "Accusation",
-    "Awaited",
-    "Charge",
-    "Exit",
-    "JobEvidence",
-    "NodesWord",
-    "RankEvidence",
-    "Reason",
-    "Side",
-    "Sign",
-    "Stands",
-    "Verdict",
-    "call_orders",
-    "completed_by_any",
-    "earliest_calls",
-    "evidence_of_failure",
-    "first_exits",
-    "hardware_at_fault",
-    "judge",
-    "stall_or_later_failure",
-    "start_signs",
-    "timely_breakdowns",
-    "uncounted",
-    "unwatched_nodes",
-]
+__all__ = ["JobEvidence", "Kind", "RankEvidence", "Sign", "Status", "Verdict", "judge"]

@@ -8,7 +8,8 @@ from itertools import pairwise
 from msgspec.structs import replace
 
 from nccl_exporter.blame.evidence import JobEvidence, RankEvidence
-from nccl_exporter.blame.verdict import Reason, Side, Verdict
+from nccl_exporter.blame.suspicion import Side, Suspicion
+from nccl_exporter.events.logs import Cause
 from nccl_exporter.events.positions import Collective, Wait
 
 _Call = tuple[str, int | None, str | None]  # operation, elements and type
@@ -16,8 +17,8 @@ _Call = tuple[str, int | None, str | None]  # operation, elements and type
 _MOST_UNORDERED = 4
 
 
-def odd_call(job: JobEvidence) -> Verdict | None:
-    """Under one group and number. The odd ranks are named only against a clear majority of the whole group."""
+def odd_call(job: JobEvidence) -> Suspicion | None:
+    """Different calls under one group and number. The odd ranks are named only against a clear majority."""
     callers: dict[Collective, dict[_Call, list[int | None]]] = defaultdict(lambda: defaultdict(list))
     for rank, waits in (*((rank.rank, rank.waits) for rank in job.ranks), (None, job.stray_waits)):
         for wait in waits:
@@ -29,11 +30,10 @@ def odd_call(job: JobEvidence) -> Verdict | None:
         return None
     clear = [sides for sides in splits if _is_clear(sides, job.group_sizes.get(sides[0].call.group or ""))]
     shown = (clear or splits)[0]
-    return Verdict(
-        reason=Reason.MISMATCH,
+    return Suspicion(
+        cause=Cause.COLLECTIVE_MISMATCH,
         suspects=tuple({rank for sides in clear for side in sides[1:] for rank in side.ranks}),
         sides=_with_lines(job, shown),
-        involved=tuple(sorted(rank for side in shown for rank in side.ranks)),
     )
 
 
@@ -43,7 +43,8 @@ def _is_clear(sides: tuple[Side, ...], group_size: int | None) -> bool:
 
 
 def _sides(collective: Collective, calls: dict[_Call, list[int | None]]) -> tuple[Side, ...]:
-    """A call that is known only in part joins the one fuller call that it fits. If it fits several, it has no side."""
+    """The ranks of each different call, the most first."""
+    # A call that is known only in part joins the one fuller call that it fits. If it fits several, it has no side.
     fuller: dict[_Call, list[_Call]] = defaultdict(list)
     for op, elements, dtype in calls:
         if dtype is not None:
@@ -54,7 +55,7 @@ def _sides(collective: Collective, calls: dict[_Call, list[int | None]]) -> tupl
     members: dict[_Call, list[int | None]] = defaultdict(list)
     for call, ranks in calls.items():
         fits = fuller.get(call, [call])
-        members[fits[0]] += ranks if len(fits) == 1 else []
+        members[fits[0]].extend(ranks if len(fits) == 1 else ())
     group, seq = collective
     sides = [
         Side(
@@ -92,15 +93,19 @@ def call_orders(rank: RankEvidence) -> Iterator[tuple[Collective, Collective]]:
     firsts = earliest_calls(rank)
     later = {group: at.enqueued + 1 for group, at in (rank.positions or {}).items() if at.enqueued is not None}
     later |= {wait.group: wait.seq for wait in rank.waits if wait.group is not None and wait.seq is not None}
-    for first in firsts if len(firsts) <= _MOST_UNORDERED else ():
+    if len(firsts) > _MOST_UNORDERED:
+        return
+    for first in firsts:
         yield from ((first, then) for then in later.items() if then not in firsts)
 
 
-def cycle(job: JobEvidence) -> Verdict | None:
+def cycle(job: JobEvidence) -> Suspicion | None:
     """Ranks that call their groups in orders which cannot all be kept. Which of them erred is not known."""
     callers: dict[tuple[Collective, Collective], list[RankEvidence]] = defaultdict(list)
     awaited = {call for rank in job.ranks for call in earliest_calls(rank)}
-    for rank in job.ranks if len(awaited) > 1 else ():
+    if len(awaited) < 2:
+        return None
+    for rank in job.ranks:
         for first, then in call_orders(rank):
             if then in awaited:
                 callers[first, then].append(rank)
@@ -111,10 +116,9 @@ def cycle(job: JobEvidence) -> Verdict | None:
         graph.prepare()
     except CycleError as error:
         sides = [_side_of(first, callers[first, then]) for first, then in pairwise(error.args[1])]
-        return Verdict(
-            reason=Reason.CYCLE,
+        return Suspicion(
+            cause=Cause.COLLECTIVE_MISMATCH,
             sides=_with_lines(job, tuple(sorted(sides, key=lambda side: -side.count))),
-            involved=tuple(sorted({rank for side in sides for rank in side.ranks})),
         )
     return None
 

@@ -1,19 +1,24 @@
 """What is known of a job, or of the part of it that is in sight."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
 from itertools import chain
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from nccl_exporter.events.hardware import Breakdown
 from nccl_exporter.events.logs import Cause
 from nccl_exporter.events.positions import Collective, Position, Wait
+from nccl_exporter.events.probe import Frame, Group, RankNumber, RecorderTrouble, Seconds
+from nccl_exporter.events.ranks import Basis, RankState
+from nccl_exporter.events.schedulers import Allocation
 
 
 class Sign(StrEnum):
-    """The package's docstring says what each is worth."""
+    """What a rank shows once it makes no progress. The package's docstring says what each is worth."""
 
     WAITING = "waiting"
     HALTED = "halted"
@@ -35,13 +40,29 @@ class Sign(StrEnum):
     LATE = "late"  # it has not got there
 
 
+# Ranks with these signs wait only if some rank is seen to hold them up.
+UNSURE_WAITS = frozenset({Sign.SPINNING, Sign.CONNECTING})
+
+
+class Assumption(StrEnum):
+    """What a suspect from logs may rest on. Each follows "assuming that"."""
+
+    WHOLE_OUTPUT = "these files hold the output of every rank on the nodes that they cover"
+    EVERY_RANK = "these files show every rank of the job"
+    ONE_NODE = "the job ran on one node, so that local ranks are global"
+    WORLD_GROUP = "the log's rank is that of the world group"
+    KERNEL_IN_WORLD_GROUP = "the kernel's ranks are those of the world group"
+
+
 class Exit(Struct, frozen=True, gc=False):
     at: float  # Unix time, by its node's clock
     code: int | None = None  # negative for a signal
 
 
 class RankEvidence(Struct, frozen=True, kw_only=True, gc=False):
-    rank: int
+    """One rank, as it is judged, shown and sent. Times are Unix time, by its node's clock."""
+
+    rank: RankNumber
     node: str = ""
     signs: frozenset[Sign] = frozenset()
     # By group. None where the rank has no numbers at all, so that it may be behind in any.
@@ -49,8 +70,39 @@ class RankEvidence(Struct, frozen=True, kw_only=True, gc=False):
     waits: tuple[Wait, ...] = ()  # the oldest of each group. A rank can be WAITING in something that is not seen.
     held: tuple[Collective, ...] = ()  # unfinished and synchronising, the oldest two of each group
     exit: Exit | None = None
-    quiet_since: float | None = None  # its last progress or call, by its node's clock
+    quiet_since: float | None = None  # its last progress or call, while it has signs
     gpu_uuid: str = ""
+    # Of a rank that is seen live.
+    state: RankState | None = None
+    started: Seconds = 0
+    last_progress: Seconds | None = None
+    has_hardware_trouble: bool = False  # a lost GPU, a recent critical Xid, or a sleep in the kernel that does not end
+    is_clear_of_driver: bool = False  # it is known not to be blocked in a call to the GPU's driver
+    hides_starts: bool = False  # timing would not tell whether its GPU has started an operation
+    line: str = ""  # of its stack, the one to look at first
+    pid: int | None = None
+    pod: str = ""
+    allocation: Allocation | None = None
+    communication_share: Annotated[float, Meta(ge=0, le=1)] | None = None  # of its last minute or two
+    frames: tuple[Frame, ...] = ()  # the innermost first
+    worker_frames: tuple[Frame, ...] = ()  # of the DataLoader worker that it waits for
+    # These stay on its node, for its metrics and incident records.
+    communication_seconds: float | None = None
+    local_rank: int | None = None
+    backend: str = ""
+    torch: str = ""  # its version, by the probe
+    groups: tuple[Group, ...] = ()
+    notes: tuple[str, ...] = ()  # why its probe gives less than it might
+    recorder_trouble: RecorderTrouble | None = None
+    native_frames: tuple[Frame, ...] = ()
+
+    @property
+    def basis(self) -> Basis:
+        return Basis.PASSIVE if self.positions is None else Basis.PROBE
+
+    @property
+    def still_since(self) -> float:
+        return self.quiet_since or self.last_progress or self.started
 
     @property
     def waits_unseen(self) -> bool:
@@ -73,6 +125,17 @@ class Accusation(Struct, frozen=True, gc=False):
     charge: Charge
 
 
+class LoggedFailure(Struct, frozen=True, kw_only=True):
+    """What `judge` made of one node's logs. Times are by that node's clock."""
+
+    node: str
+    cause: Cause
+    at: Seconds | None = None  # of its last error line
+    timed_out_at: Seconds | None = None  # of its last timeout
+    suspects: tuple[RankNumber, ...] = ()
+    is_symptom: bool | None = None  # only victims spoke; None where the node does not say
+
+
 class JobEvidence(Struct, frozen=True, kw_only=True):
     """Of one attempt of one job. A rank below `world_size` that is not in `ranks` is out of sight."""
 
@@ -85,7 +148,23 @@ class JobEvidence(Struct, frozen=True, kw_only=True):
     accusations: tuple[Accusation, ...] = ()
     breakdowns: Mapping[str, tuple[Breakdown, ...]] = {}  # by node, of any age
     watched_since: Mapping[str, float] = {}  # by node: an earlier breakdown may have been missed
-    failure: Cause = Cause.NONE  # the first thing to go wrong, where the job has failed
+    # Of a live job.
+    failures: tuple[LoggedFailure, ...] = ()  # of any age
+    stepped_at: Mapping[str, Seconds] = {}  # by node: the last step in its logs
+    is_blind: bool = False  # some node would not see a hang
+    lacks_nodes: bool = False  # some node was asked, and gave no answer
+    # Of a job whose logs and dumps are read.
+    failure: Cause = Cause.NONE  # the first thing to go wrong
+    dumps_wait: bool = False  # some recorder dump shows a rank waiting
+    assumption: Assumption | None = None  # what the numbers of the accused and of those at fault rest on
+
+    @property
+    def has_signs(self) -> bool:
+        return any(rank.signs for rank in self.ranks)
+
+    @property
+    def states(self) -> Counter[RankState]:
+        return Counter(rank.state for rank in self.ranks if rank.state)
 
     @property
     def unseen(self) -> int:
@@ -94,6 +173,15 @@ class JobEvidence(Struct, frozen=True, kw_only=True):
     @property
     def waiting(self) -> int:
         return sum(Sign.WAITING in rank.signs for rank in self.ranks)
+
+    def is_most(self, count: int) -> bool:
+        """Whether that many ranks are too many to name."""
+        return count > max(1, self.world_size / 2)
+
+    def select(self, numbers: Iterable[int]) -> list[RankEvidence]:
+        """Those of these ranks that are in sight, in order."""
+        wanted = set(numbers)
+        return sorted((rank for rank in self.ranks if rank.rank in wanted), key=lambda rank: rank.rank)
 
     def all_but_one(self, *signs: Sign) -> RankEvidence | None:
         """The one rank that bears none of these signs, if every other is in sight and bears one."""
@@ -119,12 +207,19 @@ class JobEvidence(Struct, frozen=True, kw_only=True):
             accusations=tuple(chain.from_iterable(part.accusations for part in parts)),
             breakdowns={node: found for part in parts for node, found in part.breakdowns.items()},
             watched_since={node: since for part in parts for node, since in part.watched_since.items()},
+            failures=tuple(chain.from_iterable(part.failures for part in parts)),
+            stepped_at={node: at for part in parts for node, at in part.stepped_at.items()},
+            is_blind=any(part.is_blind for part in parts),
+            lacks_nodes=any(part.lacks_nodes for part in parts),
             failure=next((part.failure for part in parts if part.failure is not Cause.NONE), Cause.NONE),
+            dumps_wait=any(part.dumps_wait for part in parts),
+            assumption=next((part.assumption for part in parts if part.assumption), None),
         )
 
 
 def _mix_worlds(parts: Sequence[JobEvidence]) -> bool:
-    """Nodes hold different ranks of one world. Evidence that names no node may repeat a rank, or guess the size."""
+    """Whether two nodes hold one rank, or differ on the world's size."""
+    # Evidence that names no node may repeat a rank, or guess the size.
     node_of: dict[int, str] = {}
     sizes = set()
     for part in parts:
@@ -137,7 +232,7 @@ def _mix_worlds(parts: Sequence[JobEvidence]) -> bool:
 
 
 def _both(first: RankEvidence, second: RankEvidence) -> RankEvidence:
-    """Where the two differ on a detail, the first is believed."""
+    """Two sources' evidence of one rank, as one. Where they differ on a detail, the first is believed."""
     told = {(wait.group, wait.seq) for wait in first.waits if wait.op and wait.seq is not None}
     more = [wait for wait in second.waits if (wait.op or not first.waits) and (wait.group, wait.seq) not in told]
     sizes = {(wait.group, wait.seq, wait.op): wait.elements for wait in second.waits if wait.elements is not None}
@@ -146,8 +241,8 @@ def _both(first: RankEvidence, second: RankEvidence) -> RankEvidence:
         for wait in first.waits
     ]
     has_numbers = first.positions is not None or second.positions is not None
-    return RankEvidence(
-        rank=first.rank,
+    return replace(
+        first,
         node=first.node or second.node,
         signs=first.signs | second.signs,
         positions={**(second.positions or {}), **(first.positions or {})} if has_numbers else None,
@@ -160,6 +255,12 @@ def _both(first: RankEvidence, second: RankEvidence) -> RankEvidence:
 
 
 def start_signs(waits: Sequence[Wait]) -> set[Sign]:
-    """One wait of which it is not known may be the very one that the GPU has started."""
+    """STARTED if any wait has started, UNSTARTED if all are known not to have, and otherwise no sign."""
     starts = {wait.started for wait in waits}
-    return {Sign.STARTED} if True in starts else {Sign.UNSTARTED} if starts == {False} else set()
+    if True in starts:
+        return {Sign.STARTED}
+    return {Sign.UNSTARTED} if starts == {False} else set()
+
+
+def shortest_timeout(ranks: Iterable[RankEvidence]) -> float | None:
+    return min((wait.timeout for rank in ranks for wait in rank.waits if wait.timeout), default=None)

@@ -4,7 +4,8 @@ import signal
 from collections.abc import Iterable
 
 from nccl_exporter.blame.evidence import JobEvidence, RankEvidence, Sign
-from nccl_exporter.blame.verdict import Reason, Verdict
+from nccl_exporter.blame.hearsay import behind
+from nccl_exporter.blame.suspicion import Suspicion
 from nccl_exporter.events.positions import Wait
 
 # An exporter can notice an exit a second late, and two nodes' clocks differ.
@@ -23,7 +24,8 @@ def first_exits(ranks: Iterable[RankEvidence]) -> list[RankEvidence]:
     for exits in by_node.values():
         earliest = min(at for at, _ in exits)
         tied = [rank for at, rank in exits if at == earliest]
-        firsts += [(earliest, tied[0])] * (len(tied) == 1)
+        if len(tied) == 1:
+            firsts.append((earliest, tied[0]))
     return [rank for _, rank in sorted(firsts, key=lambda first: first[0])]
 
 
@@ -53,7 +55,7 @@ class Awaited:
                 self.seqs[wait.group] = max(wait.seq, self.seqs.get(wait.group, 0))
 
     def includes(self, rank: RankEvidence) -> bool:
-        """The lowest number is not enough: only a collective that somebody waits in counts."""
+        """Whether the rank has yet to do something that is waited for. Having the lowest number is not enough."""
         return (
             rank.positions is None
             or rank.rank in self.peers
@@ -69,13 +71,28 @@ def halted_ranks(job: JobEvidence) -> list[RankEvidence]:
     return [rank for rank in job.ranks if rank.shows(Sign.HALTED) and (not rank.exit or rank.rank in exits)]
 
 
-def halted_rank(job: JobEvidence) -> Verdict | None:
+def halted_on_this_node(job: JobEvidence) -> set[int]:
+    """The halted ranks that other nodes may be waiting for. Of those that have ended, only the first is one."""
+    first = {rank.rank for rank in first_exits(job.ranks)}
+    return {rank.rank for rank in job.ranks if rank.shows(Sign.HALTED) and (not rank.exit or rank.rank in first)}
+
+
+def halted_or_behind(job: JobEvidence) -> Suspicion | None:
+    """The halted ranks, plus those whose logs show them behind."""
+    found = _awaited_and_halted(job)
+    # Two ranks can halt at once, and only one of them leave a dump.
+    if found and found.suspects and (more := behind(job)):
+        return Suspicion(suspects=tuple({*found.suspects, *more.suspects}))
+    return found
+
+
+def _awaited_and_halted(job: JobEvidence) -> Suspicion | None:
     waiting = job.waiting
     if not waiting:
         return None
     awaited, halted = Awaited(wait for rank in job.ranks for wait in rank.waits), halted_ranks(job)
     if named := [rank.rank for rank in halted if awaited.includes(rank)]:
-        return Verdict(reason=Reason.HALTED, suspects=tuple(named))
+        return Suspicion(suspects=tuple(named))
     # These may be waiting unseen, or may have done their part of a batch. That is ruled out when all others wait.
     unsure = [rank.rank for rank in halted if rank.rank in awaited.batch_peers] + [
         rank.rank
@@ -83,5 +100,5 @@ def halted_rank(job: JobEvidence) -> Verdict | None:
         if rank.shows(Sign.IDLE) and (awaited.includes(rank) or rank.rank in awaited.batch_peers)
     ]
     if unsure and waiting == job.world_size - 1:
-        return Verdict(reason=Reason.HALTED, suspects=tuple(unsure))
-    return Verdict(doubted=tuple(unsure)) if unsure else None
+        return Suspicion(suspects=tuple(unsure))
+    return Suspicion(doubted=tuple(unsure)) if unsure else None

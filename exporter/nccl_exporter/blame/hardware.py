@@ -2,9 +2,12 @@
 
 from collections import defaultdict
 
+from msgspec.structs import replace
+
 from nccl_exporter.blame.evidence import JobEvidence, Sign
-from nccl_exporter.blame.verdict import Reason, Verdict
+from nccl_exporter.blame.suspicion import Suspicion
 from nccl_exporter.events.hardware import Breakdown
+from nccl_exporter.events.logs import Cause
 
 # A job outlives a breakdown by up to a step, and a poll notices one up to 10 s late.
 _BEFORE, _AFTER = 30.0, 20.0
@@ -13,8 +16,10 @@ _TWO_READINGS = 10.0  # which it takes to know that a port is in use
 
 def timely_breakdowns(job: JobEvidence) -> dict[str, list[tuple[Breakdown, int | None]]]:
     """By node, those near the time at which its own ranks stopped, each with the rank whose GPU it is."""
+    if not job.breakdowns:
+        return {}
     ranks_of = defaultdict(list)
-    for rank in job.ranks if job.breakdowns else ():
+    for rank in job.ranks:
         ranks_of[rank.node].append(rank)
     timely = defaultdict(list)
     for node, breakdowns in job.breakdowns.items():
@@ -35,31 +40,28 @@ def unwatched_nodes(job: JobEvidence) -> set[str]:
     }
 
 
-def broken_node(job: JobEvidence) -> Verdict | None:
-    """Breakdowns on several nodes are a switch's or the fabric's, and name none of them."""
+def _only_breakdowns(job: JobEvidence) -> tuple[str, list[tuple[Breakdown, int | None]]]:
+    """The one node that has timely ones. Those on several nodes are a switch's or the fabric's, and name none."""
     timely = timely_breakdowns(job)
-    if len(timely) != 1 or job.unseen:
-        return None
-    [(node, found)] = timely.items()
-    if unwatched_nodes(job) - {node}:
+    return next(iter(timely.items())) if len(timely) == 1 and not job.unseen else ("", [])
+
+
+def broken_node(job: JobEvidence) -> Suspicion | None:
+    node, found = _only_breakdowns(job)
+    if not found or unwatched_nodes(job) - {node}:
         return None
     users = {rank for _, rank in found if rank is not None}
     # A failed GPU can hold its host up before the collective is enqueued.
     odd = job.all_but_one(Sign.WAITING)
     if job.waiting < len(job.ranks) and not (odd and odd.rank in users and odd.shows(Sign.COMPUTING)):
         return None
-    return Verdict(
-        reason=Reason.HARDWARE, suspects=tuple(users), node=node, breakdowns=tuple(each for each, _ in found)
-    )
+    breakdowns = tuple(each for each, _ in found)
+    cause = Cause.GPU_FAULT if any(each.gpu_uuid for each in breakdowns) else Cause.NETWORK_ERROR
+    return Suspicion(suspects=tuple(users), cause=cause, broken_node=node, breakdowns=breakdowns)
 
 
-def hardware_at_fault(job: JobEvidence, verdict: Verdict) -> tuple[str, tuple[Breakdown, ...]] | None:
-    """The node and its breakdowns. A failed GPU may also halt its rank, which is then named for that."""
-    if verdict.node:
-        return verdict.node, verdict.breakdowns
-    timely = timely_breakdowns(job)
-    if len(timely) != 1 or job.unseen:
-        return None
-    [(node, found)] = timely.items()
-    own = tuple(each for each, rank in found if rank in verdict.suspects)
-    return (node, own) if own else None
+def with_broken_gpus(job: JobEvidence, suspicion: Suspicion) -> Suspicion:
+    """Adds the breakdowns of the suspects' own GPUs. A failed GPU may halt its rank, which is then named for that."""
+    node, found = _only_breakdowns(job)
+    own = tuple(each for each, rank in found if rank in suspicion.suspects)
+    return replace(suspicion, broken_node=node, breakdowns=own) if own and not suspicion.broken_node else suspicion

@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from nccl_exporter.blame.evidence import Charge, JobEvidence, RankEvidence, Sign
-from nccl_exporter.blame.verdict import Reason, Verdict
+from nccl_exporter.blame.evidence import Assumption, Charge, JobEvidence, RankEvidence, Sign
+from nccl_exporter.blame.suspicion import Suspicion
 
 
 def _charged(job: JobEvidence, charge: Charge) -> Counter[int]:
@@ -11,26 +11,26 @@ def _charged(job: JobEvidence, charge: Charge) -> Counter[int]:
     return Counter(accusation.against for accusation in set(job.accusations) if accusation.charge is charge)
 
 
-def outvoted(job: JobEvidence) -> Verdict | None:
-    """Each rank names the first that differs from itself, so the odd one is named by all the others."""
+def outvoted(job: JobEvidence) -> Suspicion | None:
+    """The one rank that several others say differs. Each names the first that differs from itself."""
     named_twice = [rank for rank, votes in _charged(job, Charge.DIFFERS).items() if votes > 1]
-    return Verdict(reason=Reason.OUTVOTED, suspects=tuple(named_twice)) if len(named_twice) == 1 else None
+    return Suspicion(suspects=tuple(named_twice)) if len(named_twice) == 1 else None
 
 
-def accused_of_lateness(job: JobEvidence) -> Verdict | None:
+def accused_of_lateness(job: JobEvidence) -> Suspicion | None:
     accused = _charged(job, Charge.LATE).keys() - {rank.rank for rank in job.ranks if Sign.WAITING in rank.signs}
-    return Verdict(reason=Reason.ACCUSED, suspects=tuple(accused)) if accused else None
+    return Suspicion(suspects=tuple(accused), assumption=job.assumption) if accused else None
 
 
-def accused_of_not_starting(job: JobEvidence) -> Verdict | None:
-    """A rank that failed to connect as well was only passing the failure on."""
+def accused_of_not_starting(job: JobEvidence) -> Suspicion | None:
+    """The one rank that others could not connect to. If it failed to connect too, it only passed the failure on."""
     accused = _charged(job, Charge.NO_START).keys()
     is_clear = len(accused) == 1 and not any(Sign.AT_FAULT in rank.signs and rank.rank in accused for rank in job.ranks)
-    return Verdict(reason=Reason.ACCUSED, suspects=tuple(accused)) if is_clear else None
+    return Suspicion(suspects=tuple(accused)) if is_clear else None
 
 
-def did_not_wait(job: JobEvidence) -> Verdict | None:
-    """When many ranks look like this, most were waiting elsewhere, or were stopped before they could say so."""
+def behind(job: JobEvidence) -> Suspicion | None:
+    """The ranks that logged that they were idle, short of a collective that others wait in."""
     earliest: dict[str, int] = {}
     for wait in (*(wait for rank in job.ranks for wait in rank.waits), *job.stray_waits):
         if wait.group is not None and wait.seq is not None:
@@ -40,13 +40,18 @@ def did_not_wait(job: JobEvidence) -> Verdict | None:
         positions = (rank.positions or {}).items()
         return any((at.enqueued or at.completed or 0) < earliest.get(group, 0) for group, at in positions)
 
-    few = max(1, job.waiting // 3)
-    for reason, sign in (
-        (Reason.BEHIND, Sign.ANSWERED),
-        (Reason.FINISHED, Sign.FINISHED),
-        (Reason.SILENT, Sign.SILENT),
-    ):
-        named = [rank.rank for rank in job.ranks if rank.shows(sign) and (sign is not Sign.ANSWERED or is_behind(rank))]
-        if 0 < len(named) <= few:
-            return Verdict(reason=reason, suspects=tuple(named))
-    return None
+    return _if_few(job, [rank.rank for rank in job.ranks if rank.shows(Sign.ANSWERED) and is_behind(rank)])
+
+
+def finished(job: JobEvidence) -> Suspicion | None:
+    return _if_few(job, [rank.rank for rank in job.ranks if rank.shows(Sign.FINISHED)])
+
+
+def silent(job: JobEvidence) -> Suspicion | None:
+    return _if_few(job, [rank.rank for rank in job.ranks if rank.shows(Sign.SILENT)], Assumption.WHOLE_OUTPUT)
+
+
+def _if_few(job: JobEvidence, named: list[int], assumption: Assumption | None = None) -> Suspicion | None:
+    # When many ranks look like this, most were waiting elsewhere, or were stopped before they could say so.
+    is_few = 0 < len(named) <= max(1, job.waiting // 3)
+    return Suspicion(suspects=tuple(named), assumption=assumption) if is_few else None

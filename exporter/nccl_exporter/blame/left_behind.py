@@ -1,7 +1,7 @@
 """A rank that still holds collectives which its peers have completed: its GPU has failed, or no longer answers."""
 
 from nccl_exporter.blame.evidence import JobEvidence, RankEvidence, Sign
-from nccl_exporter.blame.verdict import Reason, Verdict
+from nccl_exporter.blame.suspicion import Suspicion
 
 # A network fault can leave ranks one collective apart.
 LEAST_HELD = 2
@@ -31,7 +31,7 @@ def uncounted(rank: RankEvidence) -> dict[str, int]:
     return {group: last for group, (_, last) in spans.items()} if is_plain and count >= LEAST_HELD else {}
 
 
-def left_behind(job: JobEvidence) -> Verdict | None:
+def left_behind(job: JobEvidence) -> Suspicion | None:
     completed = completed_by_any(job)
     latest = max((rank.quiet_since or 0 for rank in job.ranks), default=0)
     named = {
@@ -52,4 +52,4 @@ def left_behind(job: JobEvidence) -> Verdict | None:
             if (lasts := uncounted(rank)) and all(last <= completed[group] for group, last in lasts.items())
         }
     has_victim = any(Sign.WAITING in rank.signs and rank.rank not in named for rank in job.ranks)
-    return Verdict(reason=Reason.LEFT_BEHIND, suspects=tuple(named)) if named and has_victim else None
+    return Suspicion(suspects=tuple(named)) if named and has_victim else None

@@ -1,51 +1,44 @@
-"""What `judge` concludes."""
+"""The whole answer about a job. Whoever holds a Verdict only shows it."""
 
 from enum import StrEnum
 
-from msgspec import Struct
-
-from nccl_exporter.events.hardware import Breakdown
-from nccl_exporter.events.positions import Wait
-
-
-class Reason(StrEnum):
-    """The rule that decided."""
-
-    NONE = "none"  # no rule applies; ranks may be waiting all the same
-    OWN_FAULT = "own_fault"
-    HALTED = "halted"
-    MISMATCH = "mismatch"
-    OUTVOTED = "outvoted"
-    ACCUSED = "accused"
-    BEHIND = "behind"
-    FINISHED = "finished"
-    SILENT = "silent"
-    CYCLE = "cycle"
-    LEFT_BEHIND = "left_behind"
-    GPU_NOT_STARTED = "gpu_not_started"
-    HARDWARE = "hardware"
-    COMPUTING = "computing"
-    ALONE_HALTED = "alone_halted"
-    LATE_START = "late_start"
+from nccl_exporter.blame.kinds import NO_KNOWN_CAUSE, Kind
+from nccl_exporter.blame.suspicion import Suspicion
+from nccl_exporter.events.logs import Cause
+from nccl_exporter.events.ranks import FaultOf
 
 
-class Side(Struct, frozen=True):
-    """Ranks that made the same call."""
+class Status(StrEnum):
+    """In the order in which jobs are listed."""
 
-    call: Wait
-    ranks: tuple[int, ...]
-    count: int  # with those whose numbers are not known
+    STALLED = "stalled"
+    FAILED = "failed"
+    UNKNOWN = "unknown"  # too little is in sight to tell
+    PAUSED = "paused"  # no rank makes progress, and none is known to wait
+    STARTING = "starting"
+    RUNNING = "running"
+    ENDING = "ending"
+    ENDED = "ended"
 
 
-class Verdict(Struct, frozen=True, kw_only=True):
-    reason: Reason = Reason.NONE
-    suspects: tuple[int, ...] = ()
-    sides: tuple[Side, ...] = ()  # of a mismatch or a cycle, the largest first
-    involved: tuple[int, ...] = ()  # the ranks of a mismatch or a cycle, most of them innocent
-    doubted: tuple[int, ...] = ()  # behind, but not named, since they may be waiting unseen
-    node: str = ""  # whose hardware broke down
-    breakdowns: tuple[Breakdown, ...] = ()
+class Verdict(Suspicion, frozen=True, kw_only=True):
+    """Its `cause` is in the terms of `analyze`: a stall is named for the failure that it would end in."""
+
+    status: Status = Status.UNKNOWN
+    kind: Kind = Kind.NONE
+    stall_cause: str = NO_KNOWN_CAUSE  # one of STALL_CAUSES, the terms of the metrics
+    fault: FaultOf = FaultOf.UNKNOWN
+    nodes: tuple[str, ...] = ()  # the broken one, or those of the suspects
+    may_clear: bool = False  # a rank is busy or starting, so the stall may end by itself
+    certainty: int = 0  # of two verdicts on one incident, the higher is kept
+    waiters: tuple[int, ...] = ()
 
     @property
-    def names_something(self) -> bool:
-        return bool(self.suspects or self.node)
+    def failed(self) -> bool:
+        """Whether anything went wrong. A stall counts, and so does a cancellation that the logs show."""
+        return self.cause is not Cause.NONE
+
+    @property
+    def may_be_the_nodes_fault(self) -> bool:
+        """Whether it counts against the suspects' nodes. A hang with no known reason may be the driver's."""
+        return self.fault is FaultOf.INFRASTRUCTURE or (self.fault is FaultOf.UNKNOWN and self.status is Status.STALLED)

@@ -1,17 +1,15 @@
 """`nccl-exporter analyze`: the post-mortem of one job's logs and Flight Recorder dumps."""
 
 import argparse
-import sys
 
+from nccl_exporter.blame import Status
 from nccl_exporter.commands.reader import Reader
-from nccl_exporter.inspection.whole_job import Status
 from nccl_exporter.outputs import report
 from nccl_exporter.outputs.terminal import print_report
 from nccl_exporter.postmortem.analysis import analyse
 from nccl_exporter.sources.inputs import InputError, find_inputs
-from nccl_exporter.text import printable
 
-_HEALTHY, _FAILED, _COULD_NOT_RUN = 0, 1, 2
+_HEALTHY, _FAILED = 0, 1
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,18 +20,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    try:
-        reader = Reader(args.step_patterns)
-        reader.read_all(find_inputs(args.paths))
-        analysis = analyse(reader.log, reader.dumps, reader.bundles)
-        if analysis.saved and analysis.saved.status is Status.UNKNOWN and reader.has_only_bundles:
-            raise InputError(
-                "too little of the job was in sight when the bundle was saved; `inspect --bundle` shows it"
-            )
-        write = report.as_json if args.format == "json" else report.as_text
-        print_report(write(analysis, [*analysis.notes, *reader.notes()]))
-    except Exception as error:  # Python would exit with 1, which here means that the job failed.
-        reason = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-        print(f"nccl-exporter analyze: {printable(reason, 1000)}", file=sys.stderr)
-        return _COULD_NOT_RUN
-    return _FAILED if analysis.account.failed else _HEALTHY
+    reader = Reader(args.step_patterns)
+    reader.read_all(find_inputs(args.paths))
+    analysis = analyse(reader.log, reader.dumps, reader.bundles)
+    if analysis.saved and analysis.saved.job.status is Status.UNKNOWN and reader.has_only_bundles:
+        raise InputError("too little of the job was in sight when the bundle was saved; `inspect --bundle` shows it")
+    write = report.as_json if args.format == "json" else report.as_text
+    print_report(write(analysis, reader.notes()))
+    return _FAILED if analysis.verdict.failed else _HEALTHY

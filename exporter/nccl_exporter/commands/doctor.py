@@ -100,7 +100,7 @@ def _jobs(jobs: Collection[JobSummary]) -> Iterator[Check]:
             yield Check("FIX", "job", f"{job.title}: {trouble}. See NcclRecorderUnreadable in the runbooks.")
         if not job.cannot_page and not job.unreadable_recorders:
             yield Check("ok", "job", f"{job.title}: {len(job.ranks)} ranks in sight, {probed} with sequence numbers.")
-        for reason in job.partial if job.unreadable_recorders or not job.cannot_page else ():
-            yield Check("note", "job", f"{job.title}: {reason}.")
+        if job.unreadable_recorders or not job.cannot_page:
+            yield from (Check("note", "job", f"{job.title}: {reason}.") for reason in job.partial)
     if not jobs:
         yield Check("note", "job", "No training job is in sight. Launch one with `nccl-exporter run -- torchrun ...`.")

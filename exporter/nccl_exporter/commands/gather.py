@@ -10,9 +10,8 @@ from typing import NamedTuple
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress
 
-from nccl_exporter.config import UsageError
-from nccl_exporter.inspection import findings
 from nccl_exporter.inspection.formats import NodeEvidence, UnseenNode
+from nccl_exporter.outputs.inspected import findings
 from nccl_exporter.sources.inputs import InputError
 from nccl_exporter.sources.remote.client import Client, load_client
 from nccl_exporter.sources.remote.nodes import NodeAsker
@@ -52,7 +51,7 @@ async def _gather(args: argparse.Namespace) -> Answers:
         slurm_id, targets = slurm_targets(slurm[1], client.scheme)
         wanted = wanted if slurm[2] else slurm_id
     else:
-        raise UsageError("say where the nodes are with --nodes or --prometheus, or give a Slurm job id")
+        raise InputError("say where the nodes are with --nodes or --prometheus, or give a Slurm job id")
     nodes, unseen = await _ask(targets, wanted, client, args.timeout)
     if not nodes:
         error = InputError("no node answered")

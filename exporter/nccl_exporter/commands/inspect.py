@@ -4,15 +4,16 @@ import argparse
 import os
 import sys
 
+from nccl_exporter.blame import Status
 from nccl_exporter.commands.gather import Answers, gather
-from nccl_exporter.config import Parser, UsageError, add_client_settings, checked
-from nccl_exporter.inspection import findings
+from nccl_exporter.config import Parser, add_client_settings, checked
 from nccl_exporter.inspection.survey import jobs_of
-from nccl_exporter.inspection.whole_job import Status, WholeJob
-from nccl_exporter.outputs.inspected import as_html, as_json, as_text
+from nccl_exporter.inspection.whole_job import WholeJob
+from nccl_exporter.inspection.wire import encode_bundle
+from nccl_exporter.outputs.inspected import as_html, as_json, as_text, findings
 from nccl_exporter.outputs.terminal import print_report
 from nccl_exporter.parsers.durations import parse_duration
-from nccl_exporter.sources.bundles import encode_bundle, read_bundle, write_bundle
+from nccl_exporter.sources.bundles import read_bundle, write_bundle
 from nccl_exporter.sources.inputs import InputError
 from nccl_exporter.text import printable
 
@@ -42,17 +43,6 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    try:
-        return _run(args)
-    except (InputError, UsageError) as error:
-        lines = [str(error), *getattr(error, "__notes__", ())]
-    except Exception as error:  # Python would exit with 1, which here means that the job is stalled.
-        lines = [f"{type(error).__name__}: {error}"]
-    print("nccl-exporter inspect:", "\n  ".join(printable(line, 600) for line in lines), file=sys.stderr)
-    return _COULD_NOT_TELL
-
-
-def _run(args: argparse.Namespace) -> int:
     if args.bundle:
         job = WholeJob(read_bundle(args.bundle))
     else:
@@ -79,12 +69,13 @@ def _the_one(jobs: list[WholeJob], name: str | None, answers: Answers) -> WholeJ
         return jobs[0]
     known = jobs or jobs_of(answers.nodes, answers.unseen, answers.time)
     problem = f"several jobs answer to {name}" if jobs else f"no job {name} is in sight"
-    error = UsageError(
+    error = InputError(
         (problem if name else "--save and --format html need a JOB")
-        + (". These are:" if jobs else ". Known jobs:" * bool(known))
+        + (". These are:" if jobs else ". Known jobs:" if known else "")
     )
     lines = [f"{job.title} ({job.status})" for job in known[:_JOBS_LISTED]]
-    lines += [f"and {len(known) - _JOBS_LISTED:,} more"] * (len(known) > _JOBS_LISTED)
+    if len(known) > _JOBS_LISTED:
+        lines.append(f"and {len(known) - _JOBS_LISTED:,} more")
     lines += [f"Out of sight: {line}" for line in findings.by_reason((n.node, n.reason) for n in answers.unseen)]
     for line in lines:
         error.add_note(line)

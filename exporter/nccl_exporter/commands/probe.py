@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 import nccl_probe
+from nccl_exporter.atomic_write import write_atomically
 from nccl_exporter.config import UsageError
-from nccl_exporter.renaming import write_by_rename
 from nccl_exporter.text import printable
 from nccl_probe.probe_parts import settings
 
@@ -57,7 +57,7 @@ def install_probe(folder: str) -> Path:
         if target.exists() and not target.read_bytes().startswith(b'"""The nccl-exporter probe'):
             raise UsageError(f"{target} exists and is not the probe: choose a folder of its own")
         target.parent.mkdir(parents=True, exist_ok=True)
-        write_by_rename(target, source)
+        write_atomically(target, source)
     except OSError as error:
         raise UsageError(f"cannot write the probe to {folder}: {error.strerror}") from None
     finally:

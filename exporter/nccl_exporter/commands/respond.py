@@ -31,7 +31,7 @@ from nccl_exporter.responder.actions import kubernetes, slurm
 from nccl_exporter.responder.actions.actor import Actor, Policy
 from nccl_exporter.responder.actions.kubernetes_api import KubernetesApi
 from nccl_exporter.responder.actions.plan import Scheduler, SchedulerError
-from nccl_exporter.responder.lookout import Lookout
+from nccl_exporter.responder.job_poller import JobPoller
 from nccl_exporter.responder.metrics import Counters
 from nccl_exporter.responder.recorder import Recorder
 from nccl_exporter.responder.records import Action
@@ -119,14 +119,14 @@ def run(args: argparse.Namespace) -> int:
     try:
         tls = load_web_config(args.web_config or "")
         prometheus = Prometheus(args.prometheus, load_client(args.prometheus_config), args.timeout)
-        lookout = Lookout(prometheus, args.cluster, load_client(args.nodes_config), args.timeout)
+        poller = JobPoller(prometheus, args.cluster, load_client(args.nodes_config), args.timeout)
         schedulers = _schedulers(args.actions, args.namespaces, args.requeue_delay)
         store = Store(args.folder)
     except (ValueError, InputError, SchedulerError, StorageError) as error:
         raise UsageError(str(error)) from None
     with closing(store):
         gc.set_threshold(100_000)  # A large job's report would otherwise spend a fifth of its time in the collector.
-        asyncio.run(_serve(args, store, lookout, schedulers, tls))
+        asyncio.run(_serve(args, store, poller, schedulers, tls))
     return 0
 
 
@@ -142,7 +142,7 @@ def _schedulers(actions: Collection[Action], namespaces: list[str], requeue_dela
 async def _serve(
     args: argparse.Namespace,
     store: Store,
-    lookout: Lookout,
+    poller: JobPoller,
     schedulers: dict[Action, Scheduler],
     tls: TlsSettings | None,
 ) -> None:
@@ -151,7 +151,7 @@ async def _serve(
         asyncio.get_running_loop().add_signal_handler(number, stopped.set)
     counters, budget = Counters(schedulers), journal.Budget(args.per_job, args.in_all)
     actor = Actor(store, schedulers, Policy(budget, args.after, args.is_dry_run), counters)
-    recorder = Recorder(store, lookout, actor, counters, args.interval)
+    recorder = Recorder(store, poller, actor, counters, args.interval)
     app = Routes(store, recorder, counters, budget, args.cluster).application(tls)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=5, keepalive_timeout=75)
     async with AsyncExitStack() as stack:
@@ -165,7 +165,7 @@ async def _serve(
             raise cannot_listen(args.address, error) from None
         start_logging(args.log_level)
         log.info("nccl-exporter %s responds on %s:%d, with %s", __version__, host, runner.addresses[0][1], store.path)
-        log.info("actions: %s%s", ", ".join(schedulers) or "none", " (dry run)" * args.is_dry_run)
+        log.info("actions: %s%s", ", ".join(schedulers) or "none", " (dry run)" if args.is_dry_run else "")
         stack.callback(asyncio.create_task(_tidy(store, Retention(args.kept_for, args.size_cap))).cancel)
         await recorder.resume()
         await stopped.wait()

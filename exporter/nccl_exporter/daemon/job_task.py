@@ -13,7 +13,7 @@ class JobTask:
         """Where each rank is a task, this one may be the rank that died, while its siblings wait for it."""
         if self._started is not None and self._start_ticks() == self._started:
             return False
-        return all(rank.ended for job in snapshot.jobs if job.slurm_id == self._slurm_id for rank in job.ranks)
+        return all(rank.exit for job in snapshot.jobs if job.slurm_id == self._slurm_id for rank in job.ranks)
 
     def _start_ticks(self) -> int | None:
         try:

@@ -26,6 +26,9 @@ class RankState(StrEnum):
     UNKNOWN = "unknown"
 
 
+GONE_STATES = (RankState.EXITED, RankState.TERMINATING)
+
+
 class Basis(StrEnum):
     PROBE = "probe"  # it has sequence numbers
     PASSIVE = "passive"
@@ -133,7 +136,7 @@ class StackRequest(Struct, frozen=True):
 
     @property
     def name(self) -> str:
-        return self.key + "/workers" * self.of_workers
+        return f"{self.key}/workers" if self.of_workers else self.key
 
 
 def process_key(pid: int, start_ticks: int, execs: int = 0) -> str:

@@ -14,7 +14,6 @@ from nccl_exporter.parsers.log_paths import is_inspector_log, pod_of_log, worker
 from nccl_exporter.text import printable
 
 _LOOPBACK = re.compile(r"(localhost|127\.[\d.]+|0\.0\.0\.0|\[?::1?\]?):\d*$")
-_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 # Run ids that people copy from examples, so that unrelated jobs have them.
 _STOCK_ID = re.compile(r"\d{1,3}|1234|12345|123456|default|test|train|job|run|id", re.IGNORECASE)
 
@@ -61,7 +60,8 @@ def job_of_rank(
         # Pods that each meet by themselves are separate worlds: a sweep, or replicas of a server.
         # Older PyTorchJob operators give the master `localhost` although workers do join it.
         on_loopback = loopback and not pod.workload.startswith("pytorchjob/")
-        alone = on_loopback or (pod.has_siblings and _is_standalone(env, pod))
+        holds_the_world = "LOCAL_WORLD_SIZE" in env and env["LOCAL_WORLD_SIZE"] == env.get("WORLD_SIZE")
+        alone = on_loopback or (pod.has_siblings and holds_the_world)
         return job_key(namespace, f"{pod.workload}/{pod.name}" if alone else pod.workload)
     run_id = env.get("TORCHELASTIC_RUN_ID", "none")
     if run_id in ("none", ""):
@@ -77,14 +77,6 @@ def _slurm_id(process: Process, env: Mapping[str, str], slurm: SlurmJob | None) 
     if slurm:
         return slurm.job_id
     return (env.get("SLURM_JOB_ID") if process.pod_uid else None) or process.slurm_id
-
-
-def _is_standalone(env: Mapping[str, str], pod: Pod) -> bool:
-    """The whole world is in this pod. The first probes do not tell that, but `--standalone` has marks of its own."""
-    if "LOCAL_WORLD_SIZE" in env:
-        return env["LOCAL_WORLD_SIZE"] == env.get("WORLD_SIZE")
-    is_own_master = env.get("MASTER_ADDR", "").partition(".")[0] == pod.name
-    return is_own_master and _UUID.fullmatch(env.get("TORCHELASTIC_RUN_ID", "")) is not None
 
 
 def origin_of_log(path: str, trusted_folders: Container[str]) -> LogOrigin:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from nccl_exporter.blame import RankEvidence
 from nccl_exporter.inspection.formats import JobOnNode, NodeEvidence
 
 
@@ -13,16 +14,20 @@ class Part(NamedTuple):
     job: JobOnNode
 
     @property
+    def ranks(self) -> tuple[RankEvidence, ...]:
+        return self.job.evidence.ranks
+
+    @property
     def started(self) -> float:
-        return max((rank.started for rank in self.job.ranks), default=0)
+        return max((rank.started for rank in self.ranks), default=0)
 
 
 def without_repeats(parts: Iterable[Part]) -> list[Part]:
-    """A node may be asked under two addresses, or have two daemons. The one that holds more ranks is kept."""
+    """Of each node, the answer with most ranks. A node may be asked under two addresses, or have two daemons."""
     kept = []
     seen: set[object] = set()
-    for part in sorted(parts, key=lambda part: -len(part.job.ranks)):
-        marks: set[object] = {(part.node.node, rank.rank, rank.pid) for rank in part.job.ranks} or {part.node.node}
+    for part in sorted(parts, key=lambda part: -len(part.ranks)):
+        marks: set[object] = {(part.node.node, rank.rank, rank.pid) for rank in part.ranks} or {part.node.node}
         if seen.isdisjoint(marks):
             kept.append(part)
             seen |= marks
@@ -35,8 +40,8 @@ def by_attempt(parts: Sequence[Part]) -> tuple[list[Part], list[Part]]:
     current: list[Part] = []
     earlier: list[Part] = []
     for part in parts:
-        moved = max((rank.last_progress or 0 for rank in part.job.ranks), default=0)
-        exits = [rank.exit.at if rank.exit else start for rank in part.job.evidence.ranks]
+        moved = max((rank.last_progress or 0 for rank in part.ranks), default=0)
+        exits = [rank.exit.at if rank.exit else start for rank in part.ranks]
         is_earlier = bool(exits) and (part.started <= moved < start or max(exits) < start)
         (earlier if is_earlier else current).append(part)
     return current, earlier

@@ -48,6 +48,8 @@ def _shifted_job(job: JobOnNode, by: float) -> JobOnNode:
         ranks=tuple(
             replace(
                 rank,
+                started=at(rank.started),
+                last_progress=rank.last_progress and at(rank.last_progress),
                 quiet_since=rank.quiet_since and at(rank.quiet_since),
                 exit=rank.exit and replace(rank.exit, at=at(rank.exit.at)),
             )
@@ -57,14 +59,10 @@ def _shifted_job(job: JobOnNode, by: float) -> JobOnNode:
             node: tuple(replace(each, at=at(each.at)) for each in found) for node, found in known.breakdowns.items()
         },
         watched_since={node: at(since) for node, since in known.watched_since.items()},
-    )
-    return replace(
-        job,
-        evidence=evidence,
-        ranks=tuple(
-            replace(rank, started=at(rank.started), last_progress=rank.last_progress and at(rank.last_progress))
-            for rank in job.ranks
+        stepped_at={node: at(time) for node, time in known.stepped_at.items()},
+        failures=tuple(
+            replace(each, at=each.at and at(each.at), timed_out_at=each.timed_out_at and at(each.timed_out_at))
+            for each in known.failures
         ),
-        stepped_at=job.stepped_at and at(job.stepped_at),
-        failure=job.failure and replace(job.failure, at=job.failure.at and at(job.failure.at)),
     )
+    return replace(job, evidence=evidence)

@@ -1,38 +1,24 @@
 """`/evidence` and the bundle, both version 1. Fields may be added; none may be removed or change its meaning.
 
 Times are Unix time by the node's own clock, which `inspect` corrects before it saves them. Nothing here holds an
-environment, an argument or a value of the job's.
+environment, an argument or a value of the job's. `wire.py` turns these types into JSON and back.
 """
 
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from nccl_exporter.blame import JobEvidence
+from nccl_exporter.blame import JobEvidence, RankEvidence
+from nccl_exporter.events.base import JobKey
 from nccl_exporter.events.logs import Cause
 from nccl_exporter.events.probe import Frame, RankNumber, Seconds
-from nccl_exporter.events.ranks import RankState
-from nccl_exporter.events.schedulers import Allocation
 
 EVIDENCE_VERSION = BUNDLE_VERSION = 1
 BUNDLE_FORMAT = "nccl-exporter bundle"
 
 Frames = Annotated[tuple[Frame, ...], Meta(max_length=128)]  # the innermost first
-
-
-class RankDetail(Struct, frozen=True, kw_only=True, gc=False):
-    """What a person wants to know of a rank, beyond what `judge` needs."""
-
-    rank: RankNumber
-    state: RankState
-    started: Seconds
-    pid: int | None = None
-    pod: str = ""
-    last_progress: Seconds | None = None
-    line: str = ""  # of its stack, the one to look at first
-    communication_share: Annotated[float, Meta(ge=0, le=1)] | None = None
-    allocation: Allocation | None = None
-    hides_starts: bool = False  # timing would not tell whether its GPU has started an operation
 
 
 class SharedStack(Struct, frozen=True, kw_only=True, gc=False):
@@ -41,43 +27,37 @@ class SharedStack(Struct, frozen=True, kw_only=True, gc=False):
     worker_frames: Frames = ()  # of the DataLoader worker that these ranks wait for
 
 
-class LoggedFailure(Struct, frozen=True, kw_only=True):
-    """What `judge` made of this node's logs."""
-
-    cause: Cause
-    at: Seconds | None = None
-    suspects: tuple[RankNumber, ...] = ()
+def shared_stacks(ranks: Iterable[RankEvidence]) -> list[SharedStack]:
+    """Each different stack once."""
+    alike = defaultdict(list)
+    for rank in ranks:
+        if rank.frames:
+            alike[rank.frames, rank.worker_frames].append(rank.rank)
+    return [SharedStack(ranks=tuple(members), frames=own, worker_frames=more) for (own, more), members in alike.items()]
 
 
 class JobOnNode(Struct, frozen=True, kw_only=True):
+    """A job's evidence on one node, with its name and what only a reader wants."""
+
     training_namespace: str
     training_job: str
     slurm_id: str = ""
     evidence: JobEvidence
-    ranks: tuple[RankDetail, ...] = ()  # in the order of the evidence's
-    stacks: tuple[SharedStack, ...] = ()
     step: int | None = None
     last_step: int | None = None  # at which it will end
     step_seconds: float | None = None
-    stepped_at: Seconds | None = None
-    failure: LoggedFailure | None = None
     blindness: str = ""  # why this node would not see a hang, and what to do
 
     def __post_init__(self) -> None:
-        numbers = [rank.rank for rank in self.ranks]
-        if numbers != [rank.rank for rank in self.evidence.ranks] or len(set(numbers)) < len(numbers):
-            raise ValueError("its ranks are not those of its evidence")
-        if not set(numbers).issuperset(rank for stack in self.stacks for rank in stack.ranks):
-            raise ValueError("it has a stack of a rank that it does not hold")
-        if not 0 <= self.evidence.world_size < 2**24 or self.evidence.stray_waits or self.evidence.accusations:
+        job = self.evidence
+        if len({rank.rank for rank in job.ranks}) < len(job.ranks):
+            raise ValueError("it holds a rank twice")
+        if not 0 <= job.world_size < 2**24 or job.stray_waits or job.accusations or job.failure is not Cause.NONE:
             raise ValueError("its evidence is not a live job's")
 
     @property
-    def title(self) -> str:
-        return job_title(self.training_namespace, self.training_job)
-
-    def answers_to(self, name: str) -> bool:
-        return answers_to(name, self.training_namespace, self.training_job, self.slurm_id)
+    def key(self) -> JobKey:
+        return JobKey(self.training_namespace, self.training_job)
 
 
 class NodeEvidence(Struct, frozen=True, kw_only=True):
@@ -116,5 +96,5 @@ def job_title(namespace: str, name: str) -> str:
     return f"{namespace}/{name}" if namespace else name
 
 
-def answers_to(wanted: str, namespace: str, name: str, slurm_id: str) -> bool:
-    return wanted in (name, job_title(namespace, name), slurm_id) or name == f"slurm-{wanted}"
+def answers_to(wanted: str | None, key: JobKey, slurm_id: str) -> bool:
+    return not wanted or wanted in (key.name, job_title(*key), slurm_id) or key.name == f"slurm-{wanted}"

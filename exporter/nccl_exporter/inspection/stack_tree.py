@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from nccl_exporter.events.probe import Frame
-from nccl_exporter.inspection.formats import SharedStack
+from nccl_exporter.inspection.formats import SharedStack, shared_stacks
 from nccl_exporter.inspection.whole_job import WholeJob
 
 # Stands between a rank's frames and those of its worker, which is another process.
@@ -24,21 +24,15 @@ class Branch(NamedTuple):
 
 def merged_stacks(job: WholeJob) -> list[SharedStack]:
     """Each different stack once, the rarest first."""
-    alike: dict[tuple[tuple[Frame, ...], tuple[Frame, ...]], set[int]] = defaultdict(set)
-    for stack in (stack for part in job.parts for stack in part.job.stacks if stack.frames and stack.ranks):
-        alike[stack.frames, stack.worker_frames].update(stack.ranks)
     suspects = set(job.verdict.suspects)
-    return [
-        SharedStack(ranks=tuple(sorted(ranks)), frames=frames, worker_frames=worker_frames)
-        for (frames, worker_frames), ranks in sorted(alike.items(), key=lambda item: _rarity(item[1], suspects))
-    ]
+    return sorted(shared_stacks(job.ranks.values()), key=lambda stack: _rarity(stack.ranks, suspects))
 
 
 def stack_tree(job: WholeJob) -> Iterator[Branch]:
-    paths = [
-        ((*stack.frames[::-1], *[WORKER] * bool(stack.worker_frames), *stack.worker_frames[::-1]), stack.ranks)
-        for stack in merged_stacks(job)
-    ]
+    paths = []
+    for stack in merged_stacks(job):
+        in_worker = (*stack.worker_frames, WORKER) if stack.worker_frames else ()
+        paths.append(((*in_worker, *stack.frames)[::-1], stack.ranks))
     return _branches(paths, 0, 0, set(job.verdict.suspects))
 
 

@@ -5,16 +5,17 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from nccl_exporter.blame import Status
 from nccl_exporter.events.base import JobKey
-from nccl_exporter.inspection.formats import Bundle, JobOnNode, NodeEvidence, UnseenNode, job_title
-from nccl_exporter.inspection.whole_job import Status, WholeJob
+from nccl_exporter.inspection.formats import Bundle, JobOnNode, NodeEvidence, UnseenNode, answers_to, job_title
+from nccl_exporter.inspection.whole_job import WholeJob
 
 
 def jobs_of(
     nodes: Sequence[NodeEvidence], unseen: Sequence[UnseenNode], time: float, wanted: str | None = None
 ) -> list[WholeJob]:
     """Those that answer best to the name, or else all; the stalled first."""
-    held = [(node, job) for node in nodes for job in node.jobs if wanted is None or job.answers_to(wanted)]
+    held = [(node, job) for node in nodes for job in node.jobs if answers_to(wanted, job.key, job.slurm_id)]
     closest = min((_distance(job, wanted) for _, job in held), default=0)
     # A node may have two daemons, of which only the installed one knows the job's Slurm account.
     accounts = defaultdict(set)
@@ -40,7 +41,7 @@ def jobs_of(
 
 
 def _distance(job: JobOnNode, wanted: str | None) -> int:
-    """A job's own word for its Slurm id counts least."""
-    if wanted is None or wanted == job.title:
+    """How poorly the job answers to the name. Its own word for its Slurm id counts least."""
+    if wanted is None or wanted == job_title(*job.key):
         return 0
     return 1 if job.training_job in (wanted, f"slurm-{wanted}") else 2

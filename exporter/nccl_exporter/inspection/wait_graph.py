@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from nccl_exporter.blame import RankEvidence, earliest_calls
+from nccl_exporter.blame import RankEvidence
+from nccl_exporter.blame.calls import earliest_calls
 from nccl_exporter.events.positions import WORLD, Wait
 from nccl_exporter.inspection.whole_job import WholeJob
 
@@ -32,11 +33,11 @@ def wait_graph(job: WholeJob) -> list[Waiting]:
     calls: dict[tuple[object, ...], Waiting] = {}
     suspects = set(job.verdict.suspects)
     for rank in job.waiters:
-        for wait in _first_waits(rank.evidence):
-            key = wait.op, wait.group, wait.seq, wait.peers, wait.shape, wait.line, rank.detail.rank in suspects
+        for wait in _first_waits(rank):
+            key = wait.op, wait.group, wait.seq, wait.peers, wait.shape, wait.line, rank.rank in suspects
             if key not in calls:
                 calls[key] = Waiting(wait)
-            calls[key].ranks.add(rank.detail.rank)
+            calls[key].ranks.add(rank.rank)
     rows = list(calls.values())
     _find_awaited(rows, job, suspects)
     # A call that every member has made may only be queued behind one that waits for somebody.
@@ -48,13 +49,13 @@ def wait_graph(job: WholeJob) -> list[Waiting]:
 
 
 def _first_waits(rank: RankEvidence) -> Iterator[Wait]:
-    """A send or a receive has no known place among the rank's collectives, unless timing shows which has started."""
+    """What the rank waits in now. A send or receive has no known place among its collectives, but by timing."""
     visible = [*earliest_calls(rank).values(), *(wait for wait in rank.waits if wait.peers and wait.seq is None)]
     yield from [wait for wait in visible if wait.started] or visible or rank.waits[:1] or [Wait()]
 
 
 def _find_awaited(rows: list[Waiting], job: WholeJob, suspects: set[int]) -> None:
-    """A suspect that has made the call is still awaited: its GPU has not got there, or its call is another."""
+    """Fills in whom each row waits for. A suspect that has made the call is awaited still, as it is wrong or late."""
     by_group: dict[str, dict[int, list[Waiting]]] = defaultdict(lambda: defaultdict(list))
     for row in rows:
         row.awaited = {peer for peer in row.call.peers if peer in job.ranks}
@@ -81,7 +82,7 @@ def _measure(rows: list[Waiting], job: WholeJob) -> None:
     for row in rows:
         for rank in row.awaited:
             held_up_by[rank].append(row)
-    reached = (job.ranks.keys() - {rank.detail.rank for rank in job.waiters}) | set(job.verdict.suspects)
+    reached = (job.ranks.keys() - set(job.verdict.waiters)) | set(job.verdict.suspects)
     level = {row for rank in reached for row in held_up_by[rank]} or {row for row in rows if row.awaits_unseen}
     distance = 1
     while level:
@@ -102,20 +103,3 @@ def _folded(rows: list[Waiting]) -> list[Waiting]:
         fold.awaits_unseen |= row.awaits_unseen
         fold.folded += 1
     return list(alike.values())
-
-
-def call_parts(row: Waiting) -> list[str]:
-    """The operation, its place in its group, and its line, as far as each is known."""
-    call = row.call
-    if not call.is_visible and not call.op:
-        return ["an operation that is not recorded"]
-    parts = [call.call or "a collective"]
-    if row.folded > 1:
-        parts.append(f"{row.folded:,} separate calls")
-    elif call.seq is not None:
-        parts.append(f"number {call.seq} of group {call.group}")
-    return parts + [f"at {call.line}"] * bool(call.line)
-
-
-def describe_call(row: Waiting) -> str:
-    return ", ".join(call_parts(row))

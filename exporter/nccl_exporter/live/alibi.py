@@ -1,7 +1,8 @@
 """Remembers whether a rank was already waiting when it stopped, timed out or died."""
 
+from nccl_exporter.blame.kinds import HALTED_STATES
 from nccl_exporter.events.ranks import RankState
-from nccl_exporter.live.rank_state import HALTED, Situation
+from nccl_exporter.live.rank_state import Situation
 from nccl_exporter.state.rank import Rank
 
 # A rank that gives up waiting moves its counters once more. Only progress this much later is a recovery.
@@ -27,7 +28,7 @@ class Alibi:
         elif state is RankState.UNRESPONSIVE:
             self._in_the_clear = False
         else:
-            self._in_the_clear = rank.blocked or state not in (RankState.RUNNING, *HALTED)
+            self._in_the_clear = rank.blocked or state not in (RankState.RUNNING, *HALTED_STATES)
             self._note_waiting(rank, state, at)
         return self._in_the_clear or (at.progress or 0) < self._gave_up_at + _MOVED_ON
 

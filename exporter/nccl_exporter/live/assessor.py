@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from nccl_exporter.blame import JobEvidence, judge
 from nccl_exporter.events.base import Dropped, Instant, JobKey
 from nccl_exporter.events.gpus import GpuReading
+from nccl_exporter.events.hardware import Breakdown
 from nccl_exporter.events.ranks import Process, StackRequest
 from nccl_exporter.identity import environment
 from nccl_exporter.live.blindness import blindness
-from nccl_exporter.live.evidence import breakdowns_of, evidence_of, with_hardware
 from nccl_exporter.live.incidents import Incident, Incidents
 from nccl_exporter.live.log_watch import LogWatch
-from nccl_exporter.live.own_verdict import halted_here, own_verdict
 from nccl_exporter.live.rank_state import Situation
 from nccl_exporter.live.rank_watch import RankWatch
 from nccl_exporter.live.snapshot import JobView, LogView, Snapshot
@@ -42,13 +42,14 @@ class Assessor:
         state = self._state
         self._watches = {key: self._watches.get(key) or _JobWatch(state, self._policy) for key in state.jobs}
         jobs, errors = [], []
+        breakdowns = (*state.ports.breakdowns(), *state.gpus.breakdowns())
         quiet: dict[str, int | None] = {}
         requests: list[StackRequest | None] = []
         for key, job in sorted(state.jobs.items()):
             if not job.is_training:
                 continue
             try:
-                jobs.append(view := self._watches[key].view(job, now))
+                jobs.append(view := self._watches[key].view(job, breakdowns, now))
             except Exception as error:
                 # What one job wrote must not cost the others their monitor.
                 errors.append(Dropped("state", "internal_error", detail=f"{key.name}: {error!r}"))
@@ -57,7 +58,7 @@ class Assessor:
                 if watch.is_quiet:
                     quiet[process] = watch.thread
                 requests.append(watch.loader_request(now.mono))
-                requests.append(watch.stack_request(now.mono, stalled=bool(view.stall), native=self._native_stacks))
+                requests.append(watch.stack_request(now.mono, stalled=view.is_stalled, native=self._native_stacks))
         incidents = self._incidents.update(jobs, now)
         snapshot = Snapshot(
             node=state.node,
@@ -65,7 +66,6 @@ class Assessor:
             jobs=tuple(jobs),
             gpus=state.gpus.view(),
             ports=state.ports.readings,
-            breakdowns=breakdowns_of(state),
             health=state.health.view(now.mono),
             stalled_gpu_seconds=dict(self._incidents.gpu_seconds),
             quiet_ranks=quiet,
@@ -78,9 +78,9 @@ class _JobWatch:
     def __init__(self, state: NodeState, policy: StallPolicy) -> None:
         self._state, self._policy = state, policy
         self.ranks: dict[str, RankWatch] = {}
-        self._log = LogWatch()
+        self._log = LogWatch(state.node)
 
-    def view(self, job: Job, now: Instant) -> JobView:
+    def view(self, job: Job, breakdowns: tuple[Breakdown, ...], now: Instant) -> JobView:
         state, ranks = self._state, job.ranks()
         log = self._log.view(job, now.mono)
         self.ranks = {rank.process.key: self.ranks.get(rank.process.key) or RankWatch(state, rank) for rank in ranks}
@@ -95,36 +95,40 @@ class _JobWatch:
         stepped = None if any(rank.blocked for rank in ranks) else job.training.moved_at
         moved = [rank.record.progress or 0 for rank in ranks if rank.record]
         all_moved = min(moved) if len(moved) > 1 else None
-        views = tuple(
-            watch.view(self._situation(job, rank, stepped, all_moved, limit, now), now, _logged_code(log, rank))
+        seen = tuple(
+            watch.evidence(self._situation(job, rank, stepped, all_moved, limit, now), now, _logged_code(log, rank))
             for rank, watch in zip(ranks, self.ranks.values(), strict=True)
         )
         world_size = max(ranks, key=lambda rank: rank.started).world_size if ranks else log.world_size
-        mixes_worlds = job.mixes_worlds()
         members: list[Rank | Process] = [*ranks, *job.unnumbered]
         stacks = state.health.collector("stacks", now.mono)
-        evidence = None
-        if any(view.signs for view in views):
-            evidence = with_hardware(evidence_of(views, state.node, world_size or 0, mixes_worlds), state)
+        why_blind = blindness(job, ranks, now.mono, has_stacks=stacks is not None and stacks.up)
+        moved_at = job.training.moved_at
+        evidence = JobEvidence(
+            ranks=seen,
+            world_size=world_size or 0,
+            mixes_worlds=job.mixes_worlds(),
+            group_sizes={group.name: group.size for rank in seen for group in rank.groups},
+            breakdowns={state.node: breakdowns} if breakdowns else {},
+            watched_since={state.node: state.ports.watched_since},
+            failures=(log.failure,) if log.failure else (),
+            stepped_at={} if moved_at is None else {state.node: max(round(now.wall - now.mono + moved_at, 2), 0)},
+            is_blind=why_blind is not None,
+        )
         return JobView(
             key=job.key,
             slurm_id=next(filter(None, (each.env.get("SLURM_JOB_ID") for each in members)), ""),
-            ranks=views,
-            world_size=world_size,
+            evidence=evidence,
+            verdict=judge(evidence),
             restarts=job.restarts,
             threshold=limit,
             paging=all(pod.paging for pod in pods) and all(environment.wants_paging(each.env) for each in members),
-            halted=halted_here(evidence) if evidence else frozenset(),
-            evidence=evidence,
-            stall=own_verdict(evidence, views) if evidence else None,
             log=log,
-            mixes_worlds=mixes_worlds,
-            blindness=blindness(job, ranks, now.mono, has_stacks=stacks is not None and stacks.up),
+            blindness=why_blind,
             only_quotes=not job.members and job.provenance.only_quotes,
             only_replays=not job.members and job.provenance.only_replays,
             log_pod=job.log_pod.name if job.log_pod else "",
             training=job.training.view,
-            stepped_at=None if job.training.moved_at is None else now.wall - now.mono + job.training.moved_at,
             transports=tuple(sorted(job.transports)),
             durations=dict(job.latency.histograms),
             bus_bandwidth=dict(job.latency.bus_bandwidth),
@@ -162,13 +166,13 @@ class _JobWatch:
 
 
 def _own_utilization(rank: Rank, gpu: GpuReading, peers: Sequence[Rank]) -> float:
-    """A peer may hold an idle context on this GPU. Any other process there may be what keeps it busy."""
+    """That of the GPU, or 0 if another process may be what keeps it busy. A peer may hold an idle context there."""
     visitors = {peer.process.pid for peer in peers if peer.gpu_uuid not in ("", gpu.uuid)}
     is_shared = any(peer is not rank and peer.gpu_uuid == gpu.uuid for peer in peers)
     return 0 if is_shared or set(gpu.pids) - {rank.process.pid, *visitors} else gpu.utilization or 0
 
 
 def _logged_code(log: LogView, rank: Rank) -> int | None:
-    """A failure from before the rank started is an earlier attempt's."""
+    """The rank's exit code by the logs, unless that is from before it started, and so an earlier attempt's."""
     is_earlier = log.failed_at is not None and log.failed_at < rank.started.wall - 1  # Logs give whole seconds.
     return None if is_earlier else log.exit_codes.get(rank.number)

@@ -1,24 +1,18 @@
-"""This node's ranks, as evidence."""
+"""What a probe's record says, in the terms of evidence."""
 
 from collections.abc import Sequence
 
-from msgspec.structs import replace
-
-from nccl_exporter.blame import Exit, JobEvidence, RankEvidence, Sign
 from nccl_exporter.events.collectives import op_label
-from nccl_exporter.events.hardware import Breakdown
 from nccl_exporter.events.positions import Position, Wait
-from nccl_exporter.events.probe import Pending
-from nccl_exporter.events.ranks import Basis
-from nccl_exporter.live.snapshot import RankView
+from nccl_exporter.events.probe import Group, Pending, Stack
+from nccl_exporter.live.stack_reading import main_thread_communicates
 from nccl_exporter.parsers.frames import calling_line
-from nccl_exporter.state.node import NodeState
 from nccl_exporter.text import printable
 
 
 def wait_of(pending: Pending) -> Wait:
     count, _, dtype = (pending.shape or "").partition(" ")
-    # The first probes gave a size in bytes, which cannot be compared with what their peers may give.
+    # Wire format 1 allows a size in bytes, which cannot be compared with what their peers may give.
     has_shape = count.isascii() and count.isdigit() and len(count) < 20 and dtype not in ("", "bytes")
     return Wait(
         op="" if pending.op == "unknown" else op_label(pending.op),
@@ -34,42 +28,14 @@ def wait_of(pending: Pending) -> Wait:
     )
 
 
-def evidence_of(ranks: Sequence[RankView], node: str, world_size: int, mixes_worlds: bool) -> JobEvidence:
-    return JobEvidence(
-        ranks=tuple(_rank(rank, node) for rank in ranks),
-        world_size=world_size,
-        mixes_worlds=mixes_worlds,
-        group_sizes={group.name: group.size for rank in ranks for group in rank.groups},
-    )
+def is_held_up(waits: Sequence[Wait], stack: Stack | None) -> bool:
+    """Whether the rank's next calls come only after these waits: they hold up its GPU's queue or its main thread."""
+    if any(wait.order is not None for wait in waits):
+        return True
+    return bool(waits) and stack is not None and main_thread_communicates(stack)
 
 
-def breakdowns_of(state: NodeState) -> tuple[Breakdown, ...]:
-    return *state.ports.breakdowns(), *state.gpus.breakdowns()
-
-
-def with_hardware(evidence: JobEvidence, state: NodeState) -> JobEvidence:
-    node, breakdowns = state.node, breakdowns_of(state)
-    return replace(
-        evidence, breakdowns={node: breakdowns} if breakdowns else {}, watched_since={node: state.ports.watched_since}
-    )
-
-
-def _rank(rank: RankView, node: str) -> RankEvidence:
-    # Its next calls come after its waits only if those hold up its GPU's queue or its main thread, and not some other.
-    is_held_up = any(wait.order is not None for wait in rank.waits) or bool(rank.waits and rank.main_thread_waits)
-    positions = {
-        each.name: Position(
-            (each.enqueued or 0) if is_held_up or Sign.UNWATCHED in rank.signs else None, each.completed or 0
-        )
-        for each in rank.groups
+def positions_of(groups: Sequence[Group], *, with_enqueued: bool) -> dict[str, Position]:
+    return {
+        each.name: Position((each.enqueued or 0) if with_enqueued else None, each.completed or 0) for each in groups
     }
-    return RankEvidence(
-        rank=rank.rank,
-        node=node,
-        signs=rank.signs,
-        positions=positions if rank.basis is Basis.PROBE else None,
-        waits=rank.waits,
-        exit=None if rank.ended is None else Exit(rank.ended, rank.exit_code),
-        quiet_since=rank.quiet_since,
-        gpu_uuid=rank.gpu_uuid,
-    )

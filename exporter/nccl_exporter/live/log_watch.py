@@ -3,11 +3,14 @@
 from heapq import nsmallest
 from itertools import islice
 
+from msgspec.structs import replace
+
 from nccl_exporter import limits
+from nccl_exporter.blame.evidence import LoggedFailure
 from nccl_exporter.events.logs import Fault
 from nccl_exporter.events.positions import Position
 from nccl_exporter.live.snapshot import LogView
-from nccl_exporter.postmortem.account import Account, account_of_log
+from nccl_exporter.postmortem.account import account_of_log
 from nccl_exporter.state.job import Job
 from nccl_exporter.state.job_log import JobLog
 
@@ -17,8 +20,9 @@ _LINKS_SHOWN = 4
 
 
 class LogWatch:
-    def __init__(self) -> None:
-        self._view, self._account = LogView(), Account()
+    def __init__(self, node: str) -> None:
+        self._node, self._view = node, LogView()
+        self._failure: LoggedFailure | None = None
         self._listed: object = None
         self._judged: object = None
         self._judge_at = float("-inf")
@@ -31,15 +35,23 @@ class LogWatch:
         # A step matters only when it shows that a failure was survived.
         version = job.log_changes, tuple(episode.resumed for episode in log.latest_episodes()), len(log.ranks())
         if version != self._judged and now >= self._judge_at:
-            self._account, self._judged, self._listed = account_of_log(log, whole_job=False), version, None
+            self._failure, self._judged, self._listed = _failure_in(log, self._node), version, None
             self._judge_at = now + len(log.ranks()) // _RANKS_JUDGED_PER_SECOND
         if version != self._listed:
-            self._view, self._listed = _log_view(log, self._account, {rank.number for rank in job.ranks()}), version
+            self._view, self._listed = _log_view(log, self._failure, {rank.number for rank in job.ranks()}), version
         return self._view
 
 
-def _log_view(log: JobLog, account: Account, in_sight: set[int]) -> LogView:
-    suspects = account.suspect_ranks[: limits.LISTED_RANKS // 4]
+def _failure_in(log: JobLog, node: str) -> LoggedFailure | None:
+    logs, _, verdict = account_of_log(log, whole_job=False)
+    if not verdict.failed:
+        return None
+    suspects = verdict.suspects[: limits.LISTED_RANKS // 4]
+    return LoggedFailure(node=node, cause=verdict.cause, suspects=suspects, is_symptom=logs.has_only_symptoms)
+
+
+def _log_view(log: JobLog, failure: LoggedFailure | None, in_sight: set[int]) -> LogView:
+    suspects = failure.suspects if failure else ()
     counts, exit_codes = log.timeout_counts(), log.exit_codes()
     # The ranks that came first, so that no count ever moves from one series to another.
     listed = {*islice(log.ranks(), limits.LISTED_RANKS), *in_sight}
@@ -61,8 +73,7 @@ def _log_view(log: JobLog, account: Account, in_sight: set[int]) -> LogView:
         },
         exit_codes={rank: code for rank, code in exit_codes.items() if rank in shown},
         last_timeout_at=log.last_timeout_at,
-        cause=account.cause if account.failed else None,
         failed_at=log.last_failure_at,
-        suspects=suspects,
+        failure=failure and replace(failure, at=log.last_failure_at, timed_out_at=log.last_timeout_at),
         failed_links=tuple(links)[:_LINKS_SHOWN],
     )

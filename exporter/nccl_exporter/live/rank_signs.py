@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
-from nccl_exporter.blame import Sign, start_signs
+from nccl_exporter.blame.evidence import Sign, start_signs
+from nccl_exporter.blame.kinds import HALTED_STATES
 from nccl_exporter.events.positions import Wait
 from nccl_exporter.events.ranks import RankState
-from nccl_exporter.live.rank_state import HALTED, Situation, current_stack, gpu_works_unrecorded
+from nccl_exporter.live.rank_state import Situation, current_stack, gpu_works_unrecorded
 from nccl_exporter.live.stack_reading import SPINNING_GPU, is_plainly_elsewhere
 from nccl_exporter.live.start_up import start_up_sign
 from nccl_exporter.state.rank import Rank
@@ -34,10 +35,11 @@ class SignReader:
             # A main thread that sleeps or joins says nothing of the thread that feeds the GPU.
             is_in_a_call = stack is not None and not is_plainly_elsewhere(stack)
             is_parked = is_in_a_call and self._host_moved_at < (at.progress or 0) + _RUNS_ON
-            return {Sign.COMPUTING, *[Sign.SPINNING] * (is_parked and at.own_utilization >= SPINNING_GPU)}
-        return {Sign.HALTED} if state in HALTED else set()
+            spins = is_parked and at.own_utilization >= SPINNING_GPU
+            return {Sign.COMPUTING, Sign.SPINNING} if spins else {Sign.COMPUTING}
+        return {Sign.HALTED} if state in HALTED_STATES else set()
 
 
 def is_starting(state: RankState, at: Situation) -> bool:
-    """A rank with no probe is `unknown` once its start has taken long."""
+    """Whether it has yet to make progress. A rank with no probe is `unknown` once its start has taken long."""
     return at.progress is None and state in (RankState.STARTING, RankState.UNKNOWN)

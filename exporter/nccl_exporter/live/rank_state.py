@@ -8,8 +8,6 @@ from nccl_exporter.events.ranks import RankState
 from nccl_exporter.live.stack_reading import blocked_on
 from nccl_exporter.state.rank import Rank
 
-HALTED = (RankState.BUSY, RankState.STUCK, RankState.UNRESPONSIVE, RankState.EXITED)
-
 _BLIND_AFTER = 8.0
 _NEXT_STACK_WITHIN = 6.0
 _WORKING_GPU = 0.3

@@ -1,20 +1,20 @@
-"""Follows one rank from one assessment to the next, and gives its view."""
+"""Follows one rank from one assessment to the next, and gives its evidence."""
 
 import re
 
-from nccl_exporter.blame import Sign
+from nccl_exporter.blame import RankEvidence, Sign
+from nccl_exporter.blame.evidence import Exit
 from nccl_exporter.events.base import Instant
 from nccl_exporter.events.probe import Stack
-from nccl_exporter.events.ranks import Basis, FaultOf, LoaderSeen, RankState, StackRequest
+from nccl_exporter.events.ranks import LoaderSeen, RankState, StackRequest
 from nccl_exporter.events.schedulers import Allocation, Pod, SlurmJob
 from nccl_exporter.identity import environment
 from nccl_exporter.live.alibi import Alibi
 from nccl_exporter.live.communication import CommunicationWindow
-from nccl_exporter.live.evidence import wait_of
+from nccl_exporter.live.evidence import is_held_up, positions_of, wait_of
 from nccl_exporter.live.rank_signs import SignReader, is_starting
 from nccl_exporter.live.rank_state import Situation, current_stack, decide, has_moved_on
-from nccl_exporter.live.snapshot import RankView
-from nccl_exporter.live.stack_reading import main_thread_communicates, may_be_in_the_driver
+from nccl_exporter.live.stack_reading import may_be_in_the_driver
 from nccl_exporter.live.start_up import StartUpLooks
 from nccl_exporter.parsers.frames import user_frame, waits_for_loader
 from nccl_exporter.state.node import NodeState
@@ -43,7 +43,7 @@ class RankWatch:
         self._loader: LoaderSeen | None = None
         self._stack_is_due = self._start_up_look_is_due = False
 
-    def view(self, at: Situation, now: Instant, logged_exit_code: int | None) -> RankView:
+    def evidence(self, at: Situation, now: Instant, logged_exit_code: int | None) -> RankEvidence:
         rank = self._rank
         state = RankState.TERMINATING if rank.ended and self._state is RankState.TERMINATING else decide(rank, at)
         quiet_for = at.now - at.progress if at.progress is not None and not rank.ended else 0.0
@@ -67,48 +67,42 @@ class RankWatch:
         pod, slurm = self._node.owners_of(rank.process)
         measuring = record if record and not record.hides_communication else None
         version = rank.last_record and _VERSION.match(rank.last_record.torch)
-        return RankView(
+        groups = record.groups if record and rank.has_seqnums else ()
+        waits = waits if signs & {Sign.WAITING, Sign.CONNECTING} else ()
+        positions = positions_of(groups, with_enqueued=Sign.UNWATCHED in signs or is_held_up(waits, stack))
+        # A code in the log may be of an earlier run, so it gives way to what is seen of the rank itself.
+        code = logged_exit_code if rank.exit_code is None else rank.exit_code
+        return RankEvidence(
             rank=rank.number,
-            state=state,
-            basis=Basis.PROBE if rank.has_seqnums else Basis.PASSIVE,
+            node=self._node.node,
             signs=frozenset(signs | {Sign.EXCUSED} if signs and has_alibi else signs),
+            positions=positions if rank.has_seqnums else None,
+            waits=waits,
+            exit=Exit(rank.ended.wall_as_of(now), code) if rank.ended else None,
             quiet_since=round(now.wall - (now.mono - since), 2) if signs and since is not None else None,
+            gpu_uuid=printable(rank.gpu_uuid),
+            state=state,
             started=rank.started.wall_as_of(now),
+            last_progress=None if at.progress is None else max(round(now.wall - (now.mono - at.progress), 2), 0),
+            has_hardware_trouble=bool(signs) and self._has_hardware_trouble(at, now),
+            is_clear_of_driver=not (rank.backend == "nccl" and record and stack and may_be_in_the_driver(stack)),
+            hides_starts=record is not None and record.hides_starts,
+            line=self._frame,
             pid=rank.process.pid,
-            local_rank=environment.local_rank(rank.env),
             pod=pod.name if pod else "",
             allocation=_allocation(rank, pod, slurm),
-            gpu_uuid=printable(rank.gpu_uuid),
-            backend=rank.backend,
-            last_progress=None if at.progress is None else round(now.wall - (now.mono - at.progress), 2),
-            ended=rank.ended.wall_as_of(now) if rank.ended else None,
-            # A code in the log may be of an earlier run, so it gives way to what is seen of the rank itself.
-            exit_code=logged_exit_code if rank.ended and rank.exit_code is None else rank.exit_code,
-            communication_seconds=measuring.communication_seconds if measuring else None,
             communication_share=self._communication.share(measuring) if measuring and measuring.progress else None,
-            groups=record.groups if record and rank.has_seqnums else (),
-            waits=waits if signs & {Sign.WAITING, Sign.CONNECTING} else (),
-            main_thread_waits=stack is not None and main_thread_communicates(stack),
-            fault=self._fault(signs, stack, at, now),
-            frame=self._frame,
+            communication_seconds=measuring.communication_seconds if measuring else None,
+            local_rank=environment.local_rank(rank.env),
+            backend=rank.backend,
+            torch=version[0] if version else "unknown",
+            groups=groups,
+            notes=tuple(map(printable, rank.notes)),
+            recorder_trouble=rank.recorder_trouble,
             frames=stack.frames if stack else (),
             worker_frames=loader.frames if loader else (),
             native_frames=rank.spied.native if stack and rank.spied else (),
-            notes=tuple(map(printable, rank.notes)),
-            torch=version[0] if version else "unknown",
-            recorder_trouble=rank.recorder_trouble,
-            hides_starts=record is not None and record.hides_starts,
         )
-
-    def _fault(self, signs: set[Sign], stack: Stack | None, at: Situation, now: Instant) -> FaultOf:
-        if signs and self._has_hardware_trouble(at, now):
-            return FaultOf.INFRASTRUCTURE
-        # A watchdog with nothing pending asks the driver nothing, so a blocked driver then shows only as a stuck host.
-        is_stuck_on_gpu = self._state is RankState.STUCK and self._rank.backend == "nccl" and self._rank.record
-        if is_stuck_on_gpu and stack and may_be_in_the_driver(stack):
-            return FaultOf.UNKNOWN
-        # A GPU stops for a bad kernel as well as for a fault of its own.
-        return FaultOf.UNKNOWN if signs & {Sign.UNSTARTED, Sign.UNWATCHED} else FaultOf.JOB
 
     def _has_hardware_trouble(self, at: Situation, now: Instant) -> bool:
         rank = self._rank

@@ -4,16 +4,19 @@ import json
 from collections import defaultdict
 from datetime import UTC, datetime
 
+from nccl_exporter.blame import RankEvidence
 from nccl_exporter.events.probe import Frame
 from nccl_exporter.events.ranks import RankState
+from nccl_exporter.inspection.stack_tree import describe_frame
 from nccl_exporter.live.incidents import Incident
-from nccl_exporter.live.snapshot import RankView, StallCause
-from nccl_exporter.outputs.stall_words import describe_sides, describe_suspects, describe_wait
-from nccl_exporter.text import name_ranks
+from nccl_exporter.live.snapshot import JobView
+from nccl_exporter.outputs import words
+from nccl_exporter.outputs.summary import describe_suspects, describe_wait
+from nccl_exporter.text import name_ranks, printable
 
 
 def incident_line(incident: Incident, node: str) -> str:
-    job, stall = incident.job, incident.stall
+    job = incident.job
     record = {
         "event": incident.event,
         "schema_version": 1,
@@ -21,21 +24,21 @@ def incident_line(incident: Incident, node: str) -> str:
         "node": node,
         "training_namespace": job.key.namespace,
         "training_job": job.key.name,
-        "stalled_since": _timestamp(stall.since),
+        "stalled_since": _timestamp(job.stalled_since),
         "stalled_seconds": round(incident.seconds, 1),
         "stalled_gpu_seconds": round(incident.gpu_seconds, 1),
         "outcome": incident.outcome,
-        "cause": stall.cause,
-        "suspect_ranks": stall.suspects,
-        "world_size": job.world_size,
-        "evidence": _evidence(incident),
+        "cause": job.verdict.stall_cause,
+        "suspect_ranks": job.verdict.suspects,
+        "world_size": job.evidence.world_size or None,
+        "evidence": _evidence(job),
         "ranks": [
             {
                 "rank": rank.rank,
                 "state": rank.state,
                 "basis": rank.basis,
                 "pid": rank.pid,
-                "frame": rank.frame or None,
+                "frame": rank.line or None,
                 "last_completed": {group.name: group.completed for group in rank.groups},
             }
             for rank in job.ranks
@@ -49,41 +52,33 @@ def _timestamp(at: float) -> str:
     return datetime.fromtimestamp(at, UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
 
 
-def _evidence(incident: Incident) -> list[str]:
-    job, stall = incident.job, incident.stall
+def _evidence(job: JobView) -> list[str]:
+    verdict = job.verdict
     waits: dict[str, list[int]] = defaultdict(list)
     for rank in job.ranks:
         if rank.state is RankState.WAITING:
             waits[describe_wait(rank)].append(rank.rank)
     lines = [f"waiting in {wait}: {name_ranks(ranks)}" for wait, ranks in waits.items()]
-    lines += describe_suspects(job, stall)
-    if stall.cause is StallCause.MISMATCH:
-        lines.append(f"{name_ranks(stall.verdict.involved)} made different calls under one sequence number")
-    elif stall.cause is StallCause.CYCLE:
-        lines.append(
-            f"{name_ranks(stall.verdict.involved)} wait for each other: collectives were issued in different orders"
-        )
-    lines += describe_sides(stall)
-    if len(job.ranks) < (job.world_size or 0):
-        lines.append(f"this node holds {len(job.ranks)} of {job.world_size} ranks")
+    lines += describe_suspects(job)
+    if verdict.sides:
+        lines.append(words.describe_dispute(verdict))
+    lines += (printable(words.describe_side(side), 600) for side in verdict.sides)
+    if job.evidence.unseen:
+        lines.append(f"this node holds {len(job.ranks)} of {job.evidence.world_size} ranks")
     return lines
 
 
-def _stacks(ranks: tuple[RankView, ...]) -> list[dict[str, object]]:
+def _stacks(ranks: tuple[RankEvidence, ...]) -> list[dict[str, object]]:
     """Ranks with the same stack together, the rarest first: that is usually the one to read."""
-    alike: dict[tuple[Frame, ...], list[RankView]] = defaultdict(list)
+    alike: dict[tuple[Frame, ...], list[RankEvidence]] = defaultdict(list)
     for rank in ranks:
         if rank.frames:
             alike[rank.frames].append(rank)
     return [
         {
             "ranks": [rank.rank for rank in members],
-            "frames": _lines(frames),
-            "native_frames": _lines(members[0].native_frames),
+            "frames": list(map(describe_frame, frames)),
+            "native_frames": list(map(describe_frame, members[0].native_frames)),
         }
         for frames, members in sorted(alike.items(), key=lambda item: len(item[1]))
     ]
-
-
-def _lines(frames: tuple[Frame, ...]) -> list[str]:
-    return [f"{frame.function} ({frame.file}:{frame.line})" for frame in frames]

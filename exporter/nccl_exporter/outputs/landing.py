@@ -22,6 +22,12 @@ def _add(parent: Element, tag: str, text: str = "", style: str = "", **attribute
     return element
 
 
+def _add_row(table: Element, cells: tuple[str, ...], tag: str = "td", *, is_alarm: bool = False) -> None:
+    row = _add(table, "tr", style="alarm" if is_alarm else "")
+    for cell in cells:
+        _add(row, tag, cell)
+
+
 def landing_page(summary: NodeSummary) -> bytes:
     html = Element("html", lang="en")
     head, body = _add(html, "head"), _add(html, "body")
@@ -39,32 +45,19 @@ def landing_page(summary: NodeSummary) -> bytes:
         _add(body, "p", "No training job is in sight on this node. `nccl-exporter doctor` tells what can be seen.")
     _add(body, "h2", "Collectors")
     table = _add(body, "table")
-    for collector in summary.collectors:
-        row = _add(table, "tr", style="alarm" if collector.expected and not collector.up else "")
-        for cell in (
-            collector.name,
-            "up" if collector.up else "down" if collector.expected else "absent",
-            collector.detail,
-        ):
-            _add(row, "td", cell)
+    for each in summary.collectors:
+        health = "up" if each.up else "down" if each.expected else "absent"
+        _add_row(table, (each.name, health, each.detail), is_alarm=health == "down")
     return b"<!doctype html>" + tostring(html, encoding="unicode", method="html").encode(errors="replace")
 
 
 def _add_job(body: Element, job: JobSummary) -> None:
     _add(body, "h2", job.title)
-    _add(body, "p", job.verdict + ("" if job.step is None else f" (step {job.step})"), "alarm" if job.stalled else "")
+    _add(body, "p", job.heading, "alarm" if job.stalled else "")
     if job.ranks:
         table = _add(body, "table")
-        header = _add(table, "tr")
-        for column in RANK_COLUMNS:
-            _add(header, "th", column)
+        _add_row(table, RANK_COLUMNS, "th")
         for rank in job.ranks:
-            row = _add(table, "tr", style="alarm" if rank.suspect else "")
-            for cell in rank.cells():
-                _add(row, "td", cell)
-    if job.cannot_page:
-        _add(body, "p", f"A hang would not be seen from this node: {job.cannot_page}.", "alarm")
-    for trouble in job.unreadable_recorders:
-        _add(body, "p", f"No sequence numbers: {trouble}.", "alarm")
-    for reason in job.partial:
-        _add(body, "p", f"Partial view: {reason}.", "note")
+            _add_row(table, rank.cells(), is_alarm=rank.suspect)
+    for notice, is_alarm in job.notices():
+        _add(body, "p", notice, "alarm" if is_alarm else "note")

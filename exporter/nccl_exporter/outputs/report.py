@@ -5,98 +5,109 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from nccl_exporter.events.logs import Cause
-from nccl_exporter.outputs.report_advice import ADVICE, HALTED_ADVICE, NCCL2_RECORDER, RECORDER, STALL_ADVICE
+from nccl_exporter.blame import Status
+from nccl_exporter.inspection.wire import picked
+from nccl_exporter.outputs import words
+from nccl_exporter.outputs.citations import Citation, cite, cite_account
+from nccl_exporter.outputs.inspected.findings import out_of_sight
 from nccl_exporter.postmortem.analysis import Analysis
-from nccl_exporter.postmortem.citations import Citation
 from nccl_exporter.postmortem.failure import describe_exit
 from nccl_exporter.text import name_ranks, printable, rank_ranges
 
 SCHEMA_VERSION = 1
-_TABLE_ROWS = 20
+_TABLE_ROWS, _UNSEEN_SHOWN = 20, 6
 _PATH_CHARS = 4096
+_OF_SEQNUMS = ("rank", "group", "group_rank", "last_enqueued", "last_completed")
 
 
 def as_json(analysis: Analysis, notes: Sequence[str]) -> str:
+    """`notes` are those about the reading of the files."""
     return msgspec.json.encode(as_fields(analysis, notes)).decode() + "\n"
 
 
 def as_fields(analysis: Analysis, notes: Sequence[str]) -> dict[str, object]:
-    account = analysis.account
+    verdict = analysis.verdict
     return {
         "schema_version": SCHEMA_VERSION,
-        "failed": account.failed,
-        "cause": account.cause,
-        "suspect_ranks": account.suspect_ranks,
-        "suspect_nodes": [printable(node) for node in _suspect_nodes(analysis)],
-        "assumption": account.assumption,
-        "resumed": account.resumed,
+        "failed": verdict.failed,
+        "cause": verdict.cause,
+        "fault": verdict.fault if verdict.failed else None,
+        "suspect_ranks": verdict.suspects,
+        "suspect_nodes": [printable(node) for node in verdict.nodes],
+        "assumption": verdict.assumption,
+        "resumed": analysis.resumed,
         "last_step": analysis.last_step,
-        "non_finite_losses": analysis.non_finite_losses,
-        "timeouts": analysis.timeouts,
-        "seqnums": analysis.seqnums,
+        "non_finite_losses": analysis.log.non_finite_losses,
+        "timeouts": [
+            {"rank": known.rank, "group": known.group} | picked(known.event, ("group_rank", "seq", "op", "timeout_ms"))
+            for known in analysis.timeouts
+        ],
+        "seqnums": [picked(row, _OF_SEQNUMS) for row in analysis.seqnums],
         "exits": [{"rank": rank, "code": code} for rank, code in analysis.exit_codes.items()],
-        "evidence": [_printable(evidence) for evidence in account.citations],
+        "evidence": [_printable(evidence) for evidence in cite(analysis)[1]],
         "next_steps": _next_steps(analysis),
-        "notes": [printable(note, _PATH_CHARS) for note in notes],
+        "notes": [printable(note, _PATH_CHARS) for note in (*_notes(analysis), *notes)],
     }
 
 
 def as_text(analysis: Analysis, notes: Sequence[str]) -> str:
-    account = analysis.account
+    reason, citations = cite(analysis)
     sections = {
         "Ranks": list(_table(analysis)),
-        "Evidence": [_cite(_printable(evidence)) for evidence in account.citations],
+        "Evidence": [_cite(_printable(evidence)) for evidence in citations],
         "Next steps": [f"{number}. {step}" for number, step in enumerate(_next_steps(analysis), 1)],
-        "Notes": [printable(note, _PATH_CHARS) for note in notes],
+        "Notes": [printable(note, _PATH_CHARS) for note in (*_notes(analysis), *notes)],
     }
-    lines = list(_summary(analysis))
+    lines = list(_summary(analysis, reason))
     for title, rows in sections.items():
         if rows:
             lines += ["", title, *(f"  {row}" for row in rows)]
     return "\n".join(lines) + "\n"
 
 
-def _suspect_nodes(analysis: Analysis) -> list[str]:
-    """Only a bundle tells where a rank ran."""
-    verdict = analysis.account.verdict
-    return [verdict.node] if verdict.node else analysis.saved.nodes_of(verdict.suspects) if analysis.saved else []
-
-
 def _next_steps(analysis: Analysis) -> list[str]:
-    account = analysis.account
-    if account.is_stall and account.cause is Cause.COLLECTIVE_TIMEOUT:
-        return [STALL_ADVICE.get(account.verdict.reason, HALTED_ADVICE)]
-    steps = [step for step in ADVICE[account.cause].steps if step != RECORDER or not analysis.has_dumps]
-    return [NCCL2_RECORDER if step == RECORDER and analysis.on_nccl2 else step for step in steps]
+    logs, dumps, _ = analysis.account
+    on_nccl2 = any(known.event.is_of_nccl2 for known in logs.failure.timeouts)
+    return words.advice(analysis.verdict, has_dumps=bool(dumps.all or dumps.set_aside), on_nccl2=on_nccl2)
 
 
-def _summary(analysis: Analysis) -> Iterator[str]:
-    account = analysis.account
-    advice = ADVICE[account.cause]
-    if account.failed:
-        yield f"FAILED: {'the job stalled' if account.is_stall else advice.headline} ({account.cause})"
-        suspects = printable(name_ranks(account.suspect_ranks)) if account.suspect_ranks else "none can be named"
-        if nodes := printable(", ".join(_suspect_nodes(analysis))):
-            suspects = f"{suspects} on {nodes}" if account.suspect_ranks else f"node {nodes}"
-        yield f"Suspect: {suspects}" + (f", assuming that {account.assumption}" if account.assumption else "")
-        if account.citations:
-            yield "Why: " + "; ".join(_printable(item).text for item in account.citations[: account.reason_items])
+def _notes(analysis: Analysis) -> Iterator[str]:
+    yield from analysis.notes
+    if earlier := analysis.earlier:
+        first = cite_account(earlier)[1][0]
+        yield f"{first.file}:{first.line}: an earlier run failed with {earlier.verdict.cause}: {first.text}"
+    if analysis.saved:
+        job, file = analysis.saved
+        if job.status not in (Status.STALLED, Status.FAILED):
+            yield f"{file}: when it was saved, the job was {job.status}"
+        yield from (f"{file}: {line}" for line in out_of_sight(job)[:_UNSEEN_SHOWN])
+
+
+def _summary(analysis: Analysis, reason: list[Citation]) -> Iterator[str]:
+    verdict = analysis.verdict
+    if verdict.failed:
+        yield f"FAILED: {words.what_failed(verdict)} ({verdict.cause})"
+        suspects = printable(name_ranks(verdict.suspects)) if verdict.suspects else "none can be named"
+        if nodes := printable(", ".join(verdict.nodes)):
+            suspects = f"{suspects} on {nodes}" if verdict.suspects else f"node {nodes}"
+        yield f"Suspect: {suspects}" + (f", assuming that {verdict.assumption}" if verdict.assumption else "")
+        if reason:
+            yield "Why: " + "; ".join(_printable(item).text for item in reason)
     else:
-        yield f"OK: {advice.headline}"
-        if analysis.last_step is not None and not analysis.finished:
+        yield f"OK: {words.what_failed(verdict)}"
+        if analysis.last_step is not None and not analysis.log.finished:
             yield "This does not rule out a hang, which logs nothing until its timeout."
-    if account.resumed:
-        yield f"The job was started again after {'this' if account.failed else 'a'} failure, and has not failed since."
+    if analysis.resumed:
+        yield f"The job was started again after {'this' if verdict.failed else 'a'} failure, and has not failed since."
     if analysis.last_step is not None:
         yield f"Last step: {analysis.last_step}"
-    if analysis.non_finite_losses:
-        yield f"Losses that were NaN or infinite: {analysis.non_finite_losses}"
+    if analysis.log.non_finite_losses:
+        yield f"Losses that were NaN or infinite: {analysis.log.non_finite_losses}"
 
 
 def _table(analysis: Analysis) -> Iterator[str]:
     """One row for all ranks that have the same to show."""
-    suspects = set(analysis.account.suspect_ranks)
+    suspects = set(analysis.verdict.suspects)
     counters = defaultdict(list)
     has_groups = len({row.group for row in analysis.seqnums}) > 1
     for row in analysis.seqnums:

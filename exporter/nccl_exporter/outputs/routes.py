@@ -71,7 +71,7 @@ class Routes:
     def _evidence(self, job: str | None) -> tuple[str, str, bytes]:
         if not self._serves_evidence:
             return "403 Forbidden", _TEXT, b"switched off by --no-web.evidence\n"
+        from nccl_exporter.inspection.wire import encode_node
         from nccl_exporter.outputs.evidence import node_evidence
 
-        document = node_evidence(self._latest(), self._clock(), job)
-        return "200 OK", "application/json", msgspec.json.encode(document, order="deterministic")
+        return "200 OK", "application/json", encode_node(node_evidence(self._latest(), self._clock(), job))

@@ -27,8 +27,7 @@ def _console() -> Console:
 def print_status(summary: NodeSummary, caveats: Sequence[str] = ()) -> None:
     console = _console()
     for job in sorted(summary.jobs, key=lambda job: not job.stalled):
-        step = "" if job.step is None else f" (step {job.step})"
-        console.print(f"{job.title}: {job.verdict}{step}", style="bold dark_orange" if job.stalled else "bold")
+        console.print(f"{job.title}: {job.heading}", style="bold dark_orange" if job.stalled else "bold")
         if job.ranks:
             table = Table(box=None, pad_edge=False)
             for column in RANK_COLUMNS:
@@ -36,12 +35,8 @@ def print_status(summary: NodeSummary, caveats: Sequence[str] = ()) -> None:
             for rank in job.ranks:
                 table.add_row(*rank.cells(), style="bold dark_orange" if rank.suspect else None)
             _print_table(console, table)
-        if job.cannot_page:
-            console.print(f"A hang would not be seen from this node: {job.cannot_page}.", style="bold dark_orange")
-        for trouble in job.unreadable_recorders:
-            console.print(f"No sequence numbers: {trouble}.", style="bold dark_orange")
-        for reason in job.partial:
-            console.print(f"Partial view: {reason}.", style="dim")
+        for notice, is_alarm in job.notices():
+            console.print(notice, style="bold dark_orange" if is_alarm else "dim")
         console.print()
     if not summary.jobs:
         console.print(f"No training job is in sight on {summary.node}.")

@@ -1,12 +1,19 @@
 """A snapshot in words: what `/status` serves, and what the landing page and `status` both show."""
 
+from collections.abc import Iterator
+
 from msgspec import Struct
+from msgspec.structs import replace
 
 from nccl_exporter import __version__
+from nccl_exporter.blame import Kind, RankEvidence
+from nccl_exporter.events.positions import Wait
 from nccl_exporter.events.probe import RecorderTrouble
 from nccl_exporter.events.ranks import Basis, RankState
-from nccl_exporter.live.snapshot import Blindness, JobView, Snapshot, StallCause
-from nccl_exporter.outputs.stall_words import describe_suspects, describe_wait
+from nccl_exporter.inspection.formats import job_title
+from nccl_exporter.live.snapshot import Blindness, JobView, Snapshot
+from nccl_exporter.outputs import words
+from nccl_exporter.state.health import CollectorView
 from nccl_exporter.text import printable, rank_ranges
 
 RANK_COLUMNS = ("rank", "state", "basis", "pid", "completed (group: number)", "last progress", "where")
@@ -31,6 +38,8 @@ RECORDER_TROUBLES = {
 
 
 class RankSummary(Struct):
+    """Its fields are the keys of `/status`, as are those of the types after it."""
+
     rank: int
     state: str
     basis: str
@@ -68,14 +77,18 @@ class JobSummary(Struct):
 
     @property
     def title(self) -> str:
-        return "/".join(filter(None, (self.training_namespace, self.training_job)))
+        return job_title(self.training_namespace, self.training_job)
 
+    @property
+    def heading(self) -> str:
+        return self.verdict if self.step is None else f"{self.verdict} (step {self.step})"
 
-class CollectorSummary(Struct):
-    name: str
-    up: bool
-    expected: bool
-    detail: str
+    def notices(self) -> Iterator[tuple[str, bool]]:
+        """Sentences about what cannot be seen, each with whether it is alarming."""
+        if self.cannot_page:
+            yield f"A hang would not be seen from this node: {self.cannot_page}.", True
+        yield from ((f"No sequence numbers: {trouble}.", True) for trouble in self.unreadable_recorders)
+        yield from ((f"Partial view: {reason}.", False) for reason in self.partial)
 
 
 class NodeSummary(Struct):
@@ -83,33 +96,30 @@ class NodeSummary(Struct):
     version: str
     node: str
     jobs: list[JobSummary]
-    collectors: list[CollectorSummary]
+    collectors: list[CollectorView]
 
     def blind_spots(self) -> list[str]:
         return [f"the {c.name} collector is down: {c.detail}" for c in self.collectors if c.expected and not c.up]
 
 
 def summarise(snapshot: Snapshot) -> NodeSummary:
-    collectors = [
-        CollectorSummary(c.name, c.up, c.expected, printable(c.detail, 400)) for c in snapshot.health.collectors
-    ]
-    return NodeSummary(
-        1, __version__, snapshot.node, [_job(job, snapshot.at.wall) for job in snapshot.jobs], collectors
-    )
+    collectors = [replace(each, detail=printable(each.detail, 400)) for each in snapshot.health.collectors]
+    jobs = [_job(job, snapshot.at.wall) for job in snapshot.jobs]
+    return NodeSummary(1, __version__, snapshot.node, jobs, collectors)
 
 
 def _job(job: JobView, now: float) -> JobSummary:
-    suspects = job.stall.suspects if job.stall else ()
+    suspects = job.verdict.suspects if job.is_stalled else ()
     ranks = [
         RankSummary(
             rank=rank.rank,
-            state=rank.state.value,
+            state=str(rank.state),
             basis=rank.basis,
             pid=rank.pid,
             last_completed={printable(g.name): g.completed for g in rank.groups if g.completed is not None},
             seconds_since_progress=None if rank.last_progress is None else round(max(now - rank.last_progress, 0), 1),
             waiting_in=describe_wait(rank) if rank.state is RankState.WAITING else None,
-            frame=rank.frame or None,
+            frame=rank.line or None,
             suspect=rank.rank in suspects,
         )
         for rank in job.ranks
@@ -117,10 +127,10 @@ def _job(job: JobView, now: float) -> JobSummary:
     return JobSummary(
         training_namespace=job.key.namespace,
         training_job=job.key.name,
-        world_size=job.world_size,
+        world_size=job.evidence.world_size or None,
         step=job.training.step,
         verdict=_verdict(job, now),
-        stalled=job.stall is not None,
+        stalled=job.is_stalled,
         suspect_ranks=suspects,
         ranks=ranks,
         partial=_partial(job),
@@ -132,36 +142,52 @@ def _job(job: JobView, now: float) -> JobSummary:
     )
 
 
+def describe_wait(rank: RankEvidence) -> str:
+    wait = rank.waits[0] if rank.waits else Wait()
+    if wait.seq is not None:
+        return printable(f"{wait.op or 'a collective'} {wait.seq} of group {wait.group}")
+    if len(wait.peers) > 1:
+        return f"a batch of sends and receives with ranks {rank_ranges(wait.peers)}"
+    if wait.peers:
+        return f"{wait.op} {'to' if wait.op == 'send' else 'from'} rank {wait.peers[0]}"
+    return wait.op or "an operation that cannot be seen"
+
+
+def describe_suspects(job: JobView) -> list[str]:
+    verdict = job.verdict
+    ranks = (words.describe_suspect(verdict.kind, rank) for rank in job.evidence.select(verdict.suspects))
+    return [*map(words.describe_breakdown, verdict.breakdowns), *ranks]
+
+
 def _verdict(job: JobView, now: float) -> str:
-    if stall := job.stall:
-        suspects = describe_suspects(job, stall)
-        unnamed = "no suspect on this node" + (f" ({stall.cause})" if stall.cause is not StallCause.UNKNOWN else "")
-        return f"stalled for {now - stall.since:.0f} s: {'; '.join(suspects) or unnamed}"
-    states = sorted({rank.state.value for rank in job.ranks})
-    if job.log.cause and not {"running", "starting"}.intersection(states):
-        timeouts = sum(job.log.timeouts.values())
-        return (
-            f"failed: {job.log.cause}"
-            + (f" on rank {rank_ranges(job.log.suspects)}" if job.log.suspects else "")
-            + (f", {timeouts} timeout{'s' * (timeouts > 1)} logged" if timeouts else "")
-        )
-    return ", ".join(states) or ("unknown" if job.blindness else "no failure in its log")
+    verdict, log = job.verdict, job.log
+    if job.is_stalled:
+        unnamed = "no suspect on this node" + ("" if verdict.kind is Kind.NONE else f" ({verdict.stall_cause})")
+        return f"stalled for {now - job.stalled_since:.0f} s: {'; '.join(describe_suspects(job)) or unnamed}"
+    if not verdict.failed:
+        states = ", ".join(sorted(job.evidence.states))
+        return states or ("unknown" if job.blindness else "no failure in its log")
+    # With ranks out of sight nobody is a suspect, but this node's logs still blame whom they blame.
+    blamed = log.failure.suspects if log.failure and log.failure.cause is verdict.cause else ()
+    text = f"failed: {verdict.cause}" + (f" on rank {rank_ranges(blamed)}" if blamed else "")
+    if timeouts := sum(log.timeouts.values()):
+        text += f", {timeouts} {'timeout' if timeouts == 1 else 'timeouts'} logged"
+    return text
 
 
 def _partial(job: JobView) -> list[str]:
     if job.only_quotes:
         return ["its timeouts are quotations from some other log, and raise no alert"]
-    if job.mixes_worlds:
-        return ["several launches share this name, so no rank can be named; give each its own NCCL_EXPORTER_JOB"]
+    if job.evidence.mixes_worlds:
+        return [words.SHARED_NAME]
     if not job.ranks:
-        return (
-            []
-            if job.blindness is Blindness.NO_RANK_NUMBERS
-            else ["known from its log alone, so a stall would not be seen"]
-        )
+        has_processes = job.blindness is Blindness.NO_RANK_NUMBERS
+        return [] if has_processes else ["known from its log alone, so a stall would not be seen"]
     reasons = sorted({f"probe: {note}" for rank in job.ranks for note in rank.notes})
-    if len(job.ranks) < (job.world_size or 0):
-        reasons.append(f"this node holds {len(job.ranks)} of {job.world_size} ranks; Prometheus joins the rest")
+    if job.evidence.unseen:
+        reasons.append(
+            f"this node holds {len(job.ranks)} of {job.evidence.world_size} ranks; Prometheus joins the rest"
+        )
     unprobed = [
         r.rank for r in job.ranks if r.basis is Basis.PASSIVE and not r.notes and r.state is not RankState.STARTING
     ]

@@ -91,7 +91,7 @@ def _decode(record: bytes) -> tuple[bytes, float | None] | None:
     if text is None or stamp is None:
         return None
     is_warning = str(fields.get("severity") or fields.get("level")).lower().startswith("warn")
-    text = "WARNING " * is_warning + text.rstrip("\n").replace("\n", "\r")
+    text = ("WARNING " if is_warning else "") + text.rstrip("\n").replace("\n", "\r")
     when = float(stamp) if re.fullmatch(r"\d{9,19}(?:\.\d{1,9})?", stamp) else _time_in(stamp.encode())
     return text.encode(), when
 

@@ -7,14 +7,12 @@ survive. The output never depends on where the chunks were split.
 import re
 
 import msgspec
-from ahocorasick_rs import BytesAhoCorasick
 
 from nccl_exporter.limits import KIB, LINE_BYTES
+from nccl_exporter.parsers.literals import finders
 
 CRI_HEADER = re.compile(rb"(\d{4}-\d\d-\d\dT[\d:.]{8,18}(?:Z|[+-]\d\d:\d\d)) (stdout|stderr) ([PF])(?: |$)")
 _COLOUR = re.compile(rb"\x1b\[[0-9;?]{0,32}[A-Za-z]")
-# Several times faster than `in`, which slows down on common bytes.
-_find_partial = BytesAhoCorasick([b"out P", b"err P"]).find_matches_as_indexes
 # Reading may begin in mid-line, or below a title.
 _LINES_TO_PROBE = 8
 
@@ -112,7 +110,9 @@ class Framer:
         block = self._lines.push(chunk, ends_at_return=not self.in_records)
         if self._docker:
             block = b"\n".join(map(self._from_docker, block.split(b"\n")))
-        elif self.in_records and (_find_partial(block) or any(stream.tail for stream in self._streams.values())):
+        elif self.in_records and (
+            finders().partial_records.find(block) or any(each.tail for each in self._streams.values())
+        ):
             block = b"\n".join(map(self._from_cri, block.split(b"\n")))
         return _without_colour(block)
 

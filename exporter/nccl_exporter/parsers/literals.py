@@ -1,21 +1,24 @@
-"""The prefilters. All scanners share them, and they are built when first needed."""
+"""The prefilters, which all scanners share."""
 
 from functools import cache
+from typing import NamedTuple
 
-from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
-
-from nccl_exporter.parsers.many_literals import Hit, LiteralFinder
+from nccl_exporter.parsers.literal_finder import LiteralFinder
 from nccl_exporter.parsers.patterns import RULES
 from nccl_exporter.parsers.patterns.rules import Repeats, Rule
 from nccl_exporter.parsers.progress import NON_FINITE_LITERALS, PROGRESS_LITERALS
 
 
-def find_messages(text: bytes) -> list[Hit]:
-    return _message_finder().find(text)
+class Finders(NamedTuple):
+    messages: LiteralFinder
+    progress: LiteralFinder
+    partial_records: LiteralFinder  # of a container runtime. `in` is several times slower on such common bytes.
 
 
-def find_progress(text: bytes) -> list[Hit]:
-    return _progress_finder().find_matches_as_indexes(text)
+@cache
+def finders() -> Finders:
+    """Builds them at the first call, and raises if that cannot be done."""
+    return Finders(*map(LiteralFinder, (list(_rules()), PROGRESS_LITERALS, (b"out P", b"err P"))))
 
 
 @cache
@@ -34,14 +37,3 @@ def _rules() -> dict[bytes, list[Rule]]:
     for rule in RULES:
         rules.setdefault(rule.literal, []).append(rule)
     return rules
-
-
-@cache
-def _message_finder() -> LiteralFinder:
-    return LiteralFinder(list(_rules()))
-
-
-@cache
-def _progress_finder() -> BytesAhoCorasick:
-    """These are few and are found often, and Hyperscan calls into Python for each one that it finds."""
-    return BytesAhoCorasick(PROGRESS_LITERALS, matchkind=MatchKind.LeftmostLongest, implementation=Implementation.DFA)

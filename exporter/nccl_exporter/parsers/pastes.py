@@ -5,7 +5,7 @@ The result has each line at its old number, so evidence still points into the fi
 
 import re
 
-from nccl_exporter.parsers.literals import find_messages
+from nccl_exporter.parsers.literals import finders
 from nccl_exporter.parsers.progress import parse_progress
 
 _NARROWEST, _WIDEST = 40, 400
@@ -84,10 +84,14 @@ def _continues(joined: str, line: str, following: str, width: int) -> bool:
         return False
     if _cuts_message(line, "", following) or _cuts_message(line, " ", following):
         return True
-    if find_messages(_bytes(following)) and not find_messages(_bytes(joined)) and _is_routine(joined):
+    if (
+        finders().messages.find(_bytes(following))
+        and not finders().messages.find(_bytes(joined))
+        and _is_routine(joined)
+    ):
         return False
     if _NARROWEST <= width <= _WIDEST and len(line) + len(following.split(" ", 1)[0]) >= width - 1:
-        return bool(_PREFIXED.search(joined) or find_messages(_bytes(joined + following)))
+        return bool(_PREFIXED.search(joined) or finders().messages.find(_bytes(joined + following)))
     # Where the width varies, a timeout still shows by its missing full stop that it goes on.
     return not line.rstrip().endswith(".") and bool(_WATCHDOG.search(joined))
 
@@ -109,7 +113,7 @@ def _glue(before: str, after: str, cuts_words: bool) -> str:
 
 def _cuts_message(before: str, glue: str, after: str) -> bool:
     left = _bytes(before[-60:])
-    hits = find_messages(left + _bytes(glue + after[:60]))
+    hits = finders().messages.find(left + _bytes(glue + after[:60]))
     return any(start < len(left) < end and end - start > _TELLING_BYTES for _, start, end in hits)
 
 

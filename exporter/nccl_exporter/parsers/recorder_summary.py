@@ -36,7 +36,7 @@ def summarise(document: object, file: str, rank: int | None) -> RecorderDump:
     if sum(len(ranks) for ranks in config.values() if isinstance(ranks, str)) > 8 * limits.MIB:
         raise ValueError("the dump's process groups have too many members")
     # Gloo files every group under the empty name, where one overwrites the other: that list only shows who exists.
-    gloo, some_ranks = "" in config, _members(config, "")
+    gloo, name_ranks = "" in config, _members(config, "")
     config.pop("", None)
     groups: dict[str, GroupRecord] = {}
     names = _names_by_index(status, config, by_index)
@@ -61,7 +61,7 @@ def summarise(document: object, file: str, rank: int | None) -> RecorderDump:
         rank=rank,
         groups=tuple(groups.values()),
         last_call_time=max(map(_called_at, lasts), default=None),
-        least_world_size=some_ranks[-1] + 1 if some_ranks else 0,
+        least_world_size=name_ranks[-1] + 1 if name_ranks else 0,
         has_unrecorded_calls=any(last.follows_hidden_transfers for last in lasts) if lasts else gloo,
     )
 

@@ -14,9 +14,9 @@ from msgspec.structs import replace
 from nccl_exporter.events.logs import LogEvent, NonFiniteLoss, Progress
 from nccl_exporter.limits import KIB
 from nccl_exporter.parsers.framing import CRI_HEADER, Framer
-from nccl_exporter.parsers.literals import find_messages, find_progress, repeats_of_literal, rules_of_literal
+from nccl_exporter.parsers.literal_finder import Hit
+from nccl_exporter.parsers.literals import finders, repeats_of_literal, rules_of_literal
 from nccl_exporter.parsers.locator import Locator
-from nccl_exporter.parsers.many_literals import Hit
 from nccl_exporter.parsers.patterns.rules import MESSAGE_BYTES, Context, Match, Repeats, Rule
 from nccl_exporter.parsers.progress import has_non_finite_loss, parse_progress
 
@@ -75,7 +75,7 @@ class LogScanner:
             return []
         # With one kind of line end, finding a line takes one search each way. Offsets are the same in both.
         text = block.replace(b"\r", b"\n")
-        hits = find_messages(text)
+        hits = finders().messages.find(text)
         if self._patterns_read_loss:
             hits += [(0, *found.span()) for found in _NON_FINITE.finditer(text)]
             hits.sort(key=itemgetter(1))
@@ -86,7 +86,7 @@ class LogScanner:
             hits = _without_repeats(text, hits)
         # Searching the whole block pays where it is small, or would be searched between each two hits.
         is_worth_a_search = is_dense or len(text) < _PROGRESS_LINE_BYTES
-        has_progress = not is_worth_a_search or bool(self._step_patterns or find_progress(text))
+        has_progress = not is_worth_a_search or bool(self._step_patterns or finders().progress.find(text))
         events = self._read(text, hits, has_progress) if hits or has_progress else []
         self._locator.leave()
         return events
@@ -165,7 +165,7 @@ class LogScanner:
             if self._step_patterns:
                 offsets = [found.start() - begin for found in _LINE.finditer(text, begin, end)]
             else:
-                offsets = [hit[1] for hit in find_progress(text[begin:end])]
+                offsets = [hit[1] for hit in finders().progress.find(text[begin:end])]
             for offset in reversed(offsets):
                 at = begin + offset
                 if at < end:

@@ -1,8 +1,8 @@
-"""Turns a job's logs and recorder dumps into evidence, and the verdict on it into an account. `blame` names the ranks.
+"""Turns a job's logs and recorder dumps into evidence, for `judge`.
 
 failure        the latest failure in the logs, as findings     roots          which of them came first
 timed_out      which collective each timeout was in            silence        which ranks should have timed out too
 own_faults     whose the root cause is                         log_evidence   all of those, as evidence
-dump_evidence  dumps, as evidence                              account        the verdict, with the lines that show it
-analysis       the account and the tables of `analyze`
+dump_evidence  dumps, as evidence                              account        the verdict, with what it rests on
+bundles        which saved bundle fits the logs                analysis       the verdict and the tables of `analyze`
 """

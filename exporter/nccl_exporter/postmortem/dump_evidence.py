@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from nccl_exporter import limits
-from nccl_exporter.blame import JobEvidence, RankEvidence, Sign, start_signs
+from nccl_exporter.blame.evidence import JobEvidence, RankEvidence, Sign, start_signs
 from nccl_exporter.events.logs import SeqNums
 from nccl_exporter.events.positions import SYNCHRONISING_OPS, WORLD, Position, Wait
 from nccl_exporter.events.recorder import GroupRecord, RecorderDump
@@ -41,6 +41,7 @@ class Dumps:
             world_size=self._world_size,
             size_is_sure=self._size_is_sure,
             group_sizes=self.listed_sizes | {WORLD: self._world_size},
+            dumps_wait=bool(self.waiting),
         )
 
     def seqnums(self) -> list[SeqNums]:

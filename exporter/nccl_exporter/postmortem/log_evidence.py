@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
 
-from nccl_exporter.blame import Accusation, Charge, JobEvidence, RankEvidence, Sign
-from nccl_exporter.events.logs import Cause, Fault
+from nccl_exporter.blame.causes import TIMEOUTS
+from nccl_exporter.blame.evidence import Accusation, Assumption, Charge, JobEvidence, RankEvidence, Sign
+from nccl_exporter.events.logs import Cause, Fault, Role, Severity
 from nccl_exporter.events.positions import Position, Wait
 from nccl_exporter.postmortem.failure import Failure, Finding, awaited_by
 from nccl_exporter.postmortem.own_faults import Owners, owners_of
-from nccl_exporter.postmortem.roots import WAITING, find_roots
+from nccl_exporter.postmortem.roots import find_roots
 from nccl_exporter.postmortem.silence import finished_ranks, silent_ranks
 from nccl_exporter.postmortem.timed_out import TRANSFERS, collective_waits, label_of
 from nccl_exporter.state.episodes import Sighting
@@ -36,13 +37,13 @@ def _with_wait(waits: tuple[Wait, ...], wait: Wait) -> tuple[Wait, ...]:
 
 
 class Logs:
-    """Beside the evidence it keeps the lines that each part came from."""
+    """The evidence in a failure's lines, and the lines that each part came from."""
 
     def __init__(self, failure: Failure) -> None:
         self.failure = failure
         self.roots = find_roots(failure)
         self.cause = self.roots[0].cause if self.roots else Cause.NONE
-        self.owners = owners_of(failure, self.roots) if self.roots and self.cause not in WAITING else Owners()
+        self.owners = owners_of(failure, self.roots) if self.roots and self.cause not in TIMEOUTS else Owners()
         self.accusers = self._accusers()
         self.line_of_call: dict[tuple[int | None, str | None, int | None, str], Sighting] = {}
         self._signs: dict[int, frozenset[Sign]] = {}
@@ -53,11 +54,16 @@ class Logs:
         if self.roots:
             self._mark(Sign.WAITING, failure.victims)
             self._mark(Sign.AT_FAULT, self.owners.ranks)
-        if self.cause in WAITING:
+        if self.cause in TIMEOUTS:
             self._read_timeouts()
             self._read_counters()
             self._mark(Sign.FINISHED, finished_ranks(failure))
             self._mark(Sign.SILENT, silent_ranks(failure))
+
+    @property
+    def has_only_symptoms(self) -> bool:
+        """Whether the root cause rests only on what victims print, or on a hint."""
+        return all(root.role is Role.VICTIM or root.severity is Severity.HINT for root in self.roots)
 
     def evidence(self) -> JobEvidence:
         if not self.roots:
@@ -67,6 +73,7 @@ class Logs:
             for finding in self.accusers
             for rank in _blamed_by(finding)
         ]
+        by_kernels = any(accuser.traps for accuser in self.accusers)
         in_sight = sorted({*self.failure.log.ranks(), *self._signs})
         size = max(
             self.failure.size, *(rank + 1 for rank in in_sight[-1:]), *(each.against + 1 for each in accusations), 0
@@ -87,6 +94,7 @@ class Logs:
             stray_waits=tuple(self._stray_waits),
             accusations=tuple(accusations),
             failure=self.cause,
+            assumption=Assumption.KERNEL_IN_WORLD_GROUP if by_kernels else self.owners.assumption,
         )
 
     def _mark(self, sign: Sign, ranks: Iterable[int]) -> None:
@@ -100,7 +108,7 @@ class Logs:
             self._waits[rank] = _with_wait(self._waits.get(rank, ()), wait)
 
     def _accusers(self) -> list[Finding]:
-        if self.cause not in WAITING:
+        if self.cause not in TIMEOUTS:
             return [root for root in self.roots if root.cause in _CHARGES and _blamed_by(root)]
         if kernels := [finding for finding in self.roots if finding.traps]:
             return [each for each in kernels if _blamed_by(each)] if _numbers_are_global(self.failure, kernels) else []
@@ -143,7 +151,7 @@ def _blamed_by(finding: Finding) -> tuple[int, ...]:
 
 
 def _numbers_are_global(failure: Failure, kernels: list[Finding]) -> bool:
-    """A kernel numbers the ranks within its own group. Each rank that trapped must have that same number."""
+    """Whether the kernels' numbers are global ranks. They number within a group, so each that trapped must match."""
     waiters = {rank for each in kernels if isinstance(event := each.sighting.event, Fault) for rank in event.clears}
     trapped = {each.rank for each in (*failure.trapped, *kernels) if each.rank is not None}
     return not failure.log.has_subgroups and trapped <= waiters and (bool(trapped) or failure.size <= _ONE_NODE)

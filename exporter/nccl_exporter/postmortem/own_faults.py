@@ -2,17 +2,16 @@
 
 from typing import NamedTuple
 
+from nccl_exporter.blame.evidence import Assumption
 from nccl_exporter.events.logs import Cause, Fault, Role, Severity
 from nccl_exporter.postmortem.failure import Failure, Finding
 
-_ONE_NODE = "the job ran on one node, so that local ranks are global"
-_WORLD_GROUP = "the log's rank is that of the world group"
 _OF_A_GPU = (Cause.CUDA_ERROR, Cause.GPU_FAULT)
 
 
 class Owners(NamedTuple):
     ranks: frozenset[int] = frozenset()
-    assumption: str | None = None
+    assumption: Assumption | None = None
 
 
 def owners_of(failure: Failure, roots: list[Finding]) -> Owners:
@@ -46,14 +45,14 @@ def _others_failed_unseen(failure: Failure, own: list[Finding]) -> bool:
 
 def _ranked(failure: Failure, findings: list[Finding]) -> Owners:
     ranks = frozenset(finding.rank for finding in findings if finding.rank is not None)
-    return Owners(ranks, None if ranks <= failure.log.ranks() else _ONE_NODE)
+    return Owners(ranks, None if ranks <= failure.log.ranks() else Assumption.ONE_NODE)
 
 
 def _by_group_rank(failure: Failure, own: list[Finding]) -> Owners | None:
     """Before 2.2 the watchdog's `[Rank N]` is all there is."""
     events = [finding.sighting.event for finding in own]
     ranks = frozenset(event.group_rank for event in events if isinstance(event, Fault) and event.group_rank is not None)
-    return Owners(ranks, _WORLD_GROUP) if ranks and not failure.log.has_subgroups else None
+    return Owners(ranks, Assumption.WORLD_GROUP) if ranks and not failure.log.has_subgroups else None
 
 
 def _only_death(failure: Failure, error: Finding) -> Owners:

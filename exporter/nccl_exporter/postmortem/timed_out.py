@@ -83,3 +83,9 @@ def _size(failure: Failure, members: list[KnownTimeout], is_world: bool) -> int 
     least = max(failure.size if is_world else 0, *((known.event.group_rank or 0) + 1 for known in members))
     # An odd size that only the highest rank vouches for is more likely an excerpt, with one more rank unseen.
     return least if is_world and least == failure.stated_size else least + least % 2
+
+
+def describe_work(known: KnownTimeout) -> str:
+    event = known.event
+    name = event.op or ("a gloo operation" if event.group_rank is None else "a collective")
+    return name if event.seq is None else f"{name} {event.seq}"

@@ -67,9 +67,9 @@ class Counters:
             self._spent.labels(job).set(count >= budget.job)
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
-        self.declared.append(Metric(f"nccl_responder_{name}_total", "counter", labels, meaning))
+        self.declared.append(Metric(f"nccl_responder_{name}_total", labels, meaning))
         return Counter(f"nccl_responder_{name}", meaning, labels, registry=self.registry)
 
     def _gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
-        self.declared.append(Metric(f"nccl_responder_{name}", "gauge", labels, meaning))
+        self.declared.append(Metric(f"nccl_responder_{name}", labels, meaning))
         return Gauge(f"nccl_responder_{name}", meaning, labels, registry=self.registry)

@@ -9,9 +9,9 @@ from functools import partial
 from nccl_exporter import limits
 from nccl_exporter.events.base import JobKey
 from nccl_exporter.inspection.formats import job_title
-from nccl_exporter.responder import course
+from nccl_exporter.responder import incident_updates
 from nccl_exporter.responder.actions.actor import Actor
-from nccl_exporter.responder.lookout import Look, Lookout
+from nccl_exporter.responder.job_poller import JobPoller, Look
 from nccl_exporter.responder.metrics import Counters
 from nccl_exporter.responder.records import Incident, Outcome
 from nccl_exporter.responder.store import StorageError, Store, incidents
@@ -30,8 +30,8 @@ class Delivery(StrEnum):
 
 
 class Recorder:
-    def __init__(self, store: Store, lookout: Lookout, actor: Actor, counters: Counters, interval: float) -> None:
-        self._store, self._lookout, self._actor, self._counters = store, lookout, actor, counters
+    def __init__(self, store: Store, poller: JobPoller, actor: Actor, counters: Counters, interval: float) -> None:
+        self._store, self._poller, self._actor, self._counters = store, poller, actor, counters
         self._interval = interval
         self._looks: dict[JobKey, asyncio.Task[tuple[Incident | None, Look]]] = {}
         self._followers: dict[JobKey, asyncio.Task[None]] = {}
@@ -76,11 +76,11 @@ class Recorder:
 
     async def _look_and_store(self, key: JobKey) -> tuple[Incident | None, Look]:
         try:
-            look = await self._lookout.look(key)
+            look = await self._poller.look(key)
             last = await self._store.read(partial(incidents.latest, key=key))
-            look = course.without_namesake(last, look)
-            may_open = course.may_open(look, was_paged=key in self._asked_for)
-            found = await asyncio.to_thread(course.changes, last, look, may_open=may_open)
+            look = incident_updates.without_namesake(last, look)
+            may_open = incident_updates.may_open(look, was_paged=key in self._asked_for)
+            found = await asyncio.to_thread(incident_updates.changes, last, look, may_open=may_open)
             if self._may_be_abort(key, found, look):
                 return last, look
             incident = last if last and last.outcome is Outcome.OPEN else None
@@ -91,14 +91,14 @@ class Recorder:
             del self._looks[key]
             self._asked_for.discard(key)
 
-    def _may_be_abort(self, key: JobKey, found: list[course.Change], look: Look) -> bool:
+    def _may_be_abort(self, key: JobKey, found: list[incident_updates.Change], look: Look) -> bool:
         since = self._running_since.pop(key, look.time)
         is_early = look.time - since < _RECOVERY_HOLDS_FOR
         if is_early and [change.incident.outcome for change in found] == [Outcome.RECOVERED]:
             self._running_since[key] = since
         return key in self._running_since
 
-    async def _save(self, change: course.Change, look: Look, before: Incident | None) -> Incident:
+    async def _save(self, change: incident_updates.Change, look: Look, before: Incident | None) -> Incident:
         job = look.job if change.has_new_verdict else None
         evidence = await asyncio.to_thread(incidents.evidence_of, job) if job else None
         incident = await self._store.write(partial(incidents.save, incident=change.incident, evidence=evidence))
@@ -128,7 +128,7 @@ class Recorder:
                 self._counters.errors.labels("internal").inc()
             else:
                 blind_for = blind_for + self._interval if look.problem else 0
-                may_still_page = look.alerts or 0 < blind_for < course.OUT_OF_SIGHT_FOR
+                may_still_page = look.alerts or 0 < blind_for < incident_updates.OUT_OF_SIGHT_FOR
                 if not may_still_page and not (incident and incident.outcome is Outcome.OPEN):
                     del self._followers[key]
                     return

@@ -11,19 +11,16 @@ from pathlib import Path
 import msgspec
 
 from nccl_exporter import limits
+from nccl_exporter.atomic_write import write_atomically
 from nccl_exporter.inspection.formats import BUNDLE_FORMAT, BUNDLE_VERSION, Bundle, Versioned
+from nccl_exporter.inspection.wire import decode_bundle_json, encode_bundle
 from nccl_exporter.limits import KIB, MIB
-from nccl_exporter.renaming import write_by_rename
 from nccl_exporter.sources.inputs import Input, InputError, decoder_for, read_chunks
 
 # A JSON tool may have put any key first.
 _OPENING = re.compile(rb'\{\s*"(?:%s)"\s*:' % "|".join(Bundle.__struct_fields__).encode())
 _OWN_WORDS = re.compile(rb'"format"\s*:\s*"%s|"blind_spots"\s*:' % BUNDLE_FORMAT.encode())
 _AS_WRITTEN = b'{"format":"' + BUNDLE_FORMAT.encode()
-
-
-def encode_bundle(bundle: Bundle) -> bytes:
-    return msgspec.json.encode(bundle, order="deterministic") + b"\n"
 
 
 def write_bundle(bundle: Bundle, path: str) -> None:
@@ -33,7 +30,7 @@ def write_bundle(bundle: Bundle, path: str) -> None:
     if os.path.exists(path) and not stat.S_ISREG(os.stat(path).st_mode):
         Path(path).write_bytes(data)  # A rename would replace a device or a pipe.
         return
-    write_by_rename(Path(path).resolve(), data)
+    write_atomically(Path(path).resolve(), data)
 
 
 def looks_like_bundle(head: bytes) -> bool:
@@ -55,7 +52,7 @@ def decode_bundle(chunks: Iterable[bytes]) -> Bundle:
     try:
         if (version := msgspec.json.decode(text, type=Versioned).schema_version) > BUNDLE_VERSION:
             raise InputError(f"this bundle is of version {version}, which needs a newer nccl-exporter")
-        return msgspec.json.decode(text, type=Bundle)
+        return decode_bundle_json(text)
     except msgspec.ValidationError as error:
         raise InputError(f"this bundle is damaged, or is from a newer nccl-exporter: {error}") from None
     except (ValueError, msgspec.DecodeError, RecursionError):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from nccl_exporter.blame.causes import APART_SECONDS, OUTLAST_SECONDS, TOGETHER_SECONDS
 from nccl_exporter.events.logs import (
     Cause,
     Clock,
@@ -19,9 +20,6 @@ from nccl_exporter.events.logs import (
 )
 from nccl_exporter.parsers.log_paths import Attempt
 
-STEPS_OUTLAST_SECONDS = 30  # Steps this long after an error, in whichever file, show that it was survived.
-_APART_SECONDS = 3 * 3600
-_TOGETHER_SECONDS = 5
 _MOST_NOISE = 16
 _RUNS_ON_SECONDS = 20  # nccl2 waits 15 s between freeing a rank and ending it.
 
@@ -43,7 +41,7 @@ class Sighting(Struct, gc=False):
     def follows(self, other: "Sighting") -> bool:
         """False where the order is not known."""
         gap = self.seconds_after(other)
-        if gap is not None and abs(gap) > _TOGETHER_SECONDS:
+        if gap is not None and abs(gap) > TOGETHER_SECONDS:
             return gap > 0
         return self.file == other.file and self.order > other.order
 
@@ -154,10 +152,10 @@ class Episode:
 
     def is_long_before(self, sighting: Sighting) -> bool:
         gap = sighting.seconds_after(self.last)
-        if gap is None or gap < _APART_SECONDS:
+        if gap is None or gap < APART_SECONDS:
             return False
         waited_ms = sighting.event.timeout_ms if isinstance(sighting.event, Timeout) else None
-        return gap > _APART_SECONDS + 2 * max(self._longest_timeout_ms, waited_ms or 0) / 1000
+        return gap > APART_SECONDS + 2 * max(self._longest_timeout_ms, waited_ms or 0) / 1000
 
     def is_ended_by(self, sighting: Sighting) -> bool:
         """Whether this sign of trouble opens a new episode."""
@@ -176,7 +174,7 @@ class Episode:
         gap = sighting.seconds_after(self.last)
         event = sighting.event
         if gap is not None and sighting.clock is not Clock.OBSERVED:
-            return gap <= _TOGETHER_SECONDS
+            return gap <= TOGETHER_SECONDS
         if isinstance(event, Timeout):
             who = event.group_rank if event.rank is None else event.rank
             return bool(self._at_latest_seq) and event.seq == self._latest_seq and who not in self._at_latest_seq
@@ -197,7 +195,7 @@ def latest_of(episodes: Sequence[Episode]) -> list[Episode]:
 
     def is_superseded(episode: Episode) -> bool:
         rival = latest.get(episode.last.clock, episode)
-        restarted = episode.resumed and (rival.first.seconds_after(episode.last) or 0) > STEPS_OUTLAST_SECONDS
+        restarted = episode.resumed and (rival.first.seconds_after(episode.last) or 0) > OUTLAST_SECONDS
         retried = episode.attempt.number < newest.get(episode.attempt.launcher, 0)
         return restarted or retried or episode.is_long_before(rival.last)
 

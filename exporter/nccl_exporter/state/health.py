@@ -4,18 +4,20 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from nccl_exporter.events.base import CollectorHealth, Instant
 from nccl_exporter.events.files import LogTotals
 
 SILENCE = 30.0
 
 
-class CollectorView(NamedTuple):
+class CollectorView(Struct, frozen=True):
     name: str
     up: bool
     expected: bool
     detail: str
-    last_success: float | None
+    last_success: float | None = None
 
 
 class HealthView(NamedTuple):

@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from nccl_exporter.blame.causes import OUTLAST_SECONDS
 from nccl_exporter.events.logs import (
     Cause,
     Clock,
@@ -25,7 +26,7 @@ from nccl_exporter.limits import RANKS_PER_JOB
 from nccl_exporter.parsers.log_paths import Attempt
 from nccl_exporter.state.bars import Bars
 from nccl_exporter.state.counters import CounterBook, KnownCounters
-from nccl_exporter.state.episodes import STEPS_OUTLAST_SECONDS, Episode, Sighting, latest_of
+from nccl_exporter.state.episodes import Episode, Sighting, latest_of
 from nccl_exporter.state.timeouts import KnownTimeout, TimeoutBook
 
 _ROOM_FOR_CAUSES = 1024  # kept free of what victims print
@@ -172,7 +173,7 @@ class JobLog:
         )
 
     def _check_resumed(self, episode: Episode) -> None:
-        if self._last_advance and (self._last_advance.seconds_after(episode.last) or 0) > STEPS_OUTLAST_SECONDS:
+        if self._last_advance and (self._last_advance.seconds_after(episode.last) or 0) > OUTLAST_SECONDS:
             episode.resumed = True
 
     def _episode(self, sighting: Sighting, log: _File, severity: Severity, *, anew: bool = False) -> Episode:

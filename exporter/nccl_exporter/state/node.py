@@ -178,10 +178,12 @@ class NodeState:
             self._place(rank, now)
             self._refile_logs(now)
         rank.find_gpu(self.gpus.readings)
-        if rank.job and rank.record and rank.record.timing_batch != batch:
+        # A rank that is seen both ways brings each batch twice.
+        if rank.job and rank.record and rank.record.timing_batch != batch and rank in self.jobs[rank.job].ranks():
             job = self.jobs[rank.job]
-            # A rank that is seen both ways brings each batch twice.
-            for timing in rank.record.timings if rank in job.ranks() else ():
+            for timing in rank.record.timings:
+                if timing.method == "watchdog_poll":  # Wire format 1 has it, but it is mostly time in the GPU's queue.
+                    continue
                 if not job.latency.observe(op_label(timing.op), timing.size_bytes, timing.seconds, timing.method):
                     self.refusals.append(Dropped("state", "job_too_large", detail="too many latency series"))
 

@@ -3,7 +3,9 @@
 import pytest
 from msgspec.structs import replace
 
-from nccl_exporter.blame import Exit, JobEvidence, RankEvidence, Reason, Sign, call_orders, judge
+from nccl_exporter.blame import JobEvidence, Kind, RankEvidence, Sign, judge
+from nccl_exporter.blame.calls import call_orders
+from nccl_exporter.blame.evidence import Exit
 from nccl_exporter.events.hardware import Breakdown
 from nccl_exporter.events.logs import Cause
 from nccl_exporter.events.positions import Position, Wait
@@ -96,13 +98,13 @@ def test_only_the_first_exit_counts_and_in_doubt_only_one_that_no_peer_can_cause
 def test_odd_calls_are_named_against_over_half_of_the_group_and_twice_their_number(most, odd, world, is_named):
     ranks = [waiting(rank, "a", elements=4 if rank < odd else 8, a=9) for rank in range(most + odd)]
     found = verdict(*ranks, world=world)
-    assert (found.reason, found.suspects) == (Reason.MISMATCH, tuple(range(odd)) * is_named)
+    assert (found.kind, found.suspects) == (Kind.MISMATCH, tuple(range(odd)) * is_named)
     assert sorted(side.count for side in found.sides) == [odd, most]
 
 
 def test_what_is_not_known_of_a_call_is_no_mismatch_and_hides_none():
     alike = [waiting(0, "a", elements=4, dtype="Half", a=9), waiting(1, "a", elements=4, a=9), waiting(2, "a", a=9)]
-    assert verdict(*alike, waiting(3, "a", op="", a=9)).reason is Reason.NONE
+    assert verdict(*alike, waiting(3, "a", op="", a=9)).kind is Kind.NONE
     more = [waiting(rank, "a", elements=4, dtype="Half" if rank < 7 else "BFloat16", a=9) for rank in range(3, 8)]
     assert named(*alike, *more) == (7,)
 
@@ -110,8 +112,12 @@ def test_what_is_not_known_of_a_call_is_no_mismatch_and_hides_none():
 def test_a_long_cycle_is_found_and_a_chain_is_not_one():
     ring = [waiting(rank, f"g{rank}", **{f"g{rank}": 1, f"g{(rank + 1) % 3000}": 1}) for rank in range(3000)]
     found = verdict(*ring)
-    assert (found.reason, found.suspects, found.involved) == (Reason.CYCLE, (), tuple(range(3000)))
-    assert verdict(*ring[1:]).reason is Reason.NONE
+    assert (found.kind, found.suspects, tuple(sorted(rank for side in found.sides for rank in side.ranks))) == (
+        Kind.CYCLE,
+        (),
+        tuple(range(3000)),
+    )
+    assert verdict(*ring[1:]).kind is Kind.NONE
 
 
 def marked(rank, *signs, **more):
@@ -131,9 +137,9 @@ def test_each_side_of_a_tie_keeps_its_commonest_line():
 
 
 @pytest.mark.parametrize(
-    ("second_order", "reason"), [((2, 1), Reason.CYCLE), ((1, 2), Reason.NONE), ((None, None), Reason.NONE)]
+    ("second_order", "kind"), [((2, 1), Kind.CYCLE), ((1, 2), Kind.NONE), ((None, None), Kind.NONE)]
 )
-def test_hosts_that_ran_ahead_are_in_a_cycle_if_they_enqueued_in_opposite_orders(second_order, reason):
+def test_hosts_that_ran_ahead_are_in_a_cycle_if_they_enqueued_in_opposite_orders(second_order, kind):
     def both(rank, orders):
         waits = [
             Wait(op="all_reduce", group=group, seq=5, order=order) for group, order in zip("ab", orders, strict=True)
@@ -141,7 +147,7 @@ def test_hosts_that_ran_ahead_are_in_a_cycle_if_they_enqueued_in_opposite_orders
         return replace(at(rank, Sign.WAITING, a=4, b=4), waits=tuple(waits))
 
     found = verdict(both(0, (1, 2)), both(1, second_order))
-    assert (found.reason, found.suspects) == (reason, ())
+    assert (found.kind, found.suspects) == (kind, ())
 
 
 def test_a_gpu_that_started_nothing_is_named_only_if_every_other_is_seen_to_have():
@@ -206,7 +212,7 @@ def on_two_nodes(*, odd=None, world=4, watched_since=None, **breakdowns):
         watched_since=watched_since or {},
         breakdowns={node: (each,) for node, each in breakdowns.items()},
     )
-    return found.node, found.suspects
+    return found.broken_node, found.suspects
 
 
 def test_hardware_names_the_one_node_that_broke_down_as_the_stall_began():

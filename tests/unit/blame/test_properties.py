@@ -30,11 +30,11 @@ def test_hiding_nodes_never_adds_a_suspect(seed):
     parts = job.evidence_by_node()
     whole = judge(JobEvidence.join(*parts))
     assert set(whole.suspects) <= incident.may_be_named
-    assert whole.node in ("", incident.broken_node)
+    assert whole.broken_node in ("", incident.broken_node)
     for seen in some_subsets(parts, random.Random(seed)):
         partial = judge(JobEvidence.join(*seen))
         assert set(partial.suspects) <= set(whole.suspects)
-        assert partial.node in ("", whole.node)
+        assert partial.broken_node in ("", whole.broken_node)
 
 
 def renumbered(part, new):
@@ -52,14 +52,14 @@ def test_the_order_of_nodes_and_the_numbering_of_ranks_do_not_matter(seed):
     assert judge(JobEvidence.join(*chance.sample(parts, len(parts)))) == verdict
     new = chance.sample(range(len(job.workers)), len(job.workers))
     other = judge(JobEvidence.join(*(renumbered(part, new) for part in parts)))
-    assert (other.reason, set(other.suspects)) == (verdict.reason, {new[rank] for rank in verdict.suspects})
+    assert (other.kind, set(other.suspects)) == (verdict.kind, {new[rank] for rank in verdict.suspects})
 
 
 def analysed(logs, dumps):
     log = JobLog()
     for node, text in logs.items():
         log_lines.read(text, f"{node}.log", log)
-    return set(analyse(log, list(dumps)).account.suspect_ranks)
+    return set(analyse(log, list(dumps)).verdict.suspects)
 
 
 def test_dumps_and_logs_give_the_live_suspects_or_fewer_and_together_lose_none(seed):

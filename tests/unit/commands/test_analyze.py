@@ -11,10 +11,10 @@ import pytest
 from lab.dumps import document, entry
 from lab.log_lines import GLOO_TIMEOUT, LAUNCH, OOM, failed, raised, steps, timeouts
 from nccl_exporter import limits
+from nccl_exporter.blame.causes import CAUSES
 from nccl_exporter.cli import main
 from nccl_exporter.commands import analyze
 from nccl_exporter.events.logs import Cause
-from nccl_exporter.outputs.report_advice import ADVICE
 from nccl_exporter.sources import dump_pool
 from nccl_exporter.sources.inputs import zstd
 
@@ -81,7 +81,7 @@ def test_text_leads_with_the_verdict_and_folds_equal_ranks(run):
 
 
 def test_every_cause_has_advice():
-    assert set(ADVICE) == set(Cause)
+    assert set(CAUSES) == set(Cause)
 
 
 def test_healthy_job_exits_with_0(run):

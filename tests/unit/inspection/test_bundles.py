@@ -11,9 +11,10 @@ from lab.simulation.incidents import FAULTS, stalled_job
 from lab.simulation.inspected import whole
 from nccl_exporter import limits
 from nccl_exporter.cli import main
+from nccl_exporter.inspection.wire import encode_bundle
 from nccl_exporter.postmortem.analysis import analyse
 from nccl_exporter.postmortem.bundles import Saved
-from nccl_exporter.sources.bundles import encode_bundle, read_bundle, write_bundle
+from nccl_exporter.sources.bundles import read_bundle, write_bundle
 from nccl_exporter.state.job_log import JobLog
 from tests.support.inspected import running, stalled
 
@@ -138,8 +139,8 @@ def test_beside_logs_and_dumps_it_loses_no_suspect_and_adds_no_innocent(seed):
     for node, text in aftermath.logs_of(job).items():
         log_lines.read(text, f"{node}.log", log)
     analysis = analyse(log, list(aftermath.dumps_of(job).values()), [Saved(seen, "b")])
-    assert set(seen.verdict.suspects) <= set(analysis.account.suspect_ranks) <= incident.may_be_named
-    assert analysis.saved is seen
+    assert set(seen.verdict.suspects) <= set(analysis.verdict.suspects) <= incident.may_be_named
+    assert analysis.saved.job is seen
 
 
 @pytest.mark.parametrize(

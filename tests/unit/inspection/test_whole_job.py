@@ -11,18 +11,15 @@ from lab.simulation.inspected import answers, whole
 from lab.simulation.job import Job
 from lab.simulation.node import USED_PORT, Node
 from lab.simulation.schedule import Layout
-from nccl_exporter.blame import JobEvidence, judge
+from nccl_exporter.blame import JobEvidence, Status, judge
 from nccl_exporter.events.files import LogRead
 from nccl_exporter.events.probe import Frame
 from nccl_exporter.events.schedulers import Pod, PodsSeen
-from nccl_exporter.inspection import findings
 from nccl_exporter.inspection.clocks import Timed, on_one_clock
-from nccl_exporter.inspection.formats import SharedStack
 from nccl_exporter.inspection.stack_tree import WORKER, stack_tree
 from nccl_exporter.inspection.survey import jobs_of
 from nccl_exporter.inspection.wait_graph import wait_graph
-from nccl_exporter.inspection.whole_job import Status
-from nccl_exporter.outputs.inspected import as_html, as_json, as_text
+from nccl_exporter.outputs.inspected import as_html, as_json, as_text, findings
 from tests.support.inspected import running, stalled
 
 
@@ -30,7 +27,7 @@ from tests.support.inspected import running, stalled
 def test_every_incident_gets_the_judges_verdict_and_no_missing_node_adds_a_suspect(seed):
     incident, job = stalled_job(seed)
     seen, verdict = whole(job), judge(JobEvidence.join(*job.evidence_by_node()))
-    assert (seen.verdict.suspects, seen.verdict.node) == (verdict.suspects, verdict.node)
+    assert (seen.verdict.suspects, seen.verdict.broken_node) == (verdict.suspects, verdict.broken_node)
     assert set(seen.verdict.suspects) <= incident.may_be_named
     assert seen.status is Status.STALLED or incident.fault in HARMLESS
     assert as_text.one_job(seen).count("\n") < 50
@@ -39,13 +36,14 @@ def test_every_incident_gets_the_judges_verdict_and_no_missing_node_adds_a_suspe
     for missing in job.nodes:
         partial = whole(job, [node for node in job.nodes if node is not missing])
         assert set(partial.verdict.suspects) <= set(verdict.suspects)
-        assert partial.verdict.node in ("", verdict.node)
+        assert partial.verdict.broken_node in ("", verdict.broken_node)
 
 
 def test_a_stall_fits_one_screen_with_the_suspect_first():
     assert as_text.one_job(whole(stalled(layout=(1, 1, 8)))).splitlines() == [
         "STALLED research/llama: rank 5 on llama-node-1 is stuck",
         "Rank 5 on llama-node-1 (pod llama-1, pid 1005, GPU-llama-node-1-1) is stuck at data.py:42 in next_batch.",
+        "The fault looks like the job's.",
         "Stalled for 15 s. The watchdog fires in 9m 45s.",
         "Step 4, at 3.46 s a step.",
         "Ranks: 7 waiting, 1 stuck.",
@@ -111,7 +109,7 @@ def test_hardware_is_told_with_its_time():
     job.run(15)
     seen = whole(job)
     timely, old = findings.hardware_events(seen)
-    assert (seen.suspect_nodes, seen.verdict.suspects) == (["llama-node-1"], ())
+    assert (seen.verdict.nodes, seen.verdict.suspects) == (("llama-node-1",), ())
     assert re.fullmatch("llama-node-1: mlx5_0 .* as the stall began", timely)
     assert re.fullmatch("llama-node-0: mlx5_0 .* at another time than the stall", old)
 
@@ -152,18 +150,9 @@ def test_the_stalled_jobs_are_listed_first():
 
 def test_stacks_merge_into_a_tree_with_the_rarest_branch_first():
     main, step, reduce, load, read = (Frame("train.py", name, 1) for name in ("main", "step", "reduce", "load", "read"))
-    stacks = [
-        [SharedStack(ranks=(0, 1, 2), frames=(reduce, step, main)), SharedStack(ranks=(3,), frames=(step, main))],
-        [
-            SharedStack(ranks=(4, 6, 7), frames=(reduce, step, main)),
-            SharedStack(ranks=(5,), frames=(load, main), worker_frames=(read,)),
-        ],
-    ]
-    nodes = [
-        replace(node, jobs=(replace(node.jobs[0], stacks=tuple(own)),))
-        for node, own in zip(answers(stalled().nodes), stacks, strict=True)
-    ]
-    [seen] = jobs_of(nodes, (), 0)
+    stacks = {3: {"frames": (step, main)}, 5: {"frames": (load, main), "worker_frames": (read,)}}
+    seen = whole(stalled())
+    seen.ranks = {n: replace(rank, **stacks.get(n, {"frames": (reduce, step, main)})) for n, rank in seen.ranks.items()}
     assert list(stack_tree(seen)) == [
         (0, list(range(8)), (main,)),
         (1, [5], (load, WORKER, read)),
@@ -193,7 +182,7 @@ def test_a_nodes_log_does_not_name_a_victim_of_an_earlier_silent_death():
         job.kill(rank, after=0 if rank >= 4 else 16, logged=rank == 0)
     job.run(20)
     assert whole(job).verdict.suspects in ((), (4, 5, 6, 7))
-    assert whole(job).logged_failures
+    assert whole(job).evidence.failures
 
 
 def test_a_job_that_finishes_after_a_restart_has_not_failed():

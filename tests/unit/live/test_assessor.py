@@ -276,7 +276,7 @@ def test_a_mismatch_names_the_odd_rank_only_against_a_majority_of_the_whole_grou
     for rank in ranks:
         rank.wait(op="broadcast" if rank.number == 1 else "all_reduce")
     node.tick(12)
-    assert (node.job.stall.cause, node.suspects()) == ("mismatch", suspects)
+    assert (node.job.verdict.stall_cause, node.suspects()) == ("mismatch", suspects)
 
 
 def test_an_operation_that_could_not_be_seen_is_no_mismatch():
@@ -284,7 +284,7 @@ def test_an_operation_that_could_not_be_seen_is_no_mismatch():
     for rank in ranks:
         rank.wait(op="unknown" if rank.number == 1 else "all_reduce")
     node.tick(12)
-    assert (node.job.stall.cause, node.suspects()) == ("unknown", ())
+    assert (node.job.verdict.stall_cause, node.suspects()) == ("unknown", ())
 
 
 def test_a_cycle_is_reported_and_names_nobody():
@@ -293,14 +293,18 @@ def test_a_cycle_is_reported_and_names_nobody():
         rank.groups["b"] = (5, 5)
     ranks[0].wait("0"), ranks[1].wait("b")
     node.tick(12)
-    assert (node.job.stall.cause, node.job.stall.verdict.involved, node.suspects()) == ("cycle", (0, 1), ())
+    assert (node.job.verdict.stall_cause, {side.ranks for side in node.job.verdict.sides}, node.suspects()) == (
+        "cycle",
+        {(0,), (1,)},
+        (),
+    )
 
 
 def test_a_daemon_that_cannot_see_its_ranks_reports_no_stall():
     node, _ = running()
     node.ranks.clear()
     node.tick(30)
-    assert (node.states(), node.job.stall) == (["unknown"] * 4, None)
+    assert (node.states(), node.job.is_stalled) == (["unknown"] * 4, False)
 
 
 def test_a_probe_known_by_its_file_alone_that_falls_silent_is_unknown():
@@ -349,7 +353,7 @@ def test_ranks_of_a_deleted_pod_are_terminating_for_good():
     ranks[0].exit()
     hang(ranks[1:])
     node.tick(20)
-    assert (node.states(), node.job.stall) == (["terminating"] * 4, None)
+    assert (node.states(), node.job.is_stalled) == (["terminating"] * 4, False)
     assert node.scrape().value("nccl_job_live_ranks") == 0
 
 
@@ -394,7 +398,7 @@ def test_a_node_does_not_name_its_own_first_exit_while_an_earlier_one_may_be_out
         job.kill(0)
         job.kill(5, after=1, exit_code=1)
         job.run(20)
-        assert [set(node.snapshot.jobs[0].stall.suspects) - {0} for node in job.nodes] == [set(), set()]
+        assert [set(node.snapshot.jobs[0].verdict.suspects) - {0} for node in job.nodes] == [set(), set()]
 
 
 @pytest.mark.parametrize(
@@ -405,7 +409,7 @@ def test_another_type_or_size_is_a_mismatch(op, shape):
     for rank in ranks:
         rank.wait(op=op, shape=shape if rank.number == 1 else "64 Half")
     node.tick(12)
-    assert (node.job.stall.cause, node.suspects()) == ("mismatch", (1,))
+    assert (node.job.verdict.stall_cause, node.suspects()) == ("mismatch", (1,))
 
 
 def test_an_older_probes_size_in_bytes_is_no_mismatch_with_a_newer_ones():
@@ -413,7 +417,7 @@ def test_an_older_probes_size_in_bytes_is_no_mismatch_with_a_newer_ones():
     for rank in ranks:
         rank.wait(shape="128 bytes" if rank.number == 1 else "64 Half")
     node.tick(12)
-    assert node.job.stall.cause == "unknown"
+    assert node.job.verdict.stall_cause == "unknown"
 
 
 def test_assessing_changes_nothing_in_the_state():
@@ -425,7 +429,7 @@ def test_assessing_changes_nothing_in_the_state():
         node.mono += 1
         node.apply(*(rank.report() for rank in node.ranks))
         before = pickle.dumps(node.state)
-        stalled = any(job.stall for job in node.assessor.assess(node.now).snapshot.jobs)
+        stalled = any(job.is_stalled for job in node.assessor.assess(node.now).snapshot.jobs)
         assert pickle.dumps(node.state) == before
         for rank in list(node.ranks) if stalled else ():
             rank.exit()
@@ -529,4 +533,4 @@ def test_a_rank_that_is_passing_through_collectives_is_not_waiting():
             rank.activity = replace(PARKED, main_switches=second)
             spy(node, rank, IN_COLLECTIVE)
         node.tick()
-    assert node.job.stall is None
+    assert not node.job.is_stalled

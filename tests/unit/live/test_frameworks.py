@@ -75,7 +75,7 @@ def test_a_rank_that_waits_for_its_loader_shows_the_worker(seen, line):
     assert [request.key for request in node.snapshot.stack_requests if request.of_workers] == [culprit.process.key]
     node.apply(LoaderSeen(key=culprit.process.key, **seen))
     node.tick()
-    assert (node.suspects(), node.job.ranks[1].frame) == ((1,), line)
+    assert (node.suspects(), node.job.ranks[1].line) == ((1,), line)
 
 
 def bar(step, total, title="", end=""):
@@ -185,8 +185,8 @@ def test_cancelling_a_stalled_job_does_not_rewrite_its_record(victim_moves_first
         rank.exit()
         node.tick(3)
     opened, closed = node.incidents
-    assert (closed.stall.cause, closed.stall.suspects, closed.outcome) == ("stuck", (1, 2), "ended")
-    assert (opened.stall.suspects, len(closed.job.ranks)) == ((1, 2), len(ranks))
+    assert (closed.job.verdict.stall_cause, closed.job.verdict.suspects, closed.outcome) == ("stuck", (1, 2), "ended")
+    assert (opened.job.verdict.suspects, len(closed.job.ranks)) == ((1, 2), len(ranks))
 
 
 @pytest.mark.parametrize("backend", ["gloo", "nccl"])

@@ -42,7 +42,7 @@ def pause_on_gpus(stack, *, visitors=(), readings=15):
 @pytest.mark.parametrize("stack", [IN_SOME_CALL, ASLEEP, replace(IN_SOME_CALL, interpreting=True)])
 def test_a_rank_whose_gpu_works_is_busy_whatever_its_host_does(stack):
     node = pause_on_gpus(stack)
-    assert (node.states()[3], node.suspects(), node.job.stall.cause) == ("busy", (3,), "busy")
+    assert (node.states()[3], node.suspects(), node.job.verdict.stall_cause) == ("busy", (3,), "busy")
 
 
 @pytest.mark.parametrize("options", [{"visitors": (999,)}, {"readings": 1}], ids=["another's work", "an old reading"])
@@ -56,7 +56,7 @@ def test_ranks_that_all_compute_unrecorded_are_no_stall():
     job.halt_unseen(None, others="computing")
     job.run(200)
     [view] = job.nodes[0].snapshot.jobs
-    assert (view.stall, {rank.state for rank in view.ranks}) == (None, {"busy"})
+    assert (view.is_stalled, {rank.state for rank in view.ranks}) == (False, {"busy"})
 
 
 def spy(node, stacks):
@@ -72,9 +72,9 @@ def test_without_a_record_a_rank_that_misses_the_rendezvous_is_found_by_py_spy()
     node.launch(3, probe=False, backend="")
     in_rendezvous = Stack(frames=(Frame(C10D, "init_process_group", 1700), USER), blocked=True)
     looks = list(spy(node, [in_rendezvous, ASLEEP, in_rendezvous]))
-    assert (node.suspects(), node.job.stall.cause, set(node.states())) == ((1,), "starting", {"starting"})
+    assert (node.suspects(), node.job.verdict.stall_cause, set(node.states())) == ((1,), "starting", {"starting"})
     assert looks.count(1) == 6
-    assert summarise(node.snapshot).jobs[0].verdict.endswith("rank 1 is starting at train.py:17 in main")
+    assert summarise(node.snapshot).jobs[0].verdict.endswith("rank 1 has not joined the others at train.py:17 in main")
 
 
 def test_ranks_with_no_probe_that_have_their_group_may_be_training_and_are_looked_at_once():
@@ -82,7 +82,7 @@ def test_ranks_with_no_probe_that_have_their_group_may_be_training_and_are_looke
     node.launch(3, probe=False, backend="nccl")
     in_collective = Stack(frames=(Frame(C10D, "all_reduce", 3252), USER), blocked=True)
     assert sorted(spy(node, [in_collective, ASLEEP, in_collective])) == [0, 1, 2]
-    assert node.job.evidence is None
+    assert not node.job.evidence.has_signs
 
 
 def test_the_incident_record_shows_each_sides_call():
@@ -94,8 +94,8 @@ def test_the_incident_record_shows_each_sides_call():
         rank.pending = (replace(rank.pending[0], frames=(Frame("/app/train.py", op, 9),)),)
     node.tick(20)
     assert json.loads(incident_line(node.incidents[0], "a"))["evidence"][-2:] == [
-        "ranks 0,2 called all_reduce (4 Float) as 6 of group 0 at train.py:9 in all_reduce",
-        "rank 1 called broadcast (4 Float) as 6 of group 0 at train.py:9 in broadcast",
+        "ranks 0,2 called all_reduce (4 Float), number 6 of group 0, at train.py:9 in all_reduce",
+        "rank 1 called broadcast (4 Float), number 6 of group 0, at train.py:9 in broadcast",
     ]
 
 
@@ -129,4 +129,4 @@ def test_a_wait_in_a_background_thread_closes_no_cycle(stack, cause):
     ranks[0].wait("checkpoint", stack=stack)
     ranks[1].wait("0")
     node.tick(20)
-    assert node.job.stall.cause == cause
+    assert node.job.verdict.stall_cause == cause

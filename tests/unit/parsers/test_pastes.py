@@ -36,9 +36,9 @@ DAMAGE = {
 
 def facts(text):
     log = read(text, paste=True)
-    verdict = account_of_log(log, whole_job=True)
+    verdict = account_of_log(log, whole_job=True).verdict
     seen = sorted((known.rank, known.event.seq, known.event.op, known.event.timeout_ms) for known in log.timeouts())
-    return verdict.cause, verdict.suspect_ranks, log.last_step, seen, [known.last_completed for known in log.seqnums()]
+    return verdict.cause, verdict.suspects, log.last_step, seen, [known.last_completed for known in log.seqnums()]
 
 
 @pytest.mark.parametrize("damage", DAMAGE)

@@ -9,7 +9,7 @@ from nccl_exporter.postmortem.account import account_of_log
 
 @pytest.mark.parametrize(("cause", "line"), [(cause, line) for cause, lines in MESSAGES.items() for line in lines])
 def test_message_alone_gives_its_cause(cause, line):
-    verdict = account_of_log(read(line), whole_job=True)
+    verdict = account_of_log(read(line), whole_job=True).verdict
     assert (verdict.cause, verdict.failed) == (cause, cause != "none")
 
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lab.dumps import account_of, document, entry
+from lab.dumps import document, entry, verdict_on
 from nccl_exporter import limits
 from nccl_exporter.events.positions import Position, Wait
 from nccl_exporter.parsers.recorder import looks_like_dump, parse_dump, rank_in_name
@@ -108,4 +108,4 @@ PLAIN = st.recursive(
 def test_any_value_in_any_field_is_judged_or_refused(key, value):
     data = pickle.dumps(document({**entry(1, False), key: value}))
     with contextlib.suppress(ValueError):
-        assert account_of([parse_dump(data, "trace_0")]).suspect_ranks == ()
+        assert verdict_on([parse_dump(data, "trace_0")]).suspects == ()

@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lab.dumps import account_of, dump, entry
+from lab.dumps import citations_of, dump, entry, verdict_on
 from lab.log_lines import read, timeout, timeouts
 from nccl_exporter.events.logs import Cause
 from nccl_exporter.postmortem.dump_evidence import Dumps
@@ -11,8 +11,8 @@ WORLD = {"0": [0, 1, 2, 3]}
 
 
 def verdict(*dumps):
-    findings = account_of(dumps)
-    return findings.cause, findings.suspect_ranks
+    findings = verdict_on(dumps)
+    return findings.cause, findings.suspects
 
 
 def waiting(*ranks, **options):
@@ -21,15 +21,15 @@ def waiting(*ranks, **options):
 
 def test_the_rank_that_waits_in_nothing_is_named():
     dumps = [*waiting(0, 1, 3), dump(2, entry(9))]
-    findings = account_of(dumps)
-    assert (findings.cause, findings.suspect_ranks) == (TIMEOUT, (2,))
+    findings = verdict_on(dumps)
+    assert (findings.cause, findings.suspects) == (TIMEOUT, (2,))
     assert [(s.rank, s.group, s.last_enqueued, s.last_completed) for s in Dumps(dumps).seqnums()[1:3]] == [
         (1, "0", 10, 9),
         (2, "0", 9, 9),
     ]
-    assert tuple((each.file, each.text) for each in findings.citations) == (
+    assert tuple((each.file, each.text) for each in citations_of(dumps)) == (
         ("trace_rank_2", "rank 2 is in no collective, and never started the awaited one"),
-        ("trace_rank_0", "ranks 0-1,3 wait in all_reduce 10 (256 Float) of group 0"),
+        ("trace_rank_0", "ranks 0-1,3 wait in all_reduce (256 Float), number 10 of group 0"),
     )
 
 
@@ -40,9 +40,9 @@ def test_healthy_dumps_are_no_failure_even_from_different_moments():
 
 
 def test_a_missing_dump_is_pointed_out_but_not_blamed():
-    findings = account_of(waiting(0, 1, 3))
-    assert (findings.cause, findings.suspect_ranks) == (TIMEOUT, ())
-    assert "no dump from this run for rank 2" in findings.citations[-1].text
+    findings = verdict_on(waiting(0, 1, 3))
+    assert (findings.cause, findings.suspects) == (TIMEOUT, ())
+    assert "no dump from this run for rank 2" in citations_of(waiting(0, 1, 3))[-1].text
 
 
 def test_a_stale_or_empty_dump_is_not_blamed():
@@ -135,7 +135,7 @@ def test_a_cycle_names_nobody():
     first = dump(0, entry(4, group="1"), entry(10, False))
     second = dump(1, entry(9), entry(5, False, group="1"))
     assert verdict(first, second) == (MISMATCH, ())
-    assert "ranks 0-1 wait for each other" in account_of([first, second]).citations[0].text
+    assert citations_of([first, second])[0].text == "ranks wait for each other in a cycle: ranks 0-1"
 
 
 @settings(max_examples=150)
@@ -176,7 +176,7 @@ def test_four_against_two_is_named_from_dumps_and_from_logs_alike():
         for rank in range(6)
     ]
     log = read(timeouts(0, 1, 2, 3) + timeouts(4, 5, op="BROADCAST"))
-    assert account_of(dumps).suspect_ranks == account_of((), log).suspect_ranks == (4, 5)
+    assert verdict_on(dumps).suspects == verdict_on((), log).suspects == (4, 5)
 
 
 def test_a_few_dumps_beside_a_log_do_not_lose_its_answer():
@@ -185,8 +185,8 @@ def test_a_few_dumps_beside_a_log_do_not_lose_its_answer():
         dump(rank, entry(100, False, title=f"nccl:{op}"), members={"0": list(range(8))})
         for rank, op in ((0, "all_reduce"), (1, "all_reduce"), (5, "broadcast"))
     ]
-    assert (account_of(dumps).suspect_ranks, account_of((), log).suspect_ranks) == ((), (5,))
-    assert (account_of(dumps, log).cause, account_of(dumps, log).suspect_ranks) == (MISMATCH, (5,))
+    assert (verdict_on(dumps).suspects, verdict_on((), log).suspects) == ((), (5,))
+    assert (verdict_on(dumps, log).cause, verdict_on(dumps, log).suspects) == (MISMATCH, (5,))
 
 
 def test_a_first_collective_that_the_host_is_inside_is_a_wait_though_it_reads_as_completed():

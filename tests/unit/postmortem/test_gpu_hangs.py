@@ -4,7 +4,7 @@ import pickle
 
 import pytest
 
-from lab.dumps import account_of, document, dump, entry
+from lab.dumps import citations_of, document, dump, entry, verdict_on
 from lab.log_lines import read, timeout
 from nccl_exporter.parsers.recorder import parse_dump
 from nccl_exporter.postmortem.analysis import analyse
@@ -30,7 +30,7 @@ def unfinished_only(rank, completed, enqueued, *, title="nccl:_all_gather_base",
 def analysed(*odd):
     dumps = {rank: unfinished_only(rank, 500, 508) for rank in range(SIZE)} | {each.rank: each for each in odd}
     found = analyse(JobLog(), list(dumps.values()))
-    return found.account.suspect_ranks, [note.partition(":")[0] for note in found.notes]
+    return found.verdict.suspects, [note.partition(":")[0] for note in found.notes]
 
 
 def test_ranks_that_hold_what_their_peers_completed_are_named():
@@ -76,8 +76,8 @@ def test_an_idle_rank_whose_counters_fit_is_named():
 
 def test_an_attempt_that_stopped_at_the_same_number_is_told_by_its_times():
     waiters = [dump(rank, entry(9), entry(10, False, timeout_ms=600_000)) for rank in range(3)]
-    assert account_of([*waiters, dump(3, entry(9, time=NOW - 500))]).suspect_ranks == (3,)
-    assert account_of([*waiters, dump(3, entry(9, time=NOW - 900))]).suspect_ranks == ()
+    assert verdict_on([*waiters, dump(3, entry(9, time=NOW - 500))]).suspects == (3,)
+    assert verdict_on([*waiters, dump(3, entry(9, time=NOW - 900))]).suspects == ()
 
 
 def test_timed_dumps_name_the_gpu_that_started_nothing():
@@ -85,7 +85,7 @@ def test_timed_dumps_name_the_gpu_that_started_nothing():
         states = ["started" if timed and rank != 2 else "scheduled" for rank in range(4)]
         return [dump(rank, entry(10, False, state=state), timed=timed) for rank, state in enumerate(states)]
 
-    assert (account_of(dumps(True)).suspect_ranks, account_of(dumps(False)).suspect_ranks) == ((2,), ())
+    assert (verdict_on(dumps(True)).suspects, verdict_on(dumps(False)).suspects) == ((2,), ())
 
 
 @pytest.mark.parametrize(
@@ -103,7 +103,7 @@ def test_a_log_names_the_one_gpu_whose_last_started_work_is_behind(started, susp
         timeout(rank).replace(", last completed", f", last started work: {seq} (ALLREDUCE), last completed")
         for rank, seq in enumerate(started)
     )
-    assert account_of([], read(text)).suspect_ranks == suspects
+    assert verdict_on([], read(text)).suspects == suspects
 
 
 @pytest.mark.parametrize(
@@ -119,6 +119,6 @@ def test_a_log_names_the_one_gpu_whose_last_started_work_is_behind(started, susp
 )
 def test_a_failed_transfer_shows_its_peer_and_adapter_and_names_nobody(rest, words):
     line = f"[rank3]: n1:4:5 [0] net_ib.cc:9 NCCL WARN NET/IB: Got completion from peer 192.0.2.7<40211> {rest}\n"
-    account = account_of([], read(line))
-    assert (account.cause, account.suspect_ranks) == ("network_error", ())
-    assert words in account.citations[0].text
+    verdict = verdict_on([], read(line))
+    assert (verdict.cause, verdict.suspects) == ("network_error", ())
+    assert words in citations_of([], read(line))[0].text

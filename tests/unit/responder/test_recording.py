@@ -7,8 +7,8 @@ from lab.simulation.inspected import whole
 from lab.simulation.job import Job
 from lab.simulation.schedule import Layout
 from nccl_exporter.inspection.whole_job import WholeJob
-from nccl_exporter.responder import course
-from nccl_exporter.responder.lookout import Look
+from nccl_exporter.responder import incident_updates
+from nccl_exporter.responder.job_poller import Look
 from tests.support.inspected import running, stalled
 from tests.support.responding import break_gpu_and_halt, break_port, kill_all, responding, restart, stored_job
 
@@ -29,7 +29,7 @@ def test_a_stall_is_one_record_however_often_it_is_delivered(scene):
     assert incident.idle_gpu_hours == pytest.approx(8 * 95 / 3600, rel=0.02)
     assert stored_job(scene).verdict.suspects == (5,)
     named = [each.name for kind in ("node", "gpu", "line") for each in scene.named(kind)]
-    assert named == ["llama-node-1", "GPU-llama-node-1-1", "data.py:42 in next_batch"]
+    assert named == ["data.py:42 in next_batch"]
 
 
 def test_a_node_that_dates_the_stall_years_back_adds_a_week_at_most():
@@ -37,7 +37,7 @@ def test_a_node_that_dates_the_stall_years_back_adds_a_week_at_most():
     first, *others = bundle.nodes
     job = WholeJob(replace(bundle, nodes=(replace(first, time=2e9), *others)))
     assert job.stalled_for > 1e9
-    incident = course.incident_of(job, Look(2e9, job))
+    incident = incident_updates.incident_of(job, Look(2e9, job))
     assert (incident.idle_until, incident.idle_gpu_hours) == (2e9, 8 * 7 * 24)
 
 
@@ -176,6 +176,8 @@ def test_a_page_that_prometheus_did_not_send_stores_nothing(tmp_path, strike, al
     ("strike", "cause", "nodes", "lines"),
     [
         (lambda job: job.halt(5, doing="busy"), "busy", [], ["checkpoint.py:17 in save"]),
+        (lambda job: job.halt(5), "stuck", [], ["data.py:42 in next_batch"]),
+        (lambda job: job.block_driver(5), "left_behind", [("llama-node-1", 0)], []),
         (lambda job: job.mismatch(5), "mismatch", [], ["train.py:7 in log_metrics"]),
         (lambda job: job.hang_network(5), "unknown", [], []),
         (lambda job: job.kill(5, exit_code=1, logged=True), "exited", [], []),

@@ -84,13 +84,15 @@ def test_an_evaluation_bar_is_not_the_last_step():
 
 def test_yesterdays_error_in_another_file_is_not_todays_cause():
     log = read(raised(OOM, 1), "a.log", at=1000)
-    assert account_of_log(read(timeout(0), "b.log", log, at=90_000), whole_job=False).cause == "collective_timeout"
+    assert (
+        account_of_log(read(timeout(0), "b.log", log, at=90_000), whole_job=False).verdict.cause == "collective_timeout"
+    )
 
 
 def test_only_the_last_attempt_counts():
     log = read(raised(OOM, 1), "run/attempt_0/1/stderr.log")
     assert (
-        account_of_log(read(timeout(0), "run/attempt_1/0/stderr.log", log), whole_job=True).cause
+        account_of_log(read(timeout(0), "run/attempt_1/0/stderr.log", log), whole_job=True).verdict.cause
         == "collective_timeout"
     )
 
@@ -98,7 +100,9 @@ def test_only_the_last_attempt_counts():
 @pytest.mark.parametrize(("later", "failed"), [(5, True), (60, False)])
 def test_steps_in_another_file_show_that_an_error_was_survived(later, failed):
     log = read(raised(OOM), "stderr.log", at=1000)
-    assert account_of_log(read(steps(1, 2), "stdout.log", log, at=1000 + later), whole_job=False).failed is failed
+    assert (
+        account_of_log(read(steps(1, 2), "stdout.log", log, at=1000 + later), whole_job=False).verdict.failed is failed
+    )
 
 
 def test_a_flood_is_counted_in_full_and_kept_in_part():

@@ -91,7 +91,7 @@ def test_a_restart_counts_once_and_forgets_ranks_that_did_not_come_back():
     node.tick()
     node.launch(2)
     node.tick()
-    assert (node.states(), node.job.restarts, node.job.world_size) == (["running"] * 2, 1, 2)
+    assert (node.states(), node.job.restarts, node.job.evidence.world_size) == (["running"] * 2, 1, 2)
 
 
 def test_two_worlds_in_one_allocation_are_two_jobs():

@@ -57,7 +57,7 @@ def test_two_live_worlds_under_one_name_name_nobody_and_say_so(other):
     node.ranks[-1].pending, second.pending = (), ()
     node.ranks[-1].pause(), second.pause()
     node.tick(20)
-    assert (node.job.stall.suspects, node.scrape().value("nccl_job_mixed_worlds_info")) == ((), 1)
+    assert (node.job.verdict.suspects, node.scrape().value("nccl_job_mixed_worlds_info")) == ((), 1)
 
 
 def test_ranks_that_stopped_before_the_next_launch_are_no_second_world():
@@ -69,7 +69,7 @@ def test_ranks_that_stopped_before_the_next_launch_are_no_second_world():
     node.tick(20)
     node.launch(2)
     node.tick(5)
-    assert not node.job.mixes_worlds
+    assert not node.job.evidence.mixes_worlds
 
 
 def is_taken_for_a_quotation(text, *scans, pod=None, **options):

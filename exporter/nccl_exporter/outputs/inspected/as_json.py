@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 import msgspec
 
-from nccl_exporter.inspection import findings
+from nccl_exporter.blame import Status
 from nccl_exporter.inspection.formats import UnseenNode
 from nccl_exporter.inspection.stack_tree import describe_frame, merged_stacks
 from nccl_exporter.inspection.wait_graph import wait_graph
-from nccl_exporter.inspection.whole_job import Status, WholeJob
-from nccl_exporter.outputs import report
+from nccl_exporter.inspection.whole_job import WholeJob
+from nccl_exporter.outputs import report, words
+from nccl_exporter.outputs.inspected import findings
 from nccl_exporter.postmortem.analysis import analyse
 from nccl_exporter.postmortem.bundles import Saved
 from nccl_exporter.state.job_log import JobLog
@@ -19,7 +20,7 @@ def one_job(job: WholeJob) -> str:
     analysis = analyse(JobLog(), (), [Saved(job, job.title)])
     watchdog, slowest = job.watchdog, findings.slowest_rank(job)
     return _encode(
-        report.as_fields(analysis, analysis.notes)
+        report.as_fields(analysis, ())
         | ({"failed": None, "cause": None} if job.status is Status.UNKNOWN else {})
         | _summary(job)
         | {
@@ -28,13 +29,8 @@ def one_job(job: WholeJob) -> str:
             "unseen_ranks": job.unseen_ranks,
             "unseen_nodes": job.unseen_nodes,
             "ranks": [
-                {
-                    "rank": number,
-                    "node": rank.evidence.node,
-                    "state": rank.detail.state,
-                    "line": rank.detail.line or None,
-                }
-                for number, rank in job.ranks.items()
+                {"rank": rank.rank, "node": rank.node, "state": rank.state, "line": rank.line or None}
+                for rank in job.ranks.values()
             ],
             "waits": [
                 {
@@ -69,9 +65,9 @@ def _summary(job: WholeJob) -> dict[str, object]:
         "training_namespace": job.key.namespace,
         "training_job": job.key.name,
         "status": job.status,
-        "summary": findings.headline(job),
+        "summary": words.headline(job.verdict, job.evidence),
         "suspect_ranks": job.verdict.suspects,
-        "suspect_nodes": job.suspect_nodes,
+        "suspect_nodes": job.verdict.nodes,
         "world_size": job.evidence.world_size or None,
         "last_step": job.step,
         "stalled_seconds": job.stalled_for and round(job.stalled_for, 1),

@@ -3,13 +3,15 @@
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
+from nccl_exporter.blame import Status
 from nccl_exporter.events.probe import Frame
-from nccl_exporter.inspection import findings
 from nccl_exporter.inspection.formats import UnseenNode
 from nccl_exporter.inspection.stack_tree import WORKER, Branch, describe_frame, stack_tree
 from nccl_exporter.inspection.wait_graph import wait_graph
-from nccl_exporter.inspection.whole_job import Status, WholeJob
-from nccl_exporter.text import printable
+from nccl_exporter.inspection.whole_job import WholeJob
+from nccl_exporter.outputs import words
+from nccl_exporter.outputs.inspected import findings
+from nccl_exporter.text import name_ranks, printable
 from nccl_probe.probe_parts.frames import is_own
 
 _ROWS, _BRANCHES, _FRAMES = 6, 8, 6
@@ -23,10 +25,11 @@ def one_job(job: WholeJob) -> str:
         "Hardware": _first(findings.hardware_events(job)),
         "Out of sight": _first(findings.out_of_sight(job)),
     }
-    lines = [f"{job.status.upper()} {job.title}: {findings.headline(job)}"]
-    lines += [*findings.reasons(job), *findings.situation(job)]
+    lines = [f"{job.status.upper()} {job.title}: {words.headline(job.verdict, job.evidence)}"]
+    lines += [*words.reasons(job.verdict, job.evidence), *findings.situation(job)]
     for title, rows in sections.items():
-        lines += ["", title, *(f"  {row}" for row in rows)] if rows else []
+        if rows:
+            lines += ["", title, *(f"  {row}" for row in rows)]
     return _page(lines)
 
 
@@ -39,7 +42,7 @@ def job_list(jobs: Sequence[WholeJob], unseen: Sequence[UnseenNode]) -> str:
             f"{len(job.ranks)}/{job.evidence.world_size or '?'}",
             str(len(job.parts)),
             "-" if job.step is None else str(job.step),
-            "" if job.status is Status.RUNNING else findings.headline(job),
+            "" if job.status is Status.RUNNING else words.headline(job.verdict, job.evidence),
         )
         for job in jobs
     ]
@@ -55,21 +58,20 @@ def _page(lines: Iterable[str]) -> str:
 
 
 def _first(rows: list[str]) -> list[str]:
-    return rows[:_ROWS] + [f"... and {len(rows) - _ROWS:,} more; {_MORE}"] * (len(rows) > _ROWS)
+    return [*rows[:_ROWS], f"... and {len(rows) - _ROWS:,} more; {_MORE}"] if len(rows) > _ROWS else rows
 
 
 def _tree(job: WholeJob) -> Iterator[str]:
     branches, suspects = list(stack_tree(job)), set(job.verdict.suspects)
     for branch in branches[:_BRANCHES]:
         indent = "| " * branch.depth
-        is_suspects = suspects.issuperset(branch.ranks)
-        yield indent + findings.some_ranks(branch.ranks) + "  <- suspect" * is_suspects
+        yield indent + name_ranks(branch.ranks) + ("  <- suspect" if suspects.issuperset(branch.ranks) else "")
         yield from (f"{indent}|   {line}" for line in _frames(branch))
     if len(branches) > _BRANCHES:
         yield f"... and {len(branches) - _BRANCHES:,} more branches; {_MORE}"
     with_stacks = {rank for branch in branches if not branch.depth for rank in branch.ranks}
     if branches and (without := job.ranks.keys() - with_stacks):
-        yield f"no stack from {findings.some_ranks(without)}"
+        yield f"no stack from {name_ranks(without)}"
 
 
 def _frames(branch: Branch) -> Iterator[str]:

@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from nccl_exporter.inspection.findings import some_ranks
-from nccl_exporter.inspection.wait_graph import Waiting, call_parts
+from nccl_exporter.inspection.wait_graph import Waiting
 from nccl_exporter.inspection.whole_job import WholeJob
-from nccl_exporter.text import printable
+from nccl_exporter.outputs.words import call_parts
+from nccl_exporter.text import name_ranks, printable
 
 BOX_WIDTH, BOX_HEIGHT = 270, 84
 _COLUMN, _ROW, _MARGIN = 330, 100, 8
@@ -38,11 +38,11 @@ def lay_out(job: WholeJob, rows: Sequence[Waiting]) -> Diagram:
 
     awaited = set[int]().union(*(row.awaited for row in rows))
     at_the_end = defaultdict(set)
-    for rank in sorted((awaited | suspects.intersection(job.ranks)) - {rank.detail.rank for rank in job.waiters}):
-        at_the_end[rank not in suspects, job.ranks[rank].detail.state].add(rank)
+    for rank in sorted((awaited | suspects.intersection(job.ranks)) - set(job.verdict.waiters)):
+        at_the_end[rank not in suspects, str(job.ranks[rank].state)].add(rank)
     holders = {}
     for (is_clear, state), ranks in sorted(at_the_end.items()):
-        line = job.ranks[min(ranks)].detail.line * (len(ranks) == 1)
+        line = job.ranks[min(ranks)].line if len(ranks) == 1 else ""
         holders[place(0, "plain" if is_clear else "suspect", _title(ranks, not is_clear), state, line)] = ranks
     unseen = place(0, "unseen", "ranks out of sight") if any(row.awaits_unseen for row in rows) else None
     first, last = int(bool(filled)), max((row.distance for row in rows), default=0)
@@ -50,13 +50,15 @@ def lay_out(job: WholeJob, rows: Sequence[Waiting]) -> Diagram:
     for row in rows:
         is_suspect = suspects.issuperset(row.ranks)
         column = 0 if is_suspect else max(row.distance or last + 1, first)
-        box = place(column, "suspect" if is_suspect else "plain", _title(row.ranks, is_suspect), *call_parts(row))
+        lines = _title(row.ranks, is_suspect), *call_parts(row.call, row.folded)
+        box = place(column, "suspect" if is_suspect else "plain", *lines)
         waiters.append((box, row))
     holders |= {box: row.ranks for box, row in waiters}
     arrows = []
     for box, row in waiters:
         ends = [other for other, ranks in holders.items() if other is not box and not ranks.isdisjoint(row.awaited)]
-        ends += [unseen] if unseen and row.awaits_unseen else []
+        if unseen and row.awaits_unseen:
+            ends.append(unseen)
         # Arrows that lead away from the end of the chain would only hide it. A cycle has no others.
         arrows += [_arrow(box, end) for end in [end for end in ends if end.x < box.x] or ends]
     boxes = [*holders, *filter(None, [unseen])]
@@ -65,8 +67,8 @@ def lay_out(job: WholeJob, rows: Sequence[Waiting]) -> Diagram:
 
 
 def _title(ranks: set[int], is_suspect: bool) -> str:
-    title = some_ranks(ranks)
-    return (title if len(title) <= _TITLE_CHARS else f"{len(ranks):,} ranks") + ", suspect" * is_suspect
+    title = name_ranks(ranks)
+    return (title if len(title) <= _TITLE_CHARS else f"{len(ranks):,} ranks") + (", suspect" if is_suspect else "")
 
 
 def _arrow(start: Box, end: Box) -> str:

@@ -1,6 +1,6 @@
 """How a metric is declared. The declarations are also the source of the metrics reference."""
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 
 class Buckets(NamedTuple):
@@ -12,9 +12,13 @@ class Buckets(NamedTuple):
 
 class Metric(NamedTuple):
     name: str
-    kind: Literal["gauge", "counter", "histogram"]
     labels: tuple[str, ...]
     help: str
+    is_histogram: bool = False
+
+    @property
+    def kind(self) -> str:
+        return "histogram" if self.is_histogram else "counter" if self.name.endswith("_total") else "gauge"
 
 
 # A sample whose value is None is left out: what is not known is absent, never 0.

@@ -13,10 +13,6 @@ from nccl_exporter.outputs.metrics import gpus, jobs, ports, stalls
 from nccl_exporter.outputs.metrics.base import Buckets, Metric, Sample
 
 
-def declared_metrics() -> list[Metric]:
-    return [value for module in (m, gpus, ports) for value in vars(module).values() if isinstance(value, Metric)]
-
-
 def samples(snapshot: Snapshot, *, groups: bool = True) -> Iterator[Sample]:
     health = snapshot.health
     yield m.BUILD_INFO, (__version__, snapshot.node), 1

@@ -10,90 +10,82 @@ GPU = ("gpu", "uuid")
 XID = (*GPU, "pci_bus_id", "xid", "xid_severity")
 
 # Load
-INFO = Metric("nccl_gpu_info", "gauge", (*GPU, "model", "pci_bus_id", "driver_version"), "What a GPU is, and where.")
+INFO = Metric("nccl_gpu_info", (*GPU, "model", "pci_bus_id", "driver_version"), "What a GPU is, and where.")
 UTILIZATION = Metric(
-    "nccl_gpu_utilization_ratio", "gauge", GPU, "Share of time with a kernel running. Waiting in NCCL counts as 1."
+    "nccl_gpu_utilization_ratio", GPU, "Share of time with a kernel running. Waiting in NCCL counts as 1."
 )
 MEMORY_UTILIZATION = Metric(
-    "nccl_gpu_memory_utilization_ratio", "gauge", GPU, "Share of time with GPU memory being read or written."
+    "nccl_gpu_memory_utilization_ratio", GPU, "Share of time with GPU memory being read or written."
 )
-MEMORY_USED = Metric("nccl_gpu_memory_used_bytes", "gauge", GPU, "GPU memory allocated.")
-MEMORY_TOTAL = Metric("nccl_gpu_memory_capacity_bytes", "gauge", GPU, "GPU memory installed.")
-POWER = Metric("nccl_gpu_power_watts", "gauge", GPU, "Power draw.")
-POWER_LIMIT = Metric("nccl_gpu_power_limit_watts", "gauge", GPU, "The power limit in force.")
-ENERGY = Metric("nccl_gpu_energy_joules_total", "counter", GPU, "Energy used since the driver was loaded.")
-TEMPERATURE = Metric("nccl_gpu_temperature_celsius", "gauge", GPU, "Temperature of the die.")
-MEMORY_TEMPERATURE = Metric("nccl_gpu_memory_temperature_celsius", "gauge", GPU, "Temperature of the memory.")
-CLOCK = Metric("nccl_gpu_clock_hertz", "gauge", (*GPU, "clock"), "Current speed of the sm or memory clock.")
+MEMORY_USED = Metric("nccl_gpu_memory_used_bytes", GPU, "GPU memory allocated.")
+MEMORY_TOTAL = Metric("nccl_gpu_memory_capacity_bytes", GPU, "GPU memory installed.")
+POWER = Metric("nccl_gpu_power_watts", GPU, "Power draw.")
+POWER_LIMIT = Metric("nccl_gpu_power_limit_watts", GPU, "The power limit in force.")
+ENERGY = Metric("nccl_gpu_energy_joules_total", GPU, "Energy used since the driver was loaded.")
+TEMPERATURE = Metric("nccl_gpu_temperature_celsius", GPU, "Temperature of the die.")
+MEMORY_TEMPERATURE = Metric("nccl_gpu_memory_temperature_celsius", GPU, "Temperature of the memory.")
+CLOCK = Metric("nccl_gpu_clock_hertz", (*GPU, "clock"), "Current speed of the sm or memory clock.")
 THROTTLED = Metric(
     "nccl_gpu_throttled",
-    "gauge",
     (*GPU, "reason"),
     "1 while clocks are held down for the reason: power_cap (normal under load), hw_slowdown, sw_thermal, "
     "hw_thermal or power_brake.",
 )
 
 # Faults
-LOST = Metric("nccl_gpu_lost", "gauge", GPU, "1 when the driver can no longer reach the GPU.")
+LOST = Metric("nccl_gpu_lost", GPU, "1 when the driver can no longer reach the GPU.")
 RECOVERY_ACTION = Metric(
     "nccl_gpu_recovery_action_info",
-    "gauge",
     (*GPU, "action"),
     "What the driver says the GPU needs: none, reset, reboot, drain_p2p, drain_and_reset, recover_imex, bus_reset, "
     "system_reboot or other.",
 )
 XID_ERRORS = Metric(
     "nccl_gpu_xid_errors_total",
-    "counter",
     XID,
     "Xid errors from NVML and the kernel log, each counted once. "
     "The xid_severity is critical, warning, application or info.",
 )
-LAST_XID = Metric("nccl_gpu_last_xid_timestamp_seconds", "gauge", XID, "When the Xid error last happened.")
+LAST_XID = Metric("nccl_gpu_last_xid_timestamp_seconds", XID, "When the Xid error last happened.")
 ECC_ERRORS = Metric(
     "nccl_gpu_ecc_errors_total",
-    "counter",
     (*GPU, "kind"),
     "Memory errors since the driver was loaded or the GPU reset. The kind is correctable or uncorrectable.",
 )
 LIFETIME_ECC_ERRORS = Metric(
-    "nccl_gpu_lifetime_ecc_errors_total", "counter", (*GPU, "kind"), "Memory errors over the life of the GPU."
+    "nccl_gpu_lifetime_ecc_errors_total", (*GPU, "kind"), "Memory errors over the life of the GPU."
 )
 REMAPPED_ROWS = Metric(
-    "nccl_gpu_remapped_rows", "gauge", (*GPU, "kind"), "Memory rows replaced after correctable or uncorrectable errors."
+    "nccl_gpu_remapped_rows", (*GPU, "kind"), "Memory rows replaced after correctable or uncorrectable errors."
 )
-ROW_REMAP_PENDING = Metric(
-    "nccl_gpu_row_remap_pending", "gauge", GPU, "1 when a row will be replaced at the next reset."
-)
-ROW_REMAP_FAILED = Metric("nccl_gpu_row_remap_failed", "gauge", GPU, "1 when a bad row could not be replaced.")
+ROW_REMAP_PENDING = Metric("nccl_gpu_row_remap_pending", GPU, "1 when a row will be replaced at the next reset.")
+ROW_REMAP_FAILED = Metric("nccl_gpu_row_remap_failed", GPU, "1 when a bad row could not be replaced.")
 
 # Links
-PCIE_REPLAYS = Metric("nccl_gpu_pcie_replays_total", "counter", GPU, "PCIe packets that had to be sent again.")
-PCIE_WIDTH = Metric("nccl_gpu_pcie_lanes", "gauge", GPU, "Current width of the PCIe link.")
-PCIE_MAX_WIDTH = Metric("nccl_gpu_pcie_max_lanes", "gauge", GPU, "The widest PCIe link that the GPU and slot allow.")
-NVLINKS_UP = Metric("nccl_gpu_nvlinks_up", "gauge", GPU, "NVLinks that are active.")
+PCIE_REPLAYS = Metric("nccl_gpu_pcie_replays_total", GPU, "PCIe packets that had to be sent again.")
+PCIE_WIDTH = Metric("nccl_gpu_pcie_lanes", GPU, "Current width of the PCIe link.")
+PCIE_MAX_WIDTH = Metric("nccl_gpu_pcie_max_lanes", GPU, "The widest PCIe link that the GPU and slot allow.")
+NVLINKS_UP = Metric("nccl_gpu_nvlinks_up", GPU, "NVLinks that are active.")
 NVLINKS_DOWN = Metric(
     "nccl_gpu_nvlinks_down",
-    "gauge",
     GPU,
     "NVLinks missing, against the most that this GPU has had or what most GPUs of its model on the node have. "
     "Links that were never cabled do not count.",
 )
 NVLINK_ERRORS = Metric(
     "nccl_gpu_nvlink_errors_total",
-    "counter",
     (*GPU, "kind"),
     "Errors over all of the GPU's NVLinks. The kind is replay, recovery, crc or symbol.",
 )
-NVLINK_TRANSMITTED = Metric("nccl_gpu_nvlink_transmit_bytes_total", "counter", GPU, "Data sent over all NVLinks.")
-NVLINK_RECEIVED = Metric("nccl_gpu_nvlink_receive_bytes_total", "counter", GPU, "Data received over all NVLinks.")
+NVLINK_TRANSMITTED = Metric("nccl_gpu_nvlink_transmit_bytes_total", GPU, "Data sent over all NVLinks.")
+NVLINK_RECEIVED = Metric("nccl_gpu_nvlink_receive_bytes_total", GPU, "Data received over all NVLinks.")
 
 # The node
 OOM_KILLS = Metric(
-    "nccl_node_oom_kills_total", "counter", (), "Processes killed for want of host memory. Needs the kernel collector."
+    "nccl_node_oom_kills_total", (), "Processes killed for want of host memory. Needs the kernel collector."
 )
 LAST_OOM_KILL = Metric(
-    "nccl_node_last_oom_kill_timestamp_seconds", "gauge", (), "When a process was last killed for want of host memory."
+    "nccl_node_last_oom_kill_timestamp_seconds", (), "When a process was last killed for want of host memory."
 )
 
 
@@ -135,8 +127,7 @@ def _gpu_samples(gpu: GpuReading, nvlinks_down: int | None) -> Iterator[Sample]:
         (NVLINK_TRANSMITTED, gpu.nvlink_transmitted_bytes),
         (NVLINK_RECEIVED, gpu.nvlink_received_bytes),
     ):
-        if value is not None:
-            yield metric, labels, float(value)
+        yield metric, labels, value
     for metric, values in (
         (CLOCK, gpu.clock_hertz),
         (THROTTLED, gpu.throttled),

@@ -1,19 +1,18 @@
 """The samples of one job and its ranks."""
 
-from collections import Counter
 from collections.abc import Iterator
 from itertools import accumulate
 
+from nccl_exporter.blame import RankEvidence
 from nccl_exporter.events.positions import Position
-from nccl_exporter.events.ranks import Basis, RankState
-from nccl_exporter.live.snapshot import JobView, RankView
+from nccl_exporter.events.ranks import GONE_STATES, Basis, RankState
+from nccl_exporter.live.snapshot import JobView
 from nccl_exporter.outputs.metrics import catalogue as m
 from nccl_exporter.outputs.metrics.base import Buckets, Sample
 from nccl_exporter.state.latency import BUCKET_BOUNDS
 from nccl_exporter.text import printable
 
 _BOUND_LABELS = (*map(repr, BUCKET_BOUNDS), "+Inf")
-_GONE = (RankState.EXITED, RankState.TERMINATING)
 
 
 def samples(job: JobView, node: str, *, groups: bool = True) -> Iterator[Sample]:
@@ -28,9 +27,9 @@ def samples(job: JobView, node: str, *, groups: bool = True) -> Iterator[Sample]
 
 def _job(job: JobView, node: str) -> Iterator[Sample]:
     here = (*job.key, node)
-    yield m.WORLD_SIZE, job.key, job.world_size
+    yield m.WORLD_SIZE, job.key, job.evidence.world_size or None
     yield m.JOB_PAGING, here, job.paging
-    yield m.MIXED_WORLDS, here, job.mixes_worlds or None
+    yield m.MIXED_WORLDS, here, job.evidence.mixes_worlds or None
     yield m.JOB_UNWATCHED, (*here, job.blindness or ""), 1 if job.blindness else None
     for torch, reason in job.unreadable_recorders:
         yield m.RECORDER_UNREADABLE, (*here, torch, reason), 1
@@ -44,16 +43,16 @@ def _job(job: JobView, node: str) -> Iterator[Sample]:
     for op_and_size, bandwidth in sorted(job.bus_bandwidth.items()):
         yield m.BUS_BANDWIDTH, (*job.key, *op_and_size), bandwidth
     if job.ranks:
-        for state, count in Counter(rank.state for rank in job.ranks).items():
+        for state, count in job.evidence.states.items():
             yield m.JOB_RANKS, (*here, state.value), count
-        yield m.JOB_LIVE_RANKS, here, sum(rank.state not in _GONE for rank in job.ranks)
+        yield m.JOB_LIVE_RANKS, here, sum(rank.state not in GONE_STATES for rank in job.ranks)
         yield m.JOB_START, here, max(rank.started for rank in job.ranks)
         yield m.JOB_LAST_PROGRESS, here, max((r.last_progress for r in job.ranks if r.last_progress), default=None)
         yield m.JOB_RESTARTS, here, job.restarts
         yield m.STALL_THRESHOLD, here, job.threshold
 
 
-def _rank(job: JobView, rank: RankView, node: str) -> Iterator[Sample]:
+def _rank(job: JobView, rank: RankEvidence, node: str) -> Iterator[Sample]:
     labels = (*job.key, str(rank.rank))
     local_rank = "" if rank.local_rank is None else str(rank.local_rank)
     yield m.RANK_INFO, (*labels, node, rank.pod, local_rank, rank.gpu_uuid, rank.backend, rank.basis), 1
@@ -61,7 +60,7 @@ def _rank(job: JobView, rank: RankView, node: str) -> Iterator[Sample]:
         yield m.RANK_STATE, (*labels, state.value), state is rank.state
     yield m.RANK_START, labels, rank.started
     yield m.RANK_LAST_PROGRESS, labels, rank.last_progress
-    yield m.RANK_EXIT, (*labels, node), rank.ended
+    yield m.RANK_EXIT, (*labels, node), rank.exit.at if rank.exit else None
     yield m.RANK_COMM_WAIT, labels, rank.communication_seconds
 
 
@@ -69,21 +68,22 @@ def _logged(job: JobView, node: str) -> Iterator[Sample]:
     log = job.log
     in_sight = {rank.rank for rank in job.ranks}
     # Beside ranks in sight, the others in a log are on other nodes, whose daemons say where.
-    for rank in () if in_sight else sorted(log.ranks):
-        yield m.RANK_INFO, (*job.key, str(rank), node, job.log_pod, "", "", "", Basis.PASSIVE), 1
+    if not in_sight:
+        for rank in sorted(log.ranks):
+            yield m.RANK_INFO, (*job.key, str(rank), node, job.log_pod, "", "", "", Basis.PASSIVE), 1
     for rank in sorted(in_sight | log.ranks | {rank for rank in log.timeouts if rank is not None}):
         yield m.TIMEOUTS, (*job.key, str(rank)), log.timeouts.get(rank, 0)
     yield m.TIMEOUTS, (*job.key, ""), log.timeouts.get(None)
-    codes = {**log.exit_codes, **{rank.rank: rank.exit_code for rank in job.ranks}}
+    codes = {**log.exit_codes, **{rank.rank: rank.exit.code if rank.exit else None for rank in job.ranks}}
     for rank, code in sorted(codes.items()):
         yield m.RANK_EXIT_CODE, (*job.key, str(rank)), code
     yield m.LAST_TIMEOUT, job.key, log.last_timeout_at
     for link in log.failed_links:
         yield m.FAILED_LINK, (*job.key, node, link.peer, link.adapter), log.failed_at
-    if log.cause:
-        yield m.LAST_FAILURE, (*job.key, log.cause), log.failed_at
-        for rank in log.suspects:
-            yield m.FAILURE_SUSPECT, (*job.key, str(rank), log.cause), 1
+    if failure := log.failure:
+        yield m.LAST_FAILURE, (*job.key, failure.cause), failure.at
+        for rank in failure.suspects:
+            yield m.FAILURE_SUSPECT, (*job.key, str(rank), failure.cause), 1
 
 
 def _training(job: JobView) -> Iterator[Sample]:

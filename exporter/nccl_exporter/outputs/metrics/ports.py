@@ -7,15 +7,12 @@ from nccl_exporter.outputs.metrics.base import Metric, Sample
 
 PORT = ("device", "port")
 
-ACTIVE_PORTS = Metric(
-    "nccl_node_infiniband_active_ports", "gauge", (), "InfiniBand, RoCE and EFA ports that are active."
-)
-UP = Metric("nccl_port_up", "gauge", PORT, "1 while the RDMA port is active.")
-TRANSMITTED = Metric("nccl_port_transmitted_bytes_total", "counter", PORT, "Bytes that the port has sent.")
-RECEIVED = Metric("nccl_port_received_bytes_total", "counter", PORT, "Bytes that the port has received.")
+ACTIVE_PORTS = Metric("nccl_node_infiniband_active_ports", (), "InfiniBand, RoCE and EFA ports that are active.")
+UP = Metric("nccl_port_up", PORT, "1 while the RDMA port is active.")
+TRANSMITTED = Metric("nccl_port_transmitted_bytes_total", PORT, "Bytes that the port has sent.")
+RECEIVED = Metric("nccl_port_received_bytes_total", PORT, "Bytes that the port has received.")
 FATAL_ERRORS = Metric(
     "nccl_port_fatal_errors_total",
-    "counter",
     (*PORT, "kind"),
     "Errors that break a transfer. The kind is the kernel's name for the counter, such as link_downed.",
 )

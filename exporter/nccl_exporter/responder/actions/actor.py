@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from nccl_exporter.blame import Verdict, hardware_at_fault
+from nccl_exporter.blame import Status, Verdict
 from nccl_exporter.events.base import JobKey
-from nccl_exporter.inspection.whole_job import Status, WholeJob
-from nccl_exporter.responder import course
-from nccl_exporter.responder.actions import grounds
+from nccl_exporter.inspection.whole_job import WholeJob
+from nccl_exporter.outputs.words import describe_breakdown
+from nccl_exporter.responder import incident_updates
+from nccl_exporter.responder.actions import preconditions
 from nccl_exporter.responder.actions.plan import Case, Refused, Scheduler, SchedulerError, Step
-from nccl_exporter.responder.lookout import Look
+from nccl_exporter.responder.job_poller import Look
 from nccl_exporter.responder.metrics import Counters
 from nccl_exporter.responder.records import NODE_ACTIONS, Action, ActionRecord, Incident, Outcome, Result
 from nccl_exporter.responder.store import Store, incidents, journal
@@ -92,8 +93,8 @@ class Actor:
             ):
                 continue
             try:
-                grounds.check_sight(job, look)
-                (grounds.check_node if action in NODE_ACTIONS else grounds.check_job)(job)
+                preconditions.check_sight(job, look)
+                (preconditions.check_node if action in NODE_ACTIONS else preconditions.check_job)(job)
                 allowed.append(action)
             except Refused as refusal:
                 await self._refuse(incident, action, "", str(refusal))
@@ -162,16 +163,15 @@ class Actor:
 
 
 def _gist(verdict: Verdict) -> tuple[object, ...]:
-    return verdict.reason, verdict.suspects, verdict.node
+    return verdict.kind, verdict.suspects, verdict.broken_node
 
 
 def _case(incident: Incident, job: WholeJob, look: Look) -> Case:
-    node, breakdowns = hardware_at_fault(job.evidence, job.verdict) or ("", ())
     return Case(
-        incident=course.with_verdict_of(course.incident_of(job, look), incident),
+        incident=incident_updates.with_verdict_of(incident_updates.incident_of(job, look), incident),
         job=job,
         targets=look.targets,
-        started=look.by_our_clock(min(rank.detail.started for rank in job.ranks.values())),
-        broken_node=node,
-        breakdown=printable(", ".join(f"{each.device} {each.what}" for each in breakdowns[:4])),
+        started=look.by_our_clock(min(rank.started for rank in job.ranks.values())),
+        broken_node=job.verdict.broken_node,
+        breakdown=printable(", ".join(map(describe_breakdown, job.verdict.breakdowns[:4]))),
     )

@@ -6,7 +6,7 @@ from functools import partial
 
 from yarl import URL
 
-from nccl_exporter.inspection.whole_job import SeenRank
+from nccl_exporter.blame import RankEvidence
 from nccl_exporter.responder.actions.kubernetes_api import KubernetesApi
 from nccl_exporter.responder.actions.plan import OPT_IN, Case, Refused, Step, require_no_opt_out, require_opt_in
 from nccl_exporter.responder.records import Action
@@ -22,19 +22,19 @@ class Kubernetes:
 
     async def plan(self, action: Action, case: Case) -> list[Step]:
         ranks = list(case.job.ranks.values())
-        if not all(rank.detail.allocation and rank.detail.allocation.pod_uid for rank in ranks):
+        if not all(rank.allocation and rank.allocation.pod_uid for rank in ranks):
             raise Refused("its ranks are not known to run in pods")
         await self._check_witnesses(case)
         if action is Action.CONDITION:
             return [self._condition(case)]
         verdict = case.job.verdict
         named = [case.job.ranks[rank] for rank in verdict.suspects]
-        named = named or [rank for rank in ranks if rank.evidence.node == verdict.node]
-        in_each_pod = list({rank.detail.pod: rank for rank in named}.values())
+        named = named or [rank for rank in ranks if rank.node == verdict.broken_node]
+        in_each_pod = list({rank.pod: rank for rank in named}.values())
         if action is Action.DELETE_POD and not 0 < len(in_each_pod) <= _MOST_PODS:
             raise Refused(f"over {_MOST_PODS} pods are under suspicion" if named else "no rank or node can be named")
         pods = [await self._opted_in_pod(rank, case) for rank in in_each_pod[:_MOST_PODS] or ranks[:1]]
-        if ranks[0].detail.pod not in {pod.name for pod in pods}:
+        if ranks[0].pod not in {pod.name for pod in pods}:
             # Where a workload has several pod templates, its owner may have labelled only the first rank's.
             require_no_opt_out(_own_word((await self._pod_of(ranks[0], case)).metadata))
         if action is Action.DELETE_POD:
@@ -52,20 +52,21 @@ class Kubernetes:
                 where = f"a pod of {self._api.own_namespace} on that node"
                 raise Refused(f"what Prometheus scrapes as the exporter of {target.name} is not {where}")
 
-    async def _pod_of(self, rank: SeenRank, case: Case) -> ApiPod:
-        return await self._api.get(ApiPod, "namespaces", case.job.key.namespace, "pods", rank.detail.pod)
+    async def _pod_of(self, rank: RankEvidence, case: Case) -> ApiPod:
+        return await self._api.get(ApiPod, "namespaces", case.job.key.namespace, "pods", rank.pod)
 
-    async def _opted_in_pod(self, rank: SeenRank, case: Case) -> Metadata:
-        namespace, name, pod = case.job.key.namespace, rank.detail.pod, await self._pod_of(rank, case)
-        is_the_same = rank.detail.allocation and pod.metadata.uid == rank.detail.allocation.pod_uid
-        if not is_the_same or not pod.spec or pod.spec.node_name != rank.evidence.node:
+    async def _opted_in_pod(self, rank: RankEvidence, case: Case) -> Metadata:
+        namespace, name, pod = case.job.key.namespace, rank.pod, await self._pod_of(rank, case)
+        is_the_same = rank.allocation and pod.metadata.uid == rank.allocation.pod_uid
+        if not is_the_same or not pod.spec or pod.spec.node_name != rank.node:
             raise Refused(f"the pod that is now called {name} is not the one in the evidence")
         if pod.metadata.deletion_timestamp:
             raise Refused(f"pod {name} is being deleted already")
         opted_in = self._namespaces
         if _own_word(pod.metadata) is None:
             word = _own_word((await self._api.get(ApiPod, "namespaces", namespace)).metadata)
-            opted_in = opted_in if word is None else [namespace] * (word == "enabled")
+            if word is not None:
+                opted_in = [namespace] if word == "enabled" else []
         how = f"neither its pod nor its namespace has the label {OPT_IN}=enabled"
         require_opt_in(_own_word(pod.metadata), namespace, opted_in, how)
         return pod.metadata

@@ -49,8 +49,8 @@ class Slurm:
 
     def _plan(self, action: Action, case: Case) -> Step:
         on_node = case.broken_node if action is Action.DRAIN else None
-        ranks = (rank for rank in case.job.ranks.values() if on_node in (None, rank.evidence.node))
-        number = next((each.slurm_job for rank in ranks if (each := rank.detail.allocation)), "")
+        ranks = (rank for rank in case.job.ranks.values() if on_node in (None, rank.node))
+        number = next((each.slurm_job for rank in ranks if (each := rank.allocation)), "")
         if not re.fullmatch(r"[0-9]{1,19}", number):
             raise Refused("it is not known to be a Slurm job")
         job, *components = _rows(number)
@@ -61,7 +61,7 @@ class Slurm:
         nodes = _nodes_of([job, *components])
         if action is Action.DRAIN:
             return _drain(_the_node(case.broken_node, nodes), case)
-        holders = {rank.evidence.node for rank in case.job.ranks.values()}
+        holders = {rank.node for rank in case.job.ranks.values()}
         hosts = set(map(_host, holders))
         if spare := [name for name, host, _ in nodes if name not in holders and _host(host) not in hosts]:
             raise Refused(f"node {spare[0]} of its allocation holds none of its ranks, and may be running other work")

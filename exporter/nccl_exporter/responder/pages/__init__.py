@@ -6,11 +6,11 @@ from sqlite3 import Connection
 from typing import Any, NamedTuple
 
 from nccl_exporter.events.base import JobKey
-from nccl_exporter.inspection.findings import duration
 from nccl_exporter.inspection.formats import job_title
 from nccl_exporter.inspection.whole_job import WholeJob
 from nccl_exporter.outputs.html import render
 from nccl_exporter.outputs.inspected import as_html
+from nccl_exporter.outputs.inspected.findings import duration
 from nccl_exporter.responder.query import FILTERS, Query
 from nccl_exporter.responder.records import ActionRecord, Incident, Outcome
 from nccl_exporter.responder.store import search

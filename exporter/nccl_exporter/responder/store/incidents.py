@@ -10,10 +10,10 @@ from msgspec.structs import asdict, replace
 
 from nccl_exporter.events.base import JobKey
 from nccl_exporter.inspection.whole_job import WholeJob
-from nccl_exporter.responder.course import named_by
+from nccl_exporter.inspection.wire import encode_bundle
+from nccl_exporter.responder.incident_updates import named_by
 from nccl_exporter.responder.records import STOPPING_ACTIONS, Incident, Named, Outcome, Result
 from nccl_exporter.responder.store import journal
-from nccl_exporter.sources.bundles import encode_bundle
 
 _FIELDS = Incident.__struct_fields__
 _LISTS = ("suspect_ranks", "suspect_nodes")

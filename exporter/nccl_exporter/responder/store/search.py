@@ -58,7 +58,7 @@ class Offender(NamedTuple):
 
 
 def listed(db: Connection, choice: Choice, limit: int, before: int = 0) -> list[Incident]:
-    condition = choice.condition + " AND id < :before" * bool(before)
+    condition = f"{choice.condition} AND id < :before" if before else choice.condition
     return incidents.newest(db, condition, asdict(choice) | {"before": before}, limit)
 
 

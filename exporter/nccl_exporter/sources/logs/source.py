@@ -9,6 +9,7 @@ from functools import partial
 from nccl_exporter import limits
 from nccl_exporter.events.base import Emit
 from nccl_exporter.events.files import LogTotals, ProcessLog
+from nccl_exporter.parsers.literals import finders
 from nccl_exporter.parsers.scanner import LogScanner
 from nccl_exporter.sources.base import Source, poll
 from nccl_exporter.sources.logs.follower import Follower
@@ -48,6 +49,7 @@ class LogSource(Source):
                 self._follower.follow(self._process_logs)
 
     def run(self, emit: Emit, stop: threading.Event) -> None:
+        finders()  # If the scanner cannot be built, the collector is down.
         # Freeing one large block raises glibc's thresholds. Below them it returns each chunk's pages to the kernel
         # and faults them in again, which adds a fifth to the cost of reading.
         bytes(4 * CHUNK_BYTES)

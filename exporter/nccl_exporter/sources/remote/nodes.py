@@ -11,6 +11,7 @@ import msgspec
 from nccl_exporter import limits
 from nccl_exporter.inspection.clocks import Timed, on_one_clock
 from nccl_exporter.inspection.formats import EVIDENCE_VERSION, NodeEvidence, UnseenNode, Versioned
+from nccl_exporter.inspection.wire import decode_node
 from nccl_exporter.limits import KIB
 from nccl_exporter.sources.remote.client import Client, describe_error, describe_status
 from nccl_exporter.sources.remote.targets import Target
@@ -60,7 +61,7 @@ class NodeAsker:
         try:
             for done in asyncio.as_completed(tries):
                 answer = await done
-                if job and isinstance(answer, Timed) and any(each.ranks for each in answer.answer.jobs):
+                if job and isinstance(answer, Timed) and any(each.evidence.ranks for each in answer.answer.jobs):
                     return [answer]
         finally:
             for each in tries:
@@ -113,13 +114,13 @@ def decode_evidence(body: bytes | bytearray) -> NodeEvidence:
     try:
         if (version := msgspec.json.decode(body, type=Versioned).schema_version) != EVIDENCE_VERSION:
             raise Unseen(f"its evidence is of version {version}; upgrade this nccl-exporter")
-        answer = msgspec.json.decode(body, type=NodeEvidence)
+        answer = decode_node(body)
     except (msgspec.DecodeError, ValueError, RecursionError):
         raise Unseen(_NOT_EVIDENCE) from None
     if answer.age > _OLDEST_LOOK:
         raise Unseen(f"its daemon's last look is over {_OLDEST_LOOK:g} s old")
     # Such a rank would pass for a restart of the job, and put every other node in the past.
-    if any(rank.started > answer.time + _OLDEST_LOOK for job in answer.jobs for rank in job.ranks):
+    if any(rank.started > answer.time + _OLDEST_LOOK for job in answer.jobs for rank in job.evidence.ranks):
         raise Unseen("a rank there started in the future; its clock may have been set back")
     return answer
 

@@ -11,6 +11,7 @@ from msgspec import Struct
 from yarl import URL
 
 from nccl_exporter import limits
+from nccl_exporter.events.base import JobKey
 from nccl_exporter.inspection.formats import answers_to
 from nccl_exporter.sources.inputs import InputError
 from nccl_exporter.sources.remote.client import Client, describe_error, describe_status
@@ -60,7 +61,7 @@ class Prometheus:
         found = [
             each
             for each in (await self.recent_series(JOB_SERIES, cluster=cluster) if job else ())
-            if answers_to(job or "", each["training_namespace"], each["training_job"], "")
+            if answers_to(job, JobKey(each["training_namespace"], each["training_job"]), "")
         ]
         series = found or await self.recent_series(NODE_SERIES, cluster=cluster)
         if not series:
@@ -131,7 +132,7 @@ def locate(series: list[Labels], scraped: ScrapedUrls, scheme: str) -> list[Targ
     nodes: dict[str, dict[str, None]] = defaultdict(dict)
     for each in series:
         instance = each["instance"]
-        guess = f"{scheme}://{instance}" + f":{DAEMON_PORT}" * (not instance.rpartition(":")[2].isdecimal())
+        guess = f"{scheme}://{instance}" + ("" if instance.rpartition(":")[2].isdecimal() else f":{DAEMON_PORT}")
         # The address of a target that has gone may be some other program's by now.
         urls = scraped.get((each["job"], instance), []) if each["job"] in scraped_jobs else [guess]
         nodes[each["node"] or instance].update(dict.fromkeys(urls))

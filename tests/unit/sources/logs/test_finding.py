@@ -173,13 +173,13 @@ def test_too_many_folders_is_said_once(tail, tmp_path, monkeypatch):
     assert (len(tailer.lines()), tailer.dropped()) == (2, ["too_many_folders"])
 
 
-def test_a_mount_below_the_root_is_searched_on_its_own_lane(tail, tmp_path, monkeypatch):
+def test_a_mount_below_the_root_is_searched_on_its_own_thread(tail, tmp_path, monkeypatch):
     monkeypatch.setattr(finder, "mount_points", lambda: frozenset({str(tmp_path / "nfs")}))
     log = append(tmp_path / "nfs/a.log", "one\n")
     tailer = tail(tmp_path)
-    assert (tailer.lines(), len(tailer.lanes)) == (["one"], 3)
+    assert (tailer.lines(), len(tailer.threads)) == (["one"], 3)
     log.unlink()
     log.parent.rmdir()
     for _ in range(4):
         tailer.tick()
-    assert (tailer.closed(), len(tailer.lanes)) == ([str(log)], 1)
+    assert (tailer.closed(), len(tailer.threads)) == ([str(log)], 1)

@@ -134,7 +134,7 @@ def test_a_flood_takes_turns_with_other_files(tail, tmp_path):
     flood, calm = append(tmp_path / "flood.log", ""), append(tmp_path / "calm.log", "")
     tailer = tail(tmp_path)
     append(flood, ("x" * 1023 + "\n") * 4096)
-    reader = tailer.lanes[-1].work
+    reader = tailer.threads[-1].work
     reader.step(tailer.now + 1)
     append(calm, "calm\n")
     reader.step(tailer.now + 2)
@@ -223,7 +223,7 @@ def test_a_ranks_log_is_drained_for_a_minute_after_it_dies_and_never_read_twice(
     append(log, "failure table\n")
     assert tailer.tick(1) == ["failure table"]
     tailer.tick(60)
-    assert (tailer.closed(), tailer.lanes) == (["/in/container.log"], [])
+    assert (tailer.closed(), tailer.threads) == (["/in/container.log"], [])
     with append(log, "next job\n").open() as file:
         tailer.follower.follow([process_log(file)])
         assert tailer.tick() == ["next job"]

@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from nccl_exporter.blame import Sign, hardware_at_fault
-from nccl_exporter.events.logs import Cause
+from nccl_exporter.blame import Sign, Status
+from nccl_exporter.blame.causes import TIMEOUTS
+from nccl_exporter.blame.failures import current_failures
 from nccl_exporter.events.ranks import RankState
-from nccl_exporter.inspection import findings
 from nccl_exporter.inspection.attempts import Part
-from nccl_exporter.inspection.whole_job import Status, WholeJob
-from nccl_exporter.live.own_verdict import stall_cause
-from nccl_exporter.responder.lookout import Look
+from nccl_exporter.inspection.whole_job import WholeJob
+from nccl_exporter.outputs import words
+from nccl_exporter.responder.job_poller import Look
 from nccl_exporter.responder.records import Incident, Named, Outcome
 from nccl_exporter.responder.webhook import STALL_ALERT
 from nccl_exporter.text import printable
@@ -23,8 +23,6 @@ OUT_OF_SIGHT_FOR = 900.0  # as long as the rules remember a node
 _LAST_GASP = 60.0  # A rank that gives up moves its counters once more.
 _LONGEST_UNSEEN = 7 * 86400.0  # Else one node's absurd time would outweigh every other incident in the totals.
 _MOST_NAMED = 64
-_TIMEOUTS = (Cause.COLLECTIVE_TIMEOUT, Cause.WATCHDOG_HANG)
-_OF_HARDWARE = (Cause.GPU_FAULT, Cause.NETWORK_ERROR)
 _OUTCOMES = {
     Status.FAILED: Outcome.FAILED,
     Status.RUNNING: Outcome.RECOVERED,
@@ -54,17 +52,12 @@ def changes(last: Incident | None, look: Look, *, may_open: bool) -> list[Change
 
 
 def may_open(look: Look, *, was_paged: bool) -> bool:
-    """A webhook is not believed. It takes our own Prometheus's word, or evidence that leaves no doubt."""
+    """Whether our own Prometheus says so, or the evidence leaves no doubt. A webhook is not believed."""
     if look.job is None:
         return False
     if was_paged:
-        return STALL_ALERT in look.alerts or _is_sure(look.job)
+        return STALL_ALERT in look.alerts or not look.job.verdict.may_clear
     return look.is_paging or (bool(look.alerts) and look.job.status is Status.FAILED)
-
-
-def _is_sure(job: WholeJob) -> bool:
-    """A checkpoint or a slow start is trouble only once it has paged."""
-    return job.status is Status.FAILED or not (job.states[RankState.BUSY] or job.states[RankState.STARTING])
 
 
 def incident_of(job: WholeJob, look: Look) -> Incident:
@@ -72,16 +65,16 @@ def incident_of(job: WholeJob, look: Look) -> Incident:
     cause: str
     if job.stalled_for is None:
         exits = [rank.exit.at for rank in job.evidence.ranks if rank.exit]
-        failures = [failure.at for _, failure in job.logged_failures if failure.at] + exits
-        moves = [rank.detail.last_progress for rank in job.ranks.values() if rank.detail.last_progress]
+        failures = [failure.at for failure in current_failures(job.evidence) if failure.at] + exits
+        moves = [rank.last_progress for rank in job.ranks.values() if rank.last_progress]
         until = look.by_our_clock(max(exits or failures)) if failures else look.time
         # Those that time out move their counters as they give up.
-        stopped = (min if job.cause in _TIMEOUTS else max)(moves, default=None)
+        stopped = (min if job.verdict.cause in TIMEOUTS else max)(moves, default=None)
         began = until if stopped is None else min(look.by_our_clock(stopped), until)
-        outcome, cause = Outcome.FAILED, job.cause
+        outcome, cause = Outcome.FAILED, job.verdict.cause
     else:
         began, until, outcome = look.time - job.stalled_for, look.time, Outcome.OPEN
-        cause = stall_cause(job.verdict, {job.ranks[rank].detail.state for rank in job.verdict.suspects})
+        cause = job.verdict.stall_cause
     began, until = (min(max(each, look.time - _LONGEST_UNSEEN), look.time) for each in (began, until))
     counts = [at.completed or 0 for rank in job.evidence.ranks for at in (rank.positions or {}).values()]
     return Incident(
@@ -94,54 +87,46 @@ def incident_of(job: WholeJob, look: Look) -> Incident:
         idle_gpus=max(job.evidence.world_size, len(job.ranks)) - job.states[RankState.RUNNING],
         outcome=outcome,
         cause=str(cause),
-        summary=printable(findings.headline(job), 600),
+        summary=printable(words.headline(job.verdict, job.evidence), 600),
         suspect_ranks=job.verdict.suspects,
-        suspect_nodes=tuple(map(printable, job.suspect_nodes)),
+        suspect_nodes=tuple(map(printable, job.verdict.nodes)),
         progress=f"{job.step} {max(counts, default=None)}" if counts or job.step is not None else "",
-        certainty=4 * job.verdict.names_something + 2 * (not job.evidence.unseen) + _is_sure(job),
+        certainty=job.verdict.certainty,
         exited_ranks=job.states[RankState.EXITED],
     )
 
 
 def named_by(job: WholeJob) -> list[Named]:
     verdict = job.verdict
-    suspects = [job.ranks[rank] for rank in verdict.suspects if rank in job.ranks][:_MOST_NAMED]
+    suspects = job.evidence.select(verdict.suspects)[:_MOST_NAMED]
     if verdict.sides:
         odd = [side for side in verdict.sides if not set(side.ranks).isdisjoint(verdict.suspects)]
         lines = [side.call.line for side in odd or verdict.sides]
     else:
-        lines = [rank.detail.line for rank in suspects if Sign.WAITING not in rank.evidence.signs]
+        lines = [rank.line for rank in suspects if Sign.WAITING not in rank.signs]
     found = [Named("line", line) for line in lines[:_MOST_NAMED]]
-    broken, breakdowns = hardware_at_fault(job.evidence, verdict) or ("", ())
-    found += [Named("node", broken, is_hardware=True)]
-    found += [Named("gpu", each.gpu_uuid, broken, is_hardware=True) for each in breakdowns[:_MOST_NAMED]]
-    for rank in suspects:
-        if _may_be_the_nodes_fault(job, rank.detail.state):
-            found += [Named("node", rank.evidence.node), Named("gpu", rank.evidence.gpu_uuid, rank.evidence.node)]
+    found += [Named("node", verdict.broken_node, is_hardware=True)]
+    found += [Named("gpu", each.gpu_uuid, verdict.broken_node, True) for each in verdict.breakdowns[:_MOST_NAMED]]
+    if verdict.may_be_the_nodes_fault:
+        for rank in suspects:
+            found += [Named("node", rank.node), Named("gpu", rank.gpu_uuid, rank.node)]
     distinct = {(each.kind, each.name): each for each in reversed(found) if each.name}
     return [each._replace(name=printable(each.name, 400), node=printable(each.node)) for each in distinct.values()]
 
 
-def _may_be_the_nodes_fault(job: WholeJob, state: RankState) -> bool:
-    """A wrong call, an exception, a checkpoint or a slow start would have happened on any node."""
-    if state is RankState.EXITED or job.status is Status.FAILED:
-        return any(failure.cause in _OF_HARDWARE for _, failure in job.logged_failures[:1])
-    return job.cause is not Cause.COLLECTIVE_MISMATCH and state not in (RankState.BUSY, RankState.STARTING)
-
-
 def without_namesake(last: Incident | None, look: Look) -> Look:
-    """Another job that takes the name of one that hangs looks like its restart, but the scheduler knows better."""
+    """The look, less another job that took the name of one that hangs. By name alone that would be a restart."""
     job = look.job
     if not (job and last and last.outcome is Outcome.OPEN) or _scheduler_job(job, job.parts) == last.scheduler_job:
         return look
     own = [part for part in job.earlier_parts if _scheduler_job(job, [part]) == last.scheduler_job]
-    if all(rank.exit for part in own for rank in part.job.evidence.ranks):
+    if all(rank.exit for part in own for rank in part.ranks):
         return look
     return dataclasses.replace(look, job=WholeJob(replace(job.bundle, nodes=tuple(part.node for part in own))))
 
 
 def _scheduler_job(job: WholeJob, parts: Iterable[Part]) -> str:
-    held = (rank.allocation for part in parts for rank in part.job.ranks)
+    held = (rank.allocation for part in parts for rank in part.ranks)
     names = Counter(
         f"Slurm job {each.slurm_job}" if each.slurm_job else f"{job.key.namespace}/{each.workload}"
         for each in held
@@ -151,12 +136,12 @@ def _scheduler_job(job: WholeJob, parts: Iterable[Part]) -> str:
 
 
 def _restarted_at(last: Incident, look: Look) -> float | None:
-    starts = (look.by_our_clock(rank.detail.started) for rank in look.job.ranks.values()) if look.job else ()
+    starts = (look.by_our_clock(rank.started) for rank in look.job.ranks.values()) if look.job else ()
     return min((start for start in starts if start > last.opened), default=None)
 
 
 def _is_same_stall(last: Incident, seen: Incident, look: Look) -> bool:
-    """A daemon that was restarted may date a stall from its own start, so the job's progress is compared too."""
+    # A daemon that was restarted may date a stall from its own start, so the job's progress is compared too.
     has_not_moved = seen.began <= last.idle_until or seen.progress == last.progress != ""
     return has_not_moved and _restarted_at(last, look) is None
 
@@ -181,7 +166,7 @@ def with_verdict_of(seen: Incident, last: Incident) -> Incident:
 
 
 def _ended(last: Incident, look: Look, seen: Incident | None) -> Incident | None:
-    """Time in which nobody looked is counted as idle only where the evidence shows that it was."""
+    """The incident as it ended, or None if it goes on. Time out of sight is idle only if the evidence shows it."""
     job = look.job
     if _restarted_at(last, look) is not None:
         return replace(last, outcome=Outcome.RESTARTED)

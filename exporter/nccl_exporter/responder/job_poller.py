@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import median
 
+from nccl_exporter.blame import Status
 from nccl_exporter.events.base import JobKey
-from nccl_exporter.inspection import findings
 from nccl_exporter.inspection.formats import job_title
 from nccl_exporter.inspection.survey import jobs_of
-from nccl_exporter.inspection.whole_job import Status, WholeJob
+from nccl_exporter.inspection.whole_job import WholeJob
+from nccl_exporter.outputs.inspected import findings
 from nccl_exporter.responder.webhook import INCIDENT_ALERTS, STALL_ALERT
 from nccl_exporter.sources.inputs import InputError
 from nccl_exporter.sources.remote.client import Client
@@ -55,7 +56,7 @@ class Look:
         return self.time - median(node.time + node.age for node in self.job.bundle.nodes) if self.job else 0
 
 
-class Lookout:
+class JobPoller:
     def __init__(
         self,
         prometheus: Prometheus,

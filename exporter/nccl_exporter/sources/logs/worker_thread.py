@@ -24,7 +24,7 @@ class Work(Protocol):
     def close(self) -> None: ...
 
 
-class Lane:
+class WorkerThread:
     def __init__(self) -> None:
         # A lock that `wake` releases: waiting on one costs much less than waiting on an Event.
         self._bell = threading.Lock()
@@ -53,7 +53,7 @@ class Lane:
         self._thread.join(max(0.0, deadline - time.monotonic()))
 
     def problem(self, now: float) -> str | None:
-        """Call this regularly: a lane has hung when it is seen at the same spot for long enough."""
+        """Call this regularly: a thread has hung when it is seen at the same spot for long enough."""
         spot = (self._step_started, self._work.touching)
         if spot != self._last_seen or spot[0] is None:
             self._last_seen, self._last_moved = spot, now

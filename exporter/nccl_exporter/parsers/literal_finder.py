@@ -1,4 +1,4 @@
-"""Finds hundreds of literals in one pass. Hyperscan does that five times as fast as an Aho-Corasick automaton."""
+"""Finds hundreds of literals in one pass, with Hyperscan."""
 
 import marshal
 import subprocess
@@ -6,8 +6,6 @@ import sys
 import threading
 from collections.abc import Sequence
 from pathlib import Path
-
-import hyperscan
 
 Hit = tuple[int, int, int]  # the literal's index, start and end
 
@@ -24,15 +22,21 @@ sys.stdout.buffer.write(hyperscan.dumpb(database))
 
 class LiteralFinder:
     def __init__(self, literals: Sequence[bytes]) -> None:
+        import hyperscan  # Here, so that a broken one costs the daemon only its logs.
+
         command = [sys.executable, "-I", "-S", "-c", _COMPILE, str(Path(hyperscan.__file__).parents[1])]
-        compiled = subprocess.run(command, input=marshal.dumps(list(literals)), capture_output=True, check=True).stdout
-        self._database = hyperscan.loadb(compiled, hyperscan.HS_MODE_BLOCK)
+        child = subprocess.run(command, input=marshal.dumps(list(literals)), capture_output=True)
+        if child.returncode:
+            raise RuntimeError(
+                f"the log scanner cannot be built: exit code {child.returncode}, {child.stderr[-200:]!r}"
+            )
+        self._database = hyperscan.loadb(child.stdout, hyperscan.HS_MODE_BLOCK)
         self._database.scratch = hyperscan.Scratch(self._database)
         self._lengths = list(map(len, literals))
         self._scratch_is_free = threading.Lock()
 
     def find(self, text: bytes) -> list[Hit]:
-        """Of literals that overlap, the leftmost wins, and then the longest."""
+        """The hits, in order. Of literals that overlap, the leftmost wins, and then the longest."""
         found: list[tuple[int, int, int]] = []
         lengths, note = self._lengths, found.append
         with self._scratch_is_free:

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 
-def write_by_rename(target: Path, data: bytes) -> None:
+def write_atomically(target: Path, data: bytes) -> None:
     scratch = target.with_name(f".{os.urandom(8).hex()}.tmp")
     try:
         with scratch.open("xb") as file:

@@ -1,10 +1,10 @@
 """Whether a look is good enough to act on. Each function raises Refused, with the reason."""
 
-from nccl_exporter.blame import Reason, hardware_at_fault
+from nccl_exporter.blame import Kind
 from nccl_exporter.events.ranks import RankState
 from nccl_exporter.inspection.whole_job import WholeJob
 from nccl_exporter.responder.actions.plan import Refused
-from nccl_exporter.responder.lookout import Look
+from nccl_exporter.responder.job_poller import Look
 
 _MAY_FINISH = {
     RankState.BUSY: "a rank is busy, and may be writing a checkpoint or evaluating",
@@ -25,10 +25,10 @@ def check_sight(job: WholeJob, look: Look) -> None:
 def check_job(job: WholeJob) -> None:
     for rank in job.ranks.values():
         # A GPU that has broken down can still look as if it were at work.
-        has_broken_gpu = job.verdict.reason is Reason.HARDWARE and rank.detail.rank in job.verdict.suspects
-        if rank.detail.state in _MAY_FINISH and not (has_broken_gpu and rank.detail.state is RankState.BUSY):
-            raise Refused(_MAY_FINISH[rank.detail.state])
-    held = [each for rank in job.ranks.values() if (each := rank.detail.allocation)]
+        has_broken_gpu = job.verdict.kind is Kind.HARDWARE and rank.rank in job.verdict.suspects
+        if rank.state in _MAY_FINISH and not (has_broken_gpu and rank.state is RankState.BUSY):
+            raise Refused(_MAY_FINISH[rank.state])
+    held = [each for rank in job.ranks.values() if (each := rank.allocation)]
     if len(held) < len(job.ranks):
         raise Refused("the daemons do not know every rank's Slurm job or pod")
     if len({(each.slurm_job, each.workload) for each in held}) > 1:
@@ -38,5 +38,5 @@ def check_job(job: WholeJob) -> None:
 
 
 def check_node(job: WholeJob) -> None:
-    if hardware_at_fault(job.evidence, job.verdict) is None:
+    if not job.verdict.broken_node:
         raise Refused("no node's hardware is shown to be at fault")
