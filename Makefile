@@ -4,10 +4,11 @@ BIN := $(VENV)/bin
 SEED ?= 1
 BENCHMARKS := $(filter-out __init__ common fuzz fuzz_targets log_corpus nccl_accuracy,$(basename $(notdir $(wildcard benchmarks/*.py))))
 
-.PHONY: help demo test lint test-torch test-gpu wheels test-cluster test-frameworks generate fuzz $(BENCHMARKS:%=bench-%)
+.PHONY: help demo check test lint test-torch test-gpu wheels test-cluster test-frameworks generate fuzz $(BENCHMARKS:%=bench-%)
 
 help:
 	@echo "make demo          hang one rank of a real CPU job, and watch the daemon name it"
+	@echo "make check         the linters, and every test that needs no torch; it installs none"
 	@echo "make test          lint, type-check and run the tests"
 	@echo "make test-torch    the drills with another PyTorch: TORCH=2.14.1, or TORCH=newest"
 	@echo "make test-gpu      a short set of drills on real GPUs, with the torch in TORCH_PYTHON; ALL=1 for every drill"
@@ -28,20 +29,30 @@ $(VENV)/.installed-%: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable '.[$*]'
 	@touch $@
 
+# It holds all that the linters need.
+$(VENV)/.installed-dev: $(VENV)/.installed-check
+
 .PRECIOUS: $(VENV)/.installed-%
 
 demo: $(VENV)/.installed-demo
 	$(BIN)/python demo/run.py
 
-lint: $(VENV)/.installed-dev
+lint: $(VENV)/.installed-check
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Many tests start the program, which is quicker once it is compiled. GOGC spares promtool a sixth of its time.
+check: lint
+	$(BIN)/python -m lab.toolchain
+	$(BIN)/python -m compileall -q exporter lab
+	GOGC=400 $(BIN)/pytest -n 8 --dist loadfile --no-loadscope-reorder --ignore tests/drills \
+		-m 'not torch and not gpu and not cluster and not frameworks' $(ARGS)
+
 # The drills mostly wait, so there are more workers than a small machine has cores.
 # In the order of their folders the long files come early, and no worker is left with one at the end.
-test: lint
+test: $(VENV)/.installed-dev lint
 	$(BIN)/python -m lab.toolchain
 	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 

@@ -69,6 +69,7 @@ def read_slowly(folder):
 
 
 @pytest.mark.parametrize(("launch", "probe"), [("spawn", True), ("spawn", False), ("lightning", False)])
+@pytest.mark.torch
 def test_transfers_are_work_and_a_hang_shows_the_line_of_its_thread_or_worker(tmp_path, launch, probe):
     name = f"habits-{os.urandom(3).hex()}"
     command = (
@@ -90,6 +91,7 @@ def test_transfers_are_work_and_a_hang_shows_the_line_of_its_thread_or_worker(tm
             assert daemon.scrape().select("nccl_job_unwatched_info", training_job=name) == []
 
 
+@pytest.mark.torch
 def test_status_and_doctor_say_that_a_job_whose_output_is_lost_cannot_be_watched(tmp_path):
     name = f"habits-{os.urandom(3).hex()}"
     env = {"NCCL_EXPORTER_JOB": name, "FREE_PORT": str(free_port()), "GLOO_SOCKET_IFNAME": "lo"}

@@ -14,6 +14,8 @@ from lab.drills import check, observe, suspects, wait_until_running
 from lab.jobs import Job
 from lab.servers import fetch
 
+pytestmark = pytest.mark.torch
+
 
 @pytest.fixture(scope="module")
 def life(tmp_path_factory):

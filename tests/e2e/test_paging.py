@@ -48,6 +48,7 @@ def test_timeouts_in_a_watched_log_give_exactly_one_notification(tmp_path, progr
     assert "Cause in the logs: collective_timeout." in notification.body["commonAnnotations"]["description"]
 
 
+@pytest.mark.torch
 def test_three_nodes_page_once_for_each_incident_and_never_otherwise(tmp_path):
     """The scenes make their own assertions. `make bench-drill` runs them with the shipped timings."""
     with Drill(tmp_path, SHORTENED) as drill:

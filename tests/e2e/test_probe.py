@@ -97,6 +97,7 @@ def spawn(tmp_path):
 
 
 @pytest.mark.parametrize("method", ["spawn", "fork"])
+@pytest.mark.torch
 def test_ranks_started_by_multiprocessing_have_the_same_numbers_despite_their_sends(spawn, method):
     job = spawn(method)
     with Daemon("--node.name=node-a", collectors=("processes", "probe")) as daemon:
@@ -109,6 +110,7 @@ def test_ranks_started_by_multiprocessing_have_the_same_numbers_despite_their_se
         assert metrics.states(job) == {0: "running", 1: "running"}
 
 
+@pytest.mark.torch
 def test_a_probe_that_switches_itself_off_says_why(spawn):
     job = spawn("fork", "changed")
     with Daemon("--node.name=node-a", collectors=("processes", "probe")) as daemon:

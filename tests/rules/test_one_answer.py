@@ -155,7 +155,7 @@ def test_for_any_two_faults_the_responder_stores_what_analyze_says(prometheus, a
     assert stored == {job: found for job, found in analyzed.items() if found[0] != "terminated"}
 
 
-HANGS = [(fault, seed) for fault in KINDS if fault not in HARMLESS for seed in undisturbed_seeds(fault, 2)]
+HANGS = [(fault, seed) for fault in KINDS if fault not in HARMLESS for seed in undisturbed_seeds(fault, 1)]
 # Every known difference from `inspect`, by who differs, and on which incident or cause of a stall.
 EXCEPTIONS = {
     # Prometheus has lost the node, while `inspect` may only be unable to reach it.

@@ -1,6 +1,7 @@
 """Which failures are evidence for the timeout page, as jobs progress, restart and lose nodes. A sample is 10 s."""
 
 import json
+import re
 import subprocess
 
 import pytest
@@ -73,24 +74,36 @@ CASES = {
 }
 
 
-def as_promtool_test(name, series, cause, ranks):
+def page(job, cause, ranks, at):
     lines = [f"Cause in the logs: {cause}.", ranks and f"Suspect ranks: {ranks}."]
     lines.append("A rank that logs a timeout was waiting, and is rarely the cause.")
-    labels = {"training_job": "llama", "severity": "critical"}
+    annotations = {
+        "summary": f"A collective timed out in job {job}",
+        "description": "\n".join(filter(None, lines)),
+        "runbook_url": f"http://localhost:3000/d/nccl-runbooks?viewPanel={runbook_panel('NcclWatchdogTimeout')}",
+        "dashboard_url": f"http://localhost:3000/d/nccl-job?var-training_namespace=&var-training_job={job}"
+        f"&from={(at - 3600) * 1000}&to={at * 1000}",
+    }
+    return {"exp_labels": {"training_job": job, "severity": "critical"}, "exp_annotations": annotations}
 
-    def page(at):
-        annotations = {
-            "summary": "A collective timed out in job llama",
-            "description": "\n".join(filter(None, lines)),
-            "runbook_url": f"http://localhost:3000/d/nccl-runbooks?viewPanel={runbook_panel('NcclWatchdogTimeout')}",
-            "dashboard_url": "http://localhost:3000/d/nccl-job?var-training_namespace=&var-training_job=llama"
-            f"&from={(at - 3600) * 1000}&to={at * 1000}",
+
+def as_promtool_test():
+    """Each case is a job of its own, named after it. One run for all is many times quicker than one for each."""
+    jobs = {re.sub(r"\W+", "-", name): case for name, case in CASES.items()}
+    series = [
+        each | {"series": each["series"].replace(JOB, f'training_job="{job}"')}
+        for job, (own, _, _) in jobs.items()
+        for each in (*own, *TIMEOUT)
+    ]
+    checks = [
+        {
+            "alertname": "NcclWatchdogTimeout",
+            "eval_time": f"{at}s",
+            "exp_alerts": [page(job, cause, ranks, at) for job, (_, cause, ranks) in jobs.items()],
         }
-        alerts = [{"exp_labels": labels, "exp_annotations": annotations}]
-        return {"alertname": "NcclWatchdogTimeout", "eval_time": f"{at}s", "exp_alerts": alerts}
-
-    checks = [page(700), page(900)]
-    return {"name": name, "interval": "10s", "input_series": [*series, *TIMEOUT], "alert_rule_test": checks}
+        for at in (700, 900)
+    ]
+    return {"interval": "10s", "input_series": series, "alert_rule_test": checks}
 
 
 @pytest.mark.parametrize("promtool", ["promtool", "promtool-2.42"])
@@ -99,7 +112,7 @@ def test_the_page_gives_the_root_cause_as_it_opens_and_later(tmp_path, promtool)
         "rule_files": [str(path) for path in rule_files() if path.name.startswith(("settings", "stalls"))],
         "evaluation_interval": "10s",
         "group_eval_order": ["nccl-settings", "nccl-stalls"],
-        "tests": [as_promtool_test(name, *case) for name, case in CASES.items()],
+        "tests": [as_promtool_test()],
     }
     (tmp_path / "suite.yml").write_text(json.dumps(suite))
     done = subprocess.run(

@@ -35,6 +35,9 @@ class Frame(Struct, frozen=True, array_like=True):
     function: Text
     line: Count
 
+    def __str__(self) -> str:
+        return f"{self.function} ({self.file}:{self.line})" if self.file or self.line else self.function
+
 
 class Stack(Struct, frozen=True, kw_only=True):
     """The Python stack of the thread that trains, innermost frame first."""

@@ -59,7 +59,3 @@ def _parting(paths: Sequence[_Path], start: int) -> int:
 
 def _rarity(ranks: Collection[int], suspects: set[int]) -> tuple[int, bool, int]:
     return len(ranks), suspects.isdisjoint(ranks), min(ranks)
-
-
-def describe_frame(frame: Frame) -> str:
-    return frame.function if frame == WORKER else f"{frame.function} ({frame.file}:{frame.line})"

@@ -7,7 +7,6 @@ from datetime import UTC, datetime
 from nccl_exporter.blame import RankEvidence
 from nccl_exporter.events.probe import Frame
 from nccl_exporter.events.ranks import RankState
-from nccl_exporter.inspection.stack_tree import describe_frame
 from nccl_exporter.live.incidents import Incident
 from nccl_exporter.live.snapshot import JobView
 from nccl_exporter.outputs import words
@@ -77,8 +76,8 @@ def _stacks(ranks: tuple[RankEvidence, ...]) -> list[dict[str, object]]:
     return [
         {
             "ranks": [rank.rank for rank in members],
-            "frames": list(map(describe_frame, frames)),
-            "native_frames": list(map(describe_frame, members[0].native_frames)),
+            "frames": list(map(str, frames)),
+            "native_frames": list(map(str, members[0].native_frames)),
         }
         for frames, members in sorted(alike.items(), key=lambda item: len(item[1]))
     ]

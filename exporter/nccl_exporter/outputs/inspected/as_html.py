@@ -7,7 +7,7 @@ from typing import NamedTuple
 from nccl_exporter import __version__
 from nccl_exporter.blame import RankEvidence
 from nccl_exporter.events.ranks import RankState
-from nccl_exporter.inspection.stack_tree import WORKER, describe_frame, stack_tree
+from nccl_exporter.inspection.stack_tree import WORKER, stack_tree
 from nccl_exporter.inspection.wait_graph import wait_graph
 from nccl_exporter.inspection.whole_job import WholeJob
 from nccl_exporter.outputs import words
@@ -60,7 +60,6 @@ def one_job(job: WholeJob, template: str = _REPORT, styles: tuple[str, ...] = ()
         branches=branches[:_MOST_BRANCHES],
         has_more_branches=len(branches) > _MOST_BRANCHES,
         name_ranks=name_ranks,
-        describe_frame=describe_frame,
         rank_ranges=rank_ranges,
         is_own=is_own,
         worker=WORKER,

@@ -6,7 +6,7 @@ import msgspec
 
 from nccl_exporter.blame import Status
 from nccl_exporter.inspection.formats import UnseenNode
-from nccl_exporter.inspection.stack_tree import describe_frame, merged_stacks
+from nccl_exporter.inspection.stack_tree import merged_stacks
 from nccl_exporter.inspection.wait_graph import wait_graph
 from nccl_exporter.inspection.whole_job import WholeJob
 from nccl_exporter.outputs import report, words
@@ -47,8 +47,8 @@ def one_job(job: WholeJob) -> str:
             "stacks": [
                 {
                     "ranks": stack.ranks,
-                    "frames": list(map(describe_frame, stack.frames)),
-                    "worker_frames": list(map(describe_frame, stack.worker_frames)),
+                    "frames": list(map(str, stack.frames)),
+                    "worker_frames": list(map(str, stack.worker_frames)),
                 }
                 for stack in merged_stacks(job)
             ],

@@ -6,7 +6,7 @@ from itertools import groupby
 from nccl_exporter.blame import Status
 from nccl_exporter.events.probe import Frame
 from nccl_exporter.inspection.formats import UnseenNode
-from nccl_exporter.inspection.stack_tree import WORKER, Branch, describe_frame, stack_tree
+from nccl_exporter.inspection.stack_tree import WORKER, Branch, stack_tree
 from nccl_exporter.inspection.wait_graph import wait_graph
 from nccl_exporter.inspection.whole_job import WholeJob
 from nccl_exporter.outputs import words
@@ -85,4 +85,4 @@ def _frames(branch: Branch) -> Iterator[str]:
 
 
 def _short(frame: Frame) -> str:
-    return describe_frame(Frame(frame.file.rpartition("-packages/")[2], frame.function, frame.line))
+    return str(Frame(frame.file.rpartition("-packages/")[2], frame.function, frame.line))

@@ -127,7 +127,8 @@ def _gpu_samples(gpu: GpuReading, nvlinks_down: int | None) -> Iterator[Sample]:
         (NVLINK_TRANSMITTED, gpu.nvlink_transmitted_bytes),
         (NVLINK_RECEIVED, gpu.nvlink_received_bytes),
     ):
-        yield metric, labels, value
+        if value is not None:
+            yield metric, labels, float(value)
     for metric, values in (
         (CLOCK, gpu.clock_hertz),
         (THROTTLED, gpu.throttled),
