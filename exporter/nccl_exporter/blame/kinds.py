@@ -22,7 +22,6 @@ _WHILE_WAITING = frozenset({Cause.NONE, Cause.UNKNOWN, *OF_WAITING})
 _AT_START_UP = frozenset({Cause.RENDEZVOUS_FAILURE})
 _WITH_A_REASON = frozenset(Cause) - _WHILE_WAITING - _AT_START_UP | {Cause.UNKNOWN}
 
-_SEE_ITS_LINE = "The waiting ranks are victims. Start with the suspect's line of code, and the stack that leads to it."
 _SEE_ITS_GPU = (
     "Run `nvidia-smi` and `dmesg | grep Xid` on the suspect's node. If they show no fault, suspect an earlier kernel."
 )
@@ -37,7 +36,7 @@ class KindRow(NamedTuple):
     label: str = ""  # the cause of the stall in metrics; empty where that is the suspect's state
     page_state: str = ""  # the suspect's `state` in the Prometheus rules, where that is not `label`
     fault: FaultOf | None = None  # None where it depends on the suspect
-    advice: str = _SEE_ITS_LINE  # for a stall that is seen live
+    advice: str = ""  # where the suspect's line of code is not the place to start
     tried_after: frozenset[Cause] = _WHILE_WAITING  # the first failures in a log that leave the rule open
 
 
@@ -78,9 +77,7 @@ class Kind(Enum):
     OWN_FAULT = KindRow(failures.failed_first, tried_after=_WITH_A_REASON)
     # No rule leads to these two.
     NAMED_IN_LOGS = KindRow(None, "is blamed by its node's logs")
-    NONE = KindRow(
-        None, advice="Check the nodes that are out of sight first, and then the links and GPUs of the others."
-    )
+    NONE = KindRow(None)
 
     @property
     def row(self) -> KindRow:

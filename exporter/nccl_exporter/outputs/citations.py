@@ -100,7 +100,7 @@ def _place_of(rank: int, account: Account) -> Citation:
     known = next((known for known in failure.counters if known.event.rank == rank), None)
     if known is None or (rank in dumps.ranked and verdict.kind is not Kind.BEHIND):
         return Citation(dumps.ranked[rank].file, None, "")
-    reached = f"; it had reached collective {known.event.last_enqueued or 0} of group {known.event.group}"
+    reached = f"; its host had enqueued up to collective {known.event.last_enqueued or 0} of group {known.event.group}"
     return Citation.at(known.sighting, reached)
 
 

@@ -35,6 +35,8 @@ _QUIET_HEADLINES = {
     Status.ENDING: "it was cancelled, preempted or suspended",
     Status.ENDED: "every rank has exited, and none is known to have failed",
 }
+_SEE_ITS_LINE = "The waiting ranks are victims. Start with the suspect's line of code, and the stack that leads to it."
+_SEE_THE_UNSEEN = "Check the nodes that are out of sight first, and then the links and GPUs of the others."
 _NCCL2_RECORDER = (
     "Each rank that timed out wrote a dump on its node, by default to ~/.cache/torch/comm_lib_trace_rank_N. "
     "Analyze those with the logs. TORCH_FR_DUMP_TEMP_FILE moves them, as to a shared disk; nccl-lazy writes none."
@@ -81,9 +83,10 @@ def what_failed(verdict: Verdict) -> str:
 
 
 def advice(verdict: Verdict, *, has_dumps: bool, on_nccl2: bool) -> list[str]:
+    own = verdict.kind.row.advice
     if verdict.status is Status.STALLED and verdict.cause is Cause.COLLECTIVE_TIMEOUT:
-        return [verdict.kind.row.advice]
-    steps = [step for step in CAUSES[verdict.cause].advice if step != RECORDER or not has_dumps]
+        return [own or (_SEE_ITS_LINE if verdict.suspects else _SEE_THE_UNSEEN)]
+    steps = [step for step in (own, *CAUSES[verdict.cause].advice) if step and not (step == RECORDER and has_dumps)]
     return [_NCCL2_RECORDER if step == RECORDER and on_nccl2 else step for step in steps]
 
 

@@ -67,7 +67,7 @@ def collective_waits(failure: Failure) -> Iterator[tuple[KnownTimeout, Wait, int
         if seq is None or not is_collective or not (spaced := spacing(members)):
             continue
         is_world = name == WORLD or (name is None and spaced == (0, 1) and not failure.log.has_subgroups)
-        key = WORLD if is_world else group_key(name or f"of every {spaced[1]}", spaced[0])
+        key = WORLD if is_world else group_key(name or f"unnamed-stride-{spaced[1]}", spaced[0])
         size = _size(failure, members, is_world)
         for known in members:
             label, timeout = label_of(known), known.event.timeout_ms

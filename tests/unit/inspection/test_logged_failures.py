@@ -44,7 +44,7 @@ def verdict_on(*logs, unseen=()):
 
 
 @pytest.mark.parametrize("gap", [2, 20, 600])
-@pytest.mark.parametrize(("first", "second"), itertools.permutations(LINES, 2))
+@pytest.mark.parametrize(("first", "second"), list(itertools.permutations(LINES, 2)))
 def test_symptoms_and_faults_with_no_rank_weigh_as_they_do_in_analyze(first, second, gap):
     logs, log = [(LINES[first](1), 1000), (LINES[second](9), 1000 + gap)], JobLog()
     for number, (text, time) in enumerate(logs):
