@@ -94,11 +94,11 @@ def _status(job: JobEvidence, found: Suspicion, logged: Cause) -> Status:
 
 
 def _with_logged_cause(job: JobEvidence, kind: Kind, found: Suspicion, logged: Suspicion) -> tuple[Kind, Suspicion]:
-    """A logged fault is the cause of a stall if its rank holds the job up, or has died with nothing else to blame."""
+    """A logged fault is the cause of a stall if its rank holds the job up, or died of it while not waiting."""
     if logged.suspects and logged.cause not in causes.NO_FAULT:
         if logged.suspects == found.suspects and found.cause is Cause.NONE:
             return kind, replace(found, cause=logged.cause)
-        dead = tuple(rank.rank for rank in job.select(logged.suspects) if rank.exit)
+        dead = tuple(rank.rank for rank in job.select(logged.suspects) if rank.exit and rank.shows(Sign.HALTED))
         if kind is Kind.NONE and dead == logged.suspects:
             return Kind.NAMED_IN_LOGS, logged
     return kind, replace(found, cause=Cause.COLLECTIVE_TIMEOUT) if found.cause is Cause.NONE else found

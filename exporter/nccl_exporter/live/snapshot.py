@@ -66,7 +66,8 @@ class JobView(Struct, frozen=True, kw_only=True):
 
     @property
     def is_stalled(self) -> bool:
-        return self.verdict.status is Status.STALLED
+        """Also while ranks still wait in a job that is being ended, so that its page and its incident stay open."""
+        return self.verdict.status is Status.STALLED or self.evidence.waiting > 0
 
     @property
     def waiters(self) -> list[RankEvidence]:

@@ -97,3 +97,23 @@ def test_an_error_that_every_rank_survived_is_no_cause(strike, status, cause):
     strike(job)
     job.run(15)
     assert (whole(job).status, whole(job).verdict.cause) == (status, cause)
+
+
+@pytest.mark.parametrize("text", [failed(1, -9, rank=1), raised("ValueError: bad sample", 1), raised(ECC, 1)])
+def test_a_rank_that_was_waiting_is_not_named_for_the_fault_that_it_later_dies_of(text):
+    job = stalled(lambda job: job.hang_gpu(5))
+    job.run(60)
+    log_on(job, 1, text)
+    job.kill(1)
+    job.run(5)
+    assert (whole(job).verdict.suspects, whole(job).verdict.cause) == ((), "collective_timeout")
+
+
+def test_a_logged_fault_settles_which_of_two_close_exits_was_first():
+    def strike(job):
+        log_on(job, 5, raised(OOM, 5))
+        job.kill(5, exit_code=1)
+        job.kill(1, after=1, exit_code=1)
+
+    verdict = whole(stalled(strike)).verdict
+    assert (verdict.status, verdict.suspects, verdict.cause) == (Status.STALLED, (5,), "cuda_oom")

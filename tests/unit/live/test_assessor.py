@@ -534,3 +534,17 @@ def test_a_rank_that_is_passing_through_collectives_is_not_waiting():
             spy(node, rank, IN_COLLECTIVE)
         node.tick()
     assert not node.job.is_stalled
+
+
+def test_a_stall_lasts_while_ranks_wait_though_another_pod_of_the_job_is_deleted():
+    node, ranks = running(pod_uid="u")
+    ranks[3].process = replace(ranks[3].process, pod_uid="v")
+    node.apply(PodsSeen((Pod("u", "team", "p"), Pod("v", "team", "q"))))
+    node.tick(2)
+    hang(ranks)
+    node.tick(20)
+    node.apply(PodsSeen((Pod("u", "team", "p"), Pod("v", "team", "q", deleting=True))))
+    node.tick(5)
+    assert node.states()[3] == "terminating"
+    assert node.scrape().select("nccl_waiting_ranks")
+    assert [incident.event for incident in node.incidents] == ["stall_opened"]
