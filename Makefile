@@ -106,6 +106,7 @@ test-frameworks:
 	.venv-frameworks/bin/pytest -n 2 -m frameworks tests/frameworks $(ARGS)
 
 generate: $(VENV)/.installed-dev
+	$(BIN)/python -m lab.toolchain
 	$(BIN)/python -m lab.probe_bundle
 	$(BIN)/python -m rules
 	$(BIN)/python -m grafana
