@@ -79,7 +79,7 @@ HANGS = {
     "batch-less": Hang("odd call", "batch_less", _TWO_SIDES, layouts=("ddp", "fsdp")),
     "tie": Hang("tie or cycle", "odd_size", ("(7 Float)", "(1 Float)"), "nobody", ranks=2),
     "cycle": Hang("tie or cycle", "odd_order", ("cycle", "in odd_order"), "nobody", layouts=("mesh", "tp_dp")),
-    "gpu-hang": Hang("GPU never started", "hang", ("its GPU is held up",), env=TIMED),
+    "gpu-hang": Hang("GPU never started", "hang", ("has a GPU that never reached",), env=TIMED),
     "long-evaluation": Hang("GPU at work", "evaluate", ("GPU is at work",), within=HALF_THE_TIMEOUT, flags=_SHORT),
     "gpu-hang-early": Hang(
         "GPU at work", "hang", ("GPU is at work",), "rank", HALF_THE_TIMEOUT, ("plain",), f"{_SHORT} --sync=early"
