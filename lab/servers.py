@@ -12,6 +12,8 @@ from contextlib import contextmanager, suppress
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 # Each process goes round from a place of its own, so that tests which run side by side keep apart.
 _PORTS = itertools.islice(itertools.cycle(range(11_000, 28_000)), os.getpid() * 2_111 % 17_000, None)
+# It only ends the wait for a server that hangs. A shared machine may stand still for some seconds.
+_ANSWER_WITHIN = 30
 
 
 def free_port():
@@ -22,12 +24,12 @@ def free_port():
     raise OSError("no port is free")
 
 
-def fetch_bytes(url, timeout=10):
+def fetch_bytes(url, timeout=_ANSWER_WITHIN):
     with _DIRECT.open(url, timeout=timeout) as response:
         return response.read()
 
 
-def fetch(url, timeout=10):
+def fetch(url, timeout=_ANSWER_WITHIN):
     return fetch_bytes(url, timeout).decode()
 
 

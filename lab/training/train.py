@@ -239,6 +239,8 @@ def main():
         finish = torch.full((1,), float(step >= args.steps or (args.control / "finish").exists()), device=device)
         dist.all_reduce(finish)
         shown, is_last = (1.0, step >= args.steps) if args.sync == "never" else (loss.item(), finish.item())
+        if "STANDIN_DIR" in os.environ:
+            shown = 1.0  # The stand-in computes no loss, and the memory that it leaves may read as NaN.
         if rank == 0:
             print(f"step {step} loss {shown:.6f}", flush=True)
         if is_last:
