@@ -66,9 +66,10 @@ def reduce(count=10, **options):
 def record():
     for descriptor in os.listdir("/proc/self/fd"):
         path = Path("/proc/self/fd", descriptor)
-        if path.is_symlink() and "nccl-probe" in os.readlink(path):
-            head, _, body = path.read_bytes().partition(b"\n")
-            return json.loads(body[: int(head.split()[2])]) if head else {}
+        with contextlib.suppress(FileNotFoundError):  # Another thread has closed it.
+            if "nccl-probe" in os.readlink(path):
+                head, _, body = path.read_bytes().partition(b"\n")
+                return json.loads(body[: int(head.split()[2])]) if head else {}
     return {}
 
 

@@ -1,6 +1,7 @@
 """The log source with no threads and a clock that the test moves."""
 
 import os
+from contextlib import suppress
 
 from nccl_exporter.events.base import Dropped
 from nccl_exporter.events.files import LogClosed, LogRead, ProcessLog
@@ -110,5 +111,8 @@ def process_log(file, name="/in/container.log"):
 
 def open_under(folder, pid="self"):
     """The files under `folder` that a process holds open."""
-    links = [os.path.realpath(f"/proc/{pid}/fd/{fd}") for fd in os.listdir(f"/proc/{pid}/fd")]
+    links = []
+    for fd in os.listdir(f"/proc/{pid}/fd"):
+        with suppress(FileNotFoundError):  # It was closed meanwhile.
+            links.append(os.readlink(f"/proc/{pid}/fd/{fd}"))
     return [link for link in links if link.startswith(f"{folder}/")]
