@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 SEED ?= 1
 BENCHMARKS := $(filter-out __init__ common fuzz fuzz_targets log_corpus nccl_accuracy,$(basename $(notdir $(wildcard benchmarks/*.py))))
 
-.PHONY: help demo check test lint test-torch test-gpu wheels test-cluster test-frameworks generate fuzz $(BENCHMARKS:%=bench-%)
+.PHONY: help demo check test lint test-torch test-gpu wheels test-cluster test-frameworks generate fuzz megatron $(BENCHMARKS:%=bench-%)
 
 help:
 	@echo "make demo          hang one rank of a real CPU job, and watch the daemon name it"
@@ -73,7 +73,7 @@ endif
 FORCE:
 
 # The drills whose results depend on PyTorch's release.
-TORCH_DRILLS := $(addprefix tests/drills/test_,$(addsuffix .py,scenarios hangs stragglers no_harm faults selftest pages lone_rank nccl_job))
+TORCH_DRILLS := $(addprefix tests/drills/test_,$(addsuffix .py,scenarios hangs stragglers no_harm faults selftest pages lone_rank nccl_job waits))
 
 # Those named test_itself are of the selftest's own workings, which no release changes.
 test-torch: $(VENV)/.installed-dev $(TORCH_ENV)
@@ -115,6 +115,11 @@ generate: $(VENV)/.installed-dev
 
 fuzz: $(VENV)/.installed-dev $(VENV)/.installed-fuzz
 	$(BIN)/python -m benchmarks.fuzz --seed $(SEED) $(ARGS)
+
+# Only these drills use it, so it stays out of the environments that the tests install.
+bench-accuracy: megatron
+megatron: $(VENV)/.installed-dev $(TORCH_ENV)
+	@$(or $(TORCH_PYTHON),$(BIN)/python) -m pip install --quiet megatron-core==0.16.1
 
 $(BENCHMARKS:%=bench-%): bench-%: $(VENV)/.installed-dev $(TORCH_ENV)
 	@$(BIN)/python -m lab.toolchain

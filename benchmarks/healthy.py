@@ -28,8 +28,17 @@ PHASES = {
     "evaluation on rank 0": ("evaluate", (0,), 20, 90),
     "20 s pause": ("sleep", (1,), 20, 20),
     "idle phase": ("sleep", (0, 1), 60, 180),
+    "debugger": ("debugger", (0,), 60, 240),
+    "rollouts": ("rollout", (0,), 30, 100),
+    "idle server": ("idle", (0,), 60, 300),
 }
-EVENTS = (*PHASES, *PHASES, "restart", "clean exit")
+# What each kind of job goes through, and its flags. Without the probe a job's timeout is not known, so it only trains.
+_TRAINING = tuple(phase for phase in PHASES if phase not in ("rollouts", "idle server"))
+JOBS = {
+    "training": ((*_TRAINING, *_TRAINING, "restart", "clean exit"), ()),
+    "RL": (("rollouts",) * 4 + ("checkpoint", "debugger"), ("--layout=served", "--pace=0", "--jitter=0")),
+    "server": (("idle server", "traffic", "traffic"), ("--layout=served", "--pace=0", "--jitter=0", "--timeout=86400")),
+}
 PATIENCE = 900
 
 
@@ -84,23 +93,29 @@ class Slot:
             f"--start-delay={chance.uniform(60, 200) * slow}",
             f"--jitter={12 * uneven}",
         )
-        options = {"probe": on_nccl or self.number % 3 > 0, "timing": on_nccl and chance.random() < 0.5, "forks": True}
+        has_probe = on_nccl or self.number % 3 > 0
+        kind = ("server", "RL", "training", "training")[self.number % 4] if has_probe else "training"
+        events, more_flags = JOBS[kind]
+        self.seen[f"job: {kind}"] += 1
+        options = {"probe": has_probe, "timing": on_nccl and chance.random() < 0.5, "forks": True}
         options |= {"platform": self.platform, "prefix": self.node.prefix, "launcher": ("--max-restarts=100",)}
         (control / "port").write_text(str(store))
-        with Job(control, *flags, ranks=2, **options) as job:
+        with Job(control, *flags, *more_flags, ranks=2, **options) as job:
             job.wait_for_steps(timeout=PATIENCE)
-            while time.monotonic() < deadline and (event := chance.choice(EVENTS)) != "clean exit":
+            while time.monotonic() < deadline and (event := chance.choice(events)) != "clean exit":
                 self.seen[event] += 1
-                self._act_out(job, event)
+                self._act_out(job, event, deadline)
             assert job.finish() == 0, job.log[-3000:]
 
-    def _act_out(self, job: Job, event: str) -> None:
+    def _act_out(self, job: Job, event: str, deadline: float) -> None:
         if event == "restart":
             job.inject("crash", self.chance.randrange(2))
             time.sleep(20)
+        elif event == "traffic":
+            time.sleep(max(min(480, deadline - time.monotonic()), 0))  # long enough for a warning of a straggler
         else:
             kind, ranks, least, most = PHASES[event]
-            seconds = self.chance.uniform(least, most)
+            seconds = min(self.chance.uniform(least, most), max(deadline - time.monotonic(), least))
             began = job.inject(kind, *ranks, seconds=seconds)
             if len(ranks) == 1:
                 self.held_up.append((began, began + seconds, *ranks))

@@ -1,4 +1,7 @@
-"""Simulated healthy jobs, through the real state and exposition code and the shipped rules. Exits 1 on any page."""
+"""Simulated healthy jobs, through the real state and exposition code and the shipped rules.
+
+Exits 1 on any page, or warning of a straggler.
+"""
 
 import sys
 from collections import Counter
@@ -21,7 +24,7 @@ def main():
         for batch, (paged, waiting, events) in zip(batches, pool.map(pages_in_an_hour_each, batches), strict=True):
             jobs, waited, seen = jobs + paged, waited + waiting, seen + events
             # The run is long, so one that is cut short should still have told something.
-            print(f"{len(jobs)} of {batch.stop - seeds.start} job-hours paged", flush=True)
+            print(f"{len(jobs)} of {batch.stop - seeds.start} job-hours paged or had a straggler", flush=True)
     show("What the jobs went through", ("event", "times"), sorted(seen.items()))
     print(f"The rules saw ranks waiting in {waited} of them.", *jobs)
     return int(bool(jobs))

@@ -4,6 +4,8 @@ import re
 from typing import NamedTuple
 
 from grafana.colors import JOB_STATES
+from nccl_exporter.outputs.words import EXCUSES
+from rules.excuses import EXCUSED
 from rules.page_text import DEEDS, DISPUTES
 
 JOB_LABELS = "cluster, training_namespace, training_job"
@@ -44,6 +46,10 @@ def _cases(job: str) -> list[_Case]:
     suspect = f"nccl_rank:suspect:info{{{job}"
     return [
         _Case("terminating", ranks("terminating"), "Being stopped by its scheduler"),
+        *(
+            _Case("paused", f'{EXCUSED}{{{job}, reason="{excuse}"}}', f"Paused {words} rank {{rank}} on {{node}}")
+            for excuse, words in EXCUSES.items()
+        ),
         *(
             _Case("stalled", f'{suspect}, state="{state}"}}', f"Rank {{rank}} on {{node}} {deed}")
             for state, deed in DEEDS.items()

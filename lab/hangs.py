@@ -5,8 +5,9 @@ import time
 from contextlib import suppress
 from typing import NamedTuple
 
+from lab import stand_in
 from lab.fake_ports import UNUSED, USED
-from lab.multinode import SHIPPED, TWO_NODES, Drill
+from lab.multinode import EIGHT_RANKS, SHIPPED, TWO_NODES, Drill
 from lab.platforms import StandIn, on_nccl2, torch_version
 from lab.scenarios import TIMED
 from lab.servers import wait_until
@@ -59,6 +60,8 @@ class Hang(NamedTuple):
     hardware: object = None  # what befalls the culprit's node at the same moment
     ranks: int = 1  # that have the fault
     lasts: float = 3600
+    nodes: dict = TWO_NODES
+    culprits: tuple[int, ...] = ()  # those that it may befall, if not every rank
 
 
 _LATE = "--slow-starter={rank} --%s-delay=%d"
@@ -97,6 +100,27 @@ HANGS = {
     "switch": Hang("anything else", "network", ("on 2 nodes",), "nobody", UNSURE, hardware=_every_port_goes_down),
     "gpu-hang-untimed": Hang("anything else", "hang", ("Timing is off",), "nobody", UNSURE),
 }
+_FEEDER = {"layouts": ("served",), "culprits": (0,)}
+_MEGATRON = {"layouts": ("megatron",), "nodes": EIGHT_RANKS}
+HANGS |= {
+    "dead-socket": Hang("awaits input", "rollout", ("in rollout", "without input"), within=UNSURE, **_FEEDER),
+    "server-lock": Hang("halted host", "lock", ("stuck at train.py:",), flags="--timeout=86400", **_FEEDER),
+    "poller": Hang("halted host", "sleep_and_poll", ("in sleep",), ranks=2, layouts=("plain", "ddp")),
+    "own-thread": Hang("halted host", "own_thread", ("in write_checkpoint (in a thread",)),
+    "all-spin": Hang("all spin", "network", ("not recorded",), "nobody", HALF_THE_TIMEOUT + 15, ("direct",), _SHORT),
+    "megatron-sleep": Hang("halted host", "sleep", ("stuck at train.py:",), **_MEGATRON),
+    "megatron-skip": Hang(
+        "tie or cycle",
+        "skip",
+        ("On node-b, rank", "TENSOR_MODEL_PARALLEL_GROUP"),
+        "nobody",
+        culprits=(4, 5, 6, 7),
+        **_MEGATRON,
+    ),
+    "megatron-skip-early": Hang(
+        "anything else", "skip", ("across nodes",), "nobody", UNSURE, culprits=(0, 1, 2, 3), **_MEGATRON
+    ),
+}
 HANGS["mixed-group"] = HANGS["sleep"]._replace(flags="--backend=cpu:gloo,cuda:nccl")
 if on_nccl2():
     _CANNOT_TELL = Hang("anything else", "hang", ("does not tell a hung GPU",), "nobody", UNSURE)
@@ -116,6 +140,9 @@ LOOK_ALIKES = {
     "uneven-all-to-all": Hang("healthy", "network", (), "nobody", None, ("experts",), lasts=70),
     "evaluation": Hang("healthy", "evaluate", within=None, lasts=160),
     "slow-first": Hang("healthy", None, within=None, flags=_LATE % ("start", 160), lasts=160),
+    "idle-server": Hang("healthy", "idle", (), "nobody", None, flags="--timeout=86400", lasts=180, **_FEEDER),
+    "rollouts": Hang("healthy", "rollout", (), "nobody", None, lasts=100, **_FEEDER),
+    "debugger": Hang("healthy", "debugger", (), "nobody", None, lasts=160),
     "unused-port": Hang("healthy", "network", (), "nobody", None, hardware=_unused_port_flaps, lasts=70),
 }
 
@@ -139,12 +166,16 @@ class Outcome(NamedTuple):
         return [words for words in self.hang.says if words not in self.annotations.get("description", "")]
 
 
-def run(hang, folder, seed, timings=SHIPPED, forks=False):
-    chance = random.Random(seed)
-    layout, ranks = chance.choice(hang.layouts), chance.sample(range(4), hang.ranks)
+def run(hang, folder, seed, timings=SHIPPED, forks=False, disturbed=False):
+    """If `disturbed`, the nodes' clocks are up to 30 s apart, and some jobs have been restarted with fewer ranks."""
+    chance, size = random.Random(seed), sum(map(len, hang.nodes.values()))
+    layout, ranks = chance.choice(hang.layouts), chance.sample(hang.culprits or range(size), hang.ranks)
     script = ["--compute=0.1", *hang.flags.format(rank=ranks[0]).split()]
     step = 60 if layout == "late_group" else 0
-    options = {"platform": StandIn, "nodes": TWO_NODES, "env": hang.env, "starts": bool(hang.fault), "forks": forks}
+    options = {"platform": StandIn, "nodes": hang.nodes, "env": hang.env, "starts": bool(hang.fault), "forks": forks}
+    if disturbed:
+        options["clock_errors"] = {node: chance.uniform(-15, 15) for node in hang.nodes}
+        options["shrinks"] = size < stand_in.GPUS and chance.random() < 0.3
     with Drill(folder, timings, layout=layout, script=[*script, f"--change-at={step}"], **options) as drill:
         began = _strike(drill, hang, ranks, step, chance)
         if hang.within is None:
@@ -165,7 +196,7 @@ def _strike(drill, hang, ranks, step, chance):
     time.sleep(0 if step else (10 + chance.uniform(0, 15)) / drill.timings.speed)
     if hang.hardware:
         drill.wait_for_traffic()
-    step = step or (drill.job.step + 3) * (len(ranks) > 1)
+    step = step or (drill.job.latest_step + 3) * (len(ranks) > 1)
     drill.job.arm(hang.fault, *ranks, seconds=hang.lasts, step=step)
     began = drill.job.wait_for_fault(300)
     if hang.hardware:

@@ -79,6 +79,7 @@ class Job:
         env=None,
         prefix=(),
         log=None,
+        program="train.py",
     ):
         self.control = Path(control)
         self.control.mkdir(parents=True, exist_ok=True)
@@ -89,9 +90,9 @@ class Job:
             launcher = (*launcher, "--master-addr=127.0.0.1", f"--master-port={free_port()}")
         if platform:
             script, env = (f"--backend={platform.backend}", *script), {**platform.env, **(env or {})}
-        program = [TRAINING / "forking_torchrun.py"] if forks else ["-m", "torch.distributed.run"]
-        torchrun = [TORCH_PYTHON, *program, f"--nproc-per-node={ranks}", *launcher]
-        command = [*torchrun, TRAINING / "train.py", self.control, *script]
+        launch = [TRAINING / "forking_torchrun.py"] if forks else ["-m", "torch.distributed.run"]
+        torchrun = [TORCH_PYTHON, *launch, f"--nproc-per-node={ranks}", *launcher]
+        command = [*torchrun, TRAINING / program, self.control, *script]
         with self.log_path.open("ab") as output:
             self.process = subprocess.Popen(
                 [*map(str, prefix), *_run_with(probe, timing), *map(str, command)],
@@ -126,6 +127,10 @@ class Job:
     def step(self):
         """Counted across restarts, after which the log's own numbers begin again."""
         return len(re.findall(r"^step \d+ loss", self.log, re.MULTILINE))
+
+    @property
+    def latest_step(self):
+        return int(re.findall(r"^step (\d+) loss", self.log, re.MULTILINE)[-1])
 
     def wait_for_steps(self, count=3, timeout=240):
         target = self.step + count

@@ -20,6 +20,8 @@ from lab.toolchain import require, unavailable
 
 THREE_NODES = {"node-a": [0], "node-b": [1, 2], "node-c": [3]}
 TWO_NODES = {"node-a": [0, 1], "node-b": [2, 3]}
+EIGHT_RANKS = {"node-a": [0, 1, 2, 3], "node-b": [4, 5, 6, 7]}
+SKEWED_CLOCK = Path(__file__).with_name("skewed_clock")
 PAGED_LAYOUTS = ("ddp", "fsdp", "mesh", "batched_pipeline")
 
 
@@ -91,8 +93,14 @@ class Drill:
         starts=True,
         forks=False,
         responder_url=None,
+        clock_errors=None,
+        shrinks=False,
     ):
-        """`script` and `env` are the job's. Without `starts`, it is not expected to reach its first step."""
+        """`script` and `env` are the job's. Without `starts`, it is not expected to reach its first step.
+
+        `clock_errors` are by node. With `shrinks`, an earlier attempt has run with one node more.
+        """
+        self._clock_errors, self._shrinks = clock_errors or {}, shrinks
         self._script, self._env, self._starts, self._forks = script, env, starts, forks
         self.folder, self.timings, self._responder_url = folder, timings, responder_url
         self._platform, self._layout, self._ranks = platform, layout, nodes
@@ -115,39 +123,54 @@ class Drill:
         if self._responder_url:
             routes = with_responder(routes, self._responder_url, faster("15s", speed), repeat_interval="2s")
         alertmanager = enter(Alertmanager(routes))
+        size = len(self.node_of_rank)
+        first_ranks = self._ranks | ({"node-z": [size, size + 1]} if self._shrinks else {})
         self.nodes = {
             name: enter(Node(name, self.timings.stall_after, self._port_for(index)))
-            for index, name in enumerate(self._ranks)
+            for index, name in enumerate(first_ranks)
         }
         self.platform = platform = enter(self._platform(self.folder))
         self.ports = {name: enter(FakePorts(self.folder / f"sys-{name}")) for name in self.nodes}
-        self.launchers, port = {}, free_port()
-        for index, (name, node) in enumerate(self.nodes.items()):
-            launcher = (
-                f"--nnodes={len(self.nodes)}",
-                f"--node-rank={index}",
-                "--master-addr=127.0.0.1",
-                f"--master-port={port}",
-            )
-            options = {"ranks": len(self._ranks[name]), "prefix": node.prefix, "log": self.folder / f"{name}.log"}
-            options |= {"forks": self._forks, "env": self._env}
-            script = (f"--layout={self._layout}", "--pace=0.3", f"--first-gpu={self._ranks[name][0]}", *self._script)
-            job = Job(self.folder, *script, platform=platform, name="drill", launcher=launcher, **options)
-            self.launchers[name] = enter(job)
-        self.job = self.launchers["node-a"]
+        self._launch(first_ranks, *(("plain", ()) if self._shrinks else (self._layout, self._script)))
         self._options = {
-            name: platform.daemon_options(self._ranks[name], node.procfs) for name, node in self.nodes.items()
+            name: platform.daemon_options(first_ranks[name], node.procfs) for name, node in self.nodes.items()
         }
         self.daemons = {name: self._start_exporter(name) for name in self.nodes}
         self._rules = tuned_rules(self.folder, speed=speed, **dict(self.timings.settings))
         targets = [f"127.0.0.1:{node.port}" for node in self.nodes.values()]
         self.prometheus = self._start_prometheus(targets, alertmanager)
+        if self._shrinks:
+            self._restart_smaller()
         if not self._starts:
             return
         self.job.wait_for_steps()
         self._wait_until_healthy()
-        for name, daemon in self.daemons.items():
-            assert sorted(daemon.scrape().states("drill")) == self._ranks[name]
+        for name, ranks in self._ranks.items():
+            assert sorted(self.daemons[name].scrape().states("drill")) == ranks
+
+    def _launch(self, ranks_of, layout, flags):
+        self.launchers, port = {}, free_port()
+        for index, (name, ranks) in enumerate(ranks_of.items()):
+            launcher = (
+                f"--nnodes={len(ranks_of)}",
+                f"--node-rank={index}",
+                "--master-addr=127.0.0.1",
+                f"--master-port={port}",
+            )
+            options = {"ranks": len(ranks), "prefix": self.nodes[name].prefix, "log": self.folder / f"{name}.log"}
+            options |= {"forks": self._forks, "env": self._env, "platform": self.platform, "launcher": launcher}
+            script = (f"--layout={layout}", "--pace=0.3", f"--first-gpu={ranks[0]}", *flags)
+            self.launchers[name] = self._stack.enter_context(Job(self.folder, *script, name="drill", **options))
+        self.job = self.launchers["node-a"]
+
+    def _restart_smaller(self):
+        self.job.wait_for_steps()
+        self._wait(lambda: self.prometheus.query('nccl_job_ranks{node="node-z",state="running"}'), "the first attempt")
+        for launcher in self.launchers.values():
+            signal_all(launcher.process, signal.SIGKILL)
+        for marker in self.folder.glob("joining.*"):
+            marker.unlink()
+        self._launch(self._ranks, self._layout, self._script)
 
     def _port_for(self, index):
         return free_port()
@@ -158,6 +181,9 @@ class Drill:
 
     def _start_exporter(self, name):
         options = self._options[name] | {"collectors": (*self._options[name]["collectors"], "infiniband")}
+        if name in self._clock_errors:
+            skew = {"PYTHONPATH": str(SKEWED_CLOCK), "CLOCK_ERROR": str(self._clock_errors[name])}
+            options["env"] = options.get("env", {}) | skew
         return self._stack.enter_context(self.nodes[name].exporter(f"--path.sysfs={self.ports[name].sysfs}", **options))
 
     def _wait(self, condition, what):
@@ -167,7 +193,8 @@ class Drill:
         return wait_until(condition, context, timeout=90 + 180 / self.timings.speed)
 
     def _wait_until_healthy(self):
-        query = 'nccl_job:ranks:sum{state="running"} == 4 unless on () nccl_job:waiting_ranks:sum'
+        running = f'nccl_job:ranks:sum{{state="running"}} == {len(self.node_of_rank)}'
+        query = f"{running} unless on () nccl_job:waiting_ranks:sum"
         self._wait(lambda: self.prometheus.query(query), "every rank to run")
 
     def wait_for_traffic(self):

@@ -1,32 +1,39 @@
 """Which nodes hold a job's current attempt, which of its ranks are out of sight, and whether it may alert."""
 
+from rules.clocks import corrected
 from rules.labels import JOB, current
 from rules.model import Comment, Entry, Heading, Record
 
 _LIVE = current("nccl_job_live_ranks > 0")
+_START, _PROGRESS = corrected("nccl_job_start_timestamp_seconds"), corrected("nccl_job_last_progress_timestamp_seconds")
 _TEARDOWN_SECONDS = 60  # by which a file can be younger than its last error line
 
 RULES: list[Entry] = [
     Heading("The job's current attempt"),
-    Record("nccl_job:start_timestamp_seconds:max", f"max by ({JOB}) (nccl_job_start_timestamp_seconds)"),
-    Record(
-        "nccl_job:last_progress_timestamp_seconds:max", f"max by ({JOB}) (nccl_job_last_progress_timestamp_seconds)"
-    ),
+    Record("nccl_job:start_timestamp_seconds:max", f"max by ({JOB}) {_START}"),
+    Record("nccl_job:last_progress_timestamp_seconds:max", f"max by ({JOB}) {_PROGRESS}"),
     Comment("""
         A node holds an earlier attempt if its ranks last ran, or had all ended, before the job started elsewhere.
+        A node of spares is set aside too: none of its processes has a group, and the job runs on without them.
     """),
     Record(
         "nccl_node:superseded:info",
         f"""
         group by ({JOB}, node) (
           (
-            nccl_job_last_progress_timestamp_seconds
+            {_PROGRESS}
             < on ({JOB}) group_left () nccl_job:start_timestamp_seconds:max
           )
           >= on ({JOB}, node) group_left ()
-          max by ({JOB}, node) (nccl_job_start_timestamp_seconds)
+          max by ({JOB}, node) {_START}
+          or {corrected("nccl_job_surely_moved_timestamp_seconds")}
+          < on ({JOB}) group_left () nccl_job:start_timestamp_seconds:max
+          or nccl_job_unjoined_world_size > on ({JOB}) group_left () max by ({JOB}) (
+            nccl_world_size and on ({JOB}, instance) {_PROGRESS}
+            > on ({JOB}) group_left () nccl_job:start_timestamp_seconds:max
+          )
           or (
-            max by ({JOB}, node) (nccl_rank_exit_timestamp_seconds)
+            max by ({JOB}, node) {corrected("nccl_rank_exit_timestamp_seconds")}
             < on ({JOB}) group_left () nccl_job:start_timestamp_seconds:max
             and on ({JOB}, node) nccl_job_live_ranks == 0
           )
@@ -43,7 +50,25 @@ RULES: list[Entry] = [
         )
         """,
     ),
-    Record("nccl_job:world_size:max", f"max by ({JOB}) (nccl_world_size)"),
+    Comment("A restart may change the size, so the nodes of the current attempt decide. Logs alone are a last resort."),
+    Record(
+        "nccl_job:world_size:max",
+        f"""
+        max by ({JOB}) (
+          nccl_world_size and on ({JOB}, instance) ({current("nccl_job_start_timestamp_seconds")})
+        )
+        or max by ({JOB}) (nccl_world_size)
+        """,
+    ),
+    Comment("Each job alert takes these as labels. A change would be a second alert, so they are kept while it lasts."),
+    Record(
+        "nccl_job:owner:info",
+        f"""
+        nccl_job:owner:info and on ({JOB}, owner, queue) last_over_time(nccl_job_info[2m])
+        or on ({JOB}) topk by ({JOB}) (1, group by ({JOB}, owner, queue) (nccl_job_info))
+        or on ({JOB}) nccl_job:owner:info and on ({JOB}) ALERTS{{training_job!=""}}
+        """,
+    ),
     Record("nccl_job:unseen_ranks:sum", "nccl_job:world_size:max - sum without (state) (nccl_job:ranks:sum)"),
     Comment("A finished job lingers with 0 live ranks, so a node that vanishes above 0 was lost, or its exporter was."),
     Record(

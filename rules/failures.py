@@ -6,6 +6,7 @@ Each node exports one cause, the ranks that it blames, and the time of its last 
 from nccl_exporter.blame import causes
 from nccl_exporter.blame.causes import APART_SECONDS, CAUSES, OUTLAST_SECONDS, TEARDOWN_SECONDS, TOGETHER_SECONDS
 from nccl_exporter.events.logs import Cause
+from rules.clocks import corrected
 from rules.labels import JOB, any_of
 from rules.model import Comment, Entry, Heading, Record
 
@@ -17,6 +18,7 @@ _CURRENT = "nccl_node:current_failure:timestamp_seconds"
 _DECISIVE = "nccl_node:decisive_failure:timestamp_seconds"
 _FIRST = "nccl_job:first_failure:timestamp_seconds"
 _POSSIBLE = "nccl_node:possible_root:timestamp_seconds"
+_LAST_TIMEOUT = corrected("nccl_last_timeout_timestamp_seconds")
 _BLAME = "nccl_node:root_suspect:info"
 
 # Every node that knows a job exports nccl_job_paging_enabled.
@@ -40,7 +42,7 @@ _EVIDENCE: list[Entry] = [
     Record(
         "nccl_node:failure:timestamp_seconds",
         f"""
-        max by ({_NODE}, cause) (nccl_last_failure_timestamp_seconds)
+        max by ({_NODE}, cause) {corrected("nccl_last_failure_timestamp_seconds")}
         or nccl_node:failure:timestamp_seconds
         {_ONCE_ITS_NODE_HAS_LEFT}
         """,
@@ -74,8 +76,10 @@ _EVIDENCE: list[Entry] = [
         f"""
         max by ({JOB}) (
           label_replace(
-            nccl_job_start_timestamp_seconds <= on ({_NODE}) group_left () {_LATEST}
-            or nccl_job_start_timestamp_seconds offset 1m <= on ({_NODE}) group_left () {_LATEST}
+            {corrected("nccl_job_start_timestamp_seconds")}
+            <= on ({_NODE}) group_left () {_LATEST}
+            or {corrected("nccl_job_start_timestamp_seconds offset 1m")}
+            <= on ({_NODE}) group_left () {_LATEST}
             or on ({JOB}) nccl_job:start_timestamp_seconds:max <= on ({JOB}) {_LATEST},
             "by", "attempt", "", ""
           )
@@ -96,7 +100,7 @@ _EVIDENCE: list[Entry] = [
     Record(
         _CURRENT,
         f"""
-        max by ({_NODE}) (nccl_last_timeout_timestamp_seconds)
+        max by ({_NODE}) {_LAST_TIMEOUT}
         + on ({_NODE}) group_right () 0 * nccl_node:failure:timestamp_seconds{{cause="collective_timeout"}}
         >= on ({JOB}) group_left () {_CUTOFF}
         or nccl_node:failure:timestamp_seconds >= on ({JOB}) group_left () {_CUTOFF}
@@ -130,7 +134,8 @@ _ROOT_CAUSE: list[Entry] = [
         )
         or {_CURRENT}{{cause!~"{_NO_FAULT}"}}
           and on ({JOB}) {_FIRST}{{cause=~"{TIMEOUTS}"}}
-          and on ({_NODE}) nccl_last_timeout_timestamp_seconds >= on ({JOB}) group_left () {_CUTOFF}
+          and on ({_NODE}) {_LAST_TIMEOUT}
+          >= on ({JOB}) group_left () {_CUTOFF}
         or on ({JOB}) {_CURRENT}
         """,
     ),

@@ -4,7 +4,9 @@ from rules import (
     alone,
     attempts,
     calls,
+    clocks,
     dashboards,
+    excuses,
     exporters,
     failures,
     gpus,
@@ -22,6 +24,7 @@ from rules import (
 from rules.model import Group, RuleFile
 
 _STALLS = [
+    *clocks.RULES,
     *attempts.RULES,
     *halted.WHO_IS_HALTED,
     *alone.WITH_UNSURE_WAITERS,
@@ -53,7 +56,10 @@ FILES = [
     RuleFile(
         "jobs.rules.yml",
         "Jobs that failed, do nothing, or run badly. None of these pages. Needs the other rule files.",
-        [Group("nccl-jobs", "30s", jobs.RULES), Group("nccl-performance", "1m", performance.RULES)],
+        [
+            Group("nccl-jobs", "30s", [*jobs.RULES, *excuses.WARNINGS]),
+            Group("nccl-performance", "1m", performance.RULES),
+        ],
     ),
     RuleFile(
         "nodes.rules.yml",

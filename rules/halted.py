@@ -1,8 +1,17 @@
 """Halted ranks, which exits count, and who is waited for. It mirrors blame/halted.py."""
 
 from nccl_exporter.blame import Kind
+from nccl_exporter.blame.excuses import Excuse
+from rules.clocks import corrected
+from rules.excuses import offered
 from rules.labels import JOB, SUSPECT, current
 from rules.model import Comment, Entry, Heading, Record
+
+_EXITS = corrected("nccl_rank_exit_timestamp_seconds")
+_HALTED = f"""(
+            nccl_halted_info{{state!="exited"}}
+            or nccl_halted_info and on ({JOB}, rank, node) nccl_rank:first_exit:info
+          )"""
 
 ACCUSED = {Kind.HALTED: "nccl_rank:awaited:info"}
 
@@ -12,7 +21,7 @@ WHO_IS_HALTED: list[Entry] = [
         "nccl_node:exit_timestamp_seconds:min",
         f"""
         min by ({JOB}, node) (
-          nccl_rank_exit_timestamp_seconds
+          {_EXITS}
           > on ({JOB}) group_left () nccl_job:start_timestamp_seconds:max
         )
         """,
@@ -26,7 +35,7 @@ WHO_IS_HALTED: list[Entry] = [
         "nccl_rank:first_exit:info",
         f"""
         group by ({JOB}, rank, node) (
-          nccl_rank_exit_timestamp_seconds
+          {_EXITS}
           == on ({JOB}) group_left () nccl_job:exit_timestamp_seconds:min
         )
         unless on ({JOB}, rank) (
@@ -43,14 +52,22 @@ WHO_IS_HALTED: list[Entry] = [
         )
         """,
     ),
+    Comment("The input that a rank awaits may be another's work. So it counts only if no other may be the reason."),
     Record(
         "nccl_rank:halted:info",
         f"""
         group by ({SUSPECT}) (
-          nccl_halted_info{{state!="exited"}}
-          or nccl_halted_info and on ({JOB}, rank, node) nccl_rank:first_exit:info
+          {_HALTED}
         )
         unless on ({JOB}, node) nccl_node:superseded:info
+        unless on ({JOB}, rank, node) (
+          {offered(Excuse.INPUT)} and on ({JOB}) (
+            nccl_job:unseen_ranks:sum > 0
+            or ({_HALTED} or nccl_sign_info{{sign="computing"}})
+            unless on ({JOB}, rank, node) {offered(Excuse.INPUT)}
+            unless on ({JOB}, node) nccl_node:superseded:info
+          )
+        )
         """,
     ),
 ]

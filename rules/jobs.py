@@ -1,20 +1,37 @@
 """Warnings about jobs that failed, do nothing, or are set up badly."""
 
+from nccl_exporter.blame.causes import OUTLAST_SECONDS
 from nccl_exporter.outputs.summary import RECORDER_TROUBLES
+from rules.clocks import corrected
+from rules.excuses import IN_DEBUGGER
 from rules.labels import JOB
 from rules.model import Alert, Comment, Entry, Record
 from rules.settings import IDLE_SECONDS, LOG_EVENT_SECONDS, RESTARTS_PER_HOUR, STARTUP_SECONDS
 from rules.templates import JOB_DASHBOARD
 
+_FAILED_AT = f"max by ({JOB}, cause) " + corrected('nccl_last_failure_timestamp_seconds{cause!="terminated"}')
+_RESTART_SECONDS = 10  # by which a launcher's last words about one attempt can follow the start of the next
+
 RULES: list[Entry] = [
     Comment("""
         On the timestamp, because a restarted exporter counts old log lines again. A timeout has an alert of its own.
+        A job has not failed while the attempt that logged the error runs on, or once it has outlasted it.
     """),
     Alert(
         "NcclJobFailed",
         f"""
-        max by ({JOB}, cause) (nccl_last_failure_timestamp_seconds{{cause!="terminated"}})
+        {_FAILED_AT}
         > time() - {LOG_EVENT_SECONDS}
+        unless (
+          {_FAILED_AT}
+          > on ({JOB}) group_left () nccl_job:start_timestamp_seconds:max + {_RESTART_SECONDS}
+          and (
+            {_FAILED_AT}
+            < on ({JOB}) group_left () nccl_job:last_progress_timestamp_seconds:max - {OUTLAST_SECONDS}
+            or {_FAILED_AT} and on ({JOB}) nccl_job:ranks:sum{{state="running"}}
+          )
+          unless on ({JOB}) nccl_rank_exit_code != 0
+        )
         unless (
           max by ({JOB}, cause) (nccl_last_failure_timestamp_seconds{{cause="collective_timeout"}})
           and on ({JOB}) nccl_last_timeout_timestamp_seconds
@@ -47,6 +64,7 @@ RULES: list[Entry] = [
         and on ({JOB}) nccl_job:ranks:sum{{state=~"busy|stuck|unresponsive"}}
         unless on ({JOB}) (
           nccl_job:ranks:sum{{state=~"starting|running|waiting|terminating"}} or nccl_job:muted:info
+          or {IN_DEBUGGER}
         )
         """,
         for_="1m",

@@ -2,34 +2,30 @@
 
 from nccl_exporter.blame.kinds import SLOW_STATES
 from rules import page_text
+from rules.clocks import corrected
+from rules.excuses import EXCUSED, IN_DEBUGGER
 from rules.labels import JOB, any_of
 from rules.model import Alert, Comment, Entry, Heading, Record
 from rules.settings import CONFIRM_SECONDS, NO_SUSPECT_SECONDS, TIMEOUT_RATIO
 from rules.shadow import SHADOW_MODE_IS_ON, with_shadow
-from rules.templates import JOB_DASHBOARD, JOB_DASHBOARD_AS_PAGED
+from rules.templates import JOB_DASHBOARD, JOB_DASHBOARD_AS_PAGED, PAGING_SEVERITY
 
 
-def _clock(condition: str) -> Record:
-    since = condition.replace(":info", ":since_seconds")
-    return Record(since, f"{since} and {condition}\nor {condition} * time()")
+def _clock(name: str, condition: str) -> Record:
+    """Since when the condition has held for a job."""
+    since, holds = f"nccl_job:{name}:since_seconds", f"group by ({JOB}) ({condition})"
+    return Record(since, f"{since} and {holds}\nor {holds} * time()")
 
 
 _SURE = f'basis="probe", state!~"{any_of(SLOW_STATES)}"'
 
 RULES: list[Entry] = [
     Heading("How sure the stall is"),
-    Record(
-        "nccl_job:certain_stall:info",
-        f"""
-        group by ({JOB}) (
-          nccl_rank:candidate:info{{{_SURE}}}
-          unless (nccl_rank:alone_halted:info unless nccl_rank:awaited:info)
-        )
-        """,
+    _clock(
+        "certain_stall",
+        f"nccl_rank:candidate:info{{{_SURE}}} unless (nccl_rank:alone_halted:info unless nccl_rank:awaited:info)",
     ),
-    _clock("nccl_job:certain_stall:info"),
-    Record("nccl_job:lone_halt:info", f'group by ({JOB}) (nccl_rank:alone_halted:info{{state!="busy"}})'),
-    _clock("nccl_job:lone_halt:info"),
+    _clock("lone_halt", 'nccl_rank:alone_halted:info{state!="busy"}'),
     Comment("Calls differ or form a cycle, and nobody can be named for it."),
     Record(
         "nccl_job:deadlock:info",
@@ -38,15 +34,8 @@ RULES: list[Entry] = [
         unless on ({JOB}) (nccl_rank:candidate:info or nccl_node:candidate:info)
         """,
     ),
-    _clock("nccl_job:deadlock:info"),
-    Record(
-        "nccl_job:unexplained_wait:info",
-        f"""
-        group by ({JOB}) (nccl_job:waiting_ranks:sum)
-        unless on ({JOB}) nccl_rank:suspect:info
-        """,
-    ),
-    _clock("nccl_job:unexplained_wait:info"),
+    _clock("deadlock", "nccl_job:deadlock:info"),
+    _clock("unexplained_wait", f"nccl_job:waiting_ranks:sum unless on ({JOB}) (nccl_rank:suspect:info or {EXCUSED})"),
     Heading("The page"),
     Comment("""
         Confidence sets the delay. In order: a sure suspect; broken hardware; a deadlock; a rank that alone is halted;
@@ -87,7 +76,9 @@ RULES: list[Entry] = [
             )
           )
         )
-        unless on ({JOB}) (nccl_job:muted:info or nccl_job:ranks:sum{{state="terminating"}})
+        unless on ({JOB}) (
+          nccl_job:muted:info or nccl_job:ranks:sum{{state="terminating"}} or {IN_DEBUGGER}
+        )
         """,
     ),
     Comment("Whose fault it looks like. The first line that applies to a job wins."),
@@ -113,8 +104,9 @@ RULES: list[Entry] = [
         """,
     ),
     Comment("""
-        A change of label would be a second page, so an open page keeps its own labels for as long as the stall lasts or
-        the whole job is out of sight. None opens for a stall whose timeout has paged already.
+        A change of label would be a second page, so an open page keeps its own labels for as long as the stall lasts,
+        somebody debugs it, or the whole job is out of sight.
+        None opens for a stall whose timeout has paged already.
     """),
     *with_shadow(
         "nccl_job:page:info",
@@ -123,7 +115,7 @@ RULES: list[Entry] = [
             f"""
         group by ({JOB}, fault) (ALERTS{{alertname="NcclJobStalled"}})
         and on ({JOB}) (
-          nccl_rank:suspect:info
+          nccl_rank:suspect:info or {IN_DEBUGGER}
           or nccl_job:unexplained_wait:since_seconds <= time() - {CONFIRM_SECONDS}
           or nccl_node:unreachable_ranks:max unless on ({JOB}) nccl_job:ranks:sum
         )
@@ -134,13 +126,13 @@ RULES: list[Entry] = [
             ALERTS{{alertname="NcclJobStalled"}}
             or ALERTS{{alertname="NcclWatchdogTimeout", follows=""}}
             and on ({JOB})
-            max by ({JOB}) (nccl_last_timeout_timestamp_seconds)
+            max by ({JOB}) {corrected("nccl_last_timeout_timestamp_seconds")}
             > nccl_job:stall_start_timestamp_seconds:min
           )
         )
         """,
             keep_firing_for="1m",
-            severity="critical",
+            severity=PAGING_SEVERITY,
             summary=page_text.STALL_SUMMARY,
             description=page_text.STALL_DESCRIPTION,
             annotations={"suspect_ranks": page_text.SUSPECT_RANKS, "suspect_nodes": page_text.SUSPECT_NODES},

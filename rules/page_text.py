@@ -4,9 +4,12 @@ import re
 from inspect import cleandoc
 
 from nccl_exporter.blame import Kind
+from nccl_exporter.blame.excuses import FEED_SECONDS, LONGEST_USUAL_TIMEOUT
 from nccl_exporter.outputs import words
+from nccl_probe.probe_parts.waits import FED_OPS
 from rules.failures import TIMEOUTS
 from rules.labels import any_of
+from rules.settings import TIMEOUT_RATIO
 
 # What a suspect did, by its `state`. Any other state is that of a halted rank, and speaks for itself.
 DEEDS = {kind.page_state: kind.row.deed for kind in Kind if kind.row.label and kind.row.deed}
@@ -20,6 +23,10 @@ _WORDS = {
     "host_waits": words.HOST_WAITS,
     "timing_is_off": words.TIMING_IS_OFF,
     "starts_are_hidden": words.STARTS_ARE_HIDDEN,
+    "fed_ops": any_of(FED_OPS),
+    "feed_minutes": f"{FEED_SECONDS / 60:.0f}",
+    "usual_minutes": f"{LONGEST_USUAL_TIMEOUT / 60:.0f}",
+    "ratio": str(TIMEOUT_RATIO),
     "no_watchdog": words.NO_WATCHDOG,
     **DISPUTES,
     **{f"fault_of_{fault}": sentence for fault, sentence in words.FAULTS.items()},
@@ -95,19 +102,33 @@ _NO_SUSPECT = """
     {{ end }}
     """
 
+# Of several nodes that each see a cycle, the first is shown.
+_CYCLE = """
+    {{- $cycle := printf `group by (node, place, text) (nccl_cycle_info{%[1]s}
+      and on () nccl_job:dispute:info{%[1]s,cause="cycle"} and on () nccl_job:deadlock:info{%[1]s}
+      unless on (node) nccl_node:superseded:info{%[1]s})` $job | query }}
+    {{- with $cycle | sortByLabel "node" }}{{ $node := (first .).Labels.node }}
+      {{- range $cycle | sortByLabel "place" }}{{ if eq .Labels.node $node -}}
+      On {{ $node }}, {{ .Labels.text }}.
+    {{ end }}{{ end }}{{ end }}
+    """
+
 _SIDES = """
+    {{- if not $cycle }}
     {{- range $n, $side := printf "sort_desc(topk(4, nccl_call:ranks:count{%s}))" $job | query }}
       {{- $ranks := printf "nccl_rank:disputed_call:group_size{%s,collective=%q,op=%q,shape=%q}"
         $job .Labels.collective .Labels.op .Labels.shape }}
       {{- $padded := printf `label_replace(%s, "order", "0000000$1", "rank", "(.*)")` $ranks -}}
-      Collective {{ .Labels.collective }}: rank{{ if gt .Value 1.0 }}s{{ end }}
+      Collective {{ .Labels.collective }}
+      {{- range printf "topk(1, nccl_waiting_call_group_info{%s,collective=%q})" $job .Labels.collective | query }}
+        {{- "" }} ({{ .Labels.title }}){{ end }}: rank{{ if gt .Value 1.0 }}s{{ end }}
       {{- range $i, $_ := printf `label_replace(%s, "order", "$1", "order", ".*(.{8})")` $padded
         | query | sortByLabel "order" }}{{ if lt $i 8 }}{{ if $i }},{{ end }} {{ .Labels.rank }}{{ end }}{{ end }}
       {{- if gt .Value 8.0 }} and more ({{ .Value }} in all){{ end }} called {{ .Labels.op }}
       {{- with .Labels.shape }} ({{ . }}){{ end }}
       {{- range printf `topk(1, count by (frame) (%s))` $ranks | query }}{{ with .Labels.frame }} at {{ . }}{{ end }}
       {{- end }}.
-    {{ end }}
+    {{ end }}{{ end }}
     """
 
 _BREAKDOWNS = """
@@ -131,6 +152,11 @@ _FAILED_LINKS = """
     """
 
 _TIMING_HINT = """
+    {{- if and (not $suspects) (not $breakdowns) (printf `<all_wait>
+      and on () count(group by (node) (nccl_node:waiting_ranks:max{%[1]s})) > 1
+      unless on () nccl_job:dispute:info{%[1]s}` $job | query) -}}
+      Ranks may wait for each other across nodes. Only the command below can tell, so run it first.
+    {{ end }}
     {{- if and (not $suspects) (not $breakdowns) (printf `<all_wait>
       and on () topk(1, nccl_rank_info{%[1]s,backend="nccl",basis="probe"})
       unless on () (nccl_job:dispute:info{%[1]s} or nccl_job:signs:sum{%[1]s,sign=~"started|start_unseen"}
@@ -182,6 +208,24 @@ _WATCHDOG = """
     {{ end }}{{ end }}
     """
 
+_THRESHOLD = """
+    {{- range printf "max(nccl_stall_threshold_seconds{%s})" $job | query }}Threshold:
+      {{- if printf `time() - nccl_job:stall_start_timestamp_seconds:min{%[1]s}
+        >= nccl_job:stall_timeout_seconds:min{%[1]s} * <ratio>
+        unless on () nccl_job:certain_stall:since_seconds{%[1]s}` $job | query }}
+        {{- range query "<ratio>" }} {{ humanizePercentage .Value }}{{ end }} of the job's timeout. Raise that, or set
+      {{- else if printf `nccl_excused_seconds{%[1]s,reason="input"}
+        unless on () nccl_job:waiting_ranks:sum{%[1]s,op!~"<fed_ops>"}` $job | query }}
+        {{- "" }} <feed_minutes> minutes without input, or half of a timeout above <usual_minutes> minutes.
+        {{- "" }} Raise the job's timeout, or set
+      {{- else }}{{ $threshold := .Value }}
+        {{- with printf "max(nccl_longest_wait_seconds{%s}) * 2 > %f" $job $threshold | query }}
+          {{- "" }} {{ humanizeDuration (first .).Value }}, twice the longest earlier wait at that line.
+        {{- else }} {{ humanizeDuration $threshold }} without progress.{{ end }} Set
+      {{- end }} NCCL_EXPORTER_STALL_AFTER in the job to allow more.
+    {{ end }}
+    """
+
 _IDLE_GPUS = """
     {{- range printf `(max(nccl_job:world_size:max{%[1]s}) or sum(nccl_job:ranks:sum{%[1]s}))
       - (sum(nccl_job:ranks:sum{%[1]s,state="running"}) or vector(0))` $job | query -}}
@@ -220,6 +264,7 @@ STALL_DESCRIPTION = "\n".join(
         [
             _SUSPECTS,
             _NO_SUSPECT,
+            _CYCLE,
             _SIDES,
             _BREAKDOWNS,
             _FAILED_LINKS,
@@ -228,6 +273,7 @@ STALL_DESCRIPTION = "\n".join(
             _GPU_ALERTS,
             _WAITERS,
             _WATCHDOG,
+            _THRESHOLD,
             _IDLE_GPUS,
             _FAULT,
             _REPORT,

@@ -41,7 +41,7 @@ RULES: list[Entry] = [
     Comment("""
         It communicates for under half as long as the median rank, or does other things for over twice as long. The
         second finds a late host on NCCL without timing, where queueing keeps every rank's share near 1. Only while
-        every rank runs: a checkpoint or a stall looks like an extreme straggler.
+        every rank runs: a checkpoint or a stall looks like an extreme straggler. So does a rank that feeds the others.
     """),
     Alert(
         "NcclRankStraggling",
@@ -60,7 +60,10 @@ RULES: list[Entry] = [
           )
           {WITH_NODE}
         )
-        unless on ({JOB}) (nccl_job:ranks:sum{{state!~"running|exited"}} or nccl_job:muted:info)
+        unless on ({JOB}, rank) deriv(nccl_rank_feeding_seconds_total[2m]) >= {STRAGGLER_GAP_RATIO} / 2
+        unless on ({JOB}) (
+          nccl_job:ranks:sum{{state!~"running|exited"}} or nccl_job_interrupted_info or nccl_job:muted:info
+        )
         """,
         for_="5m",
         severity="warning",

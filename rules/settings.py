@@ -24,6 +24,7 @@ class Setting:
 SHADOW_MODE = Setting(
     "shadow_mode", 0, '1 keeps every page pending, with the severity "shadow". It is never sent, and can be counted.'
 )
+PAGE_MIN_GPUS = Setting("page_min_gpus", 1, "A job with fewer GPUs than this gets a warning in place of a page.")
 CONFIRM_SECONDS = Setting(
     "confirm_seconds", 18, "How long evidence must hold before it is believed. Keep it above the scrape interval."
 )
@@ -40,7 +41,14 @@ LOG_EVENT_SECONDS = Setting(
     "log_event_seconds", 600, "How long a logged timeout, failure or NaN loss keeps its alert firing."
 )
 STARTUP_SECONDS = Setting("startup_seconds", 1800, "How long a job may take to make its first progress.")
-IDLE_SECONDS = Setting("idle_seconds", 1800, "How long a job may go without progress while no rank waits.")
+IDLE_SECONDS = Setting(
+    "idle_seconds", 1800, "How long a job may go without progress while no rank waits, or stay in a debugger."
+)
+INPUT_WAIT_SECONDS = Setting(
+    "input_wait_seconds",
+    600,
+    "How long a job may await input before a warning, unless it has waited half as long before.",
+)
 RESTARTS_PER_HOUR = Setting("restarts_per_hour", 3, "Restarts within an hour that make a restart loop.")
 STRAGGLER_GAP_RATIO = Setting(
     "straggler_gap_ratio",
@@ -66,6 +74,7 @@ RULES: list[Entry] = [
     Record("nccl_setting:prometheus_url", "vector(1)", labels={"url": ""}),
     Comment("Where a browser can reach the responder, with no trailing slash. Left empty, pages do not link to it."),
     Record("nccl_setting:responder_url", "vector(1)", labels={"url": ""}),
+    *PAGE_MIN_GPUS.entries(),
     *CONFIRM_SECONDS.entries(),
     *NO_SUSPECT_SECONDS.entries(),
     *TIMEOUT_RATIO.entries(),
@@ -73,6 +82,7 @@ RULES: list[Entry] = [
     *LOG_EVENT_SECONDS.entries(),
     *STARTUP_SECONDS.entries(),
     *IDLE_SECONDS.entries(),
+    *INPUT_WAIT_SECONDS.entries(),
     *RESTARTS_PER_HOUR.entries(),
     *STRAGGLER_GAP_RATIO.entries(),
     *LATENCY_FACTOR.entries(),

@@ -1,7 +1,7 @@
 """Who is named. Each kind of hang gives candidates, and a candidate that lasts becomes a suspect."""
 
 from nccl_exporter.blame import Kind
-from rules import alone, calls, halted, hardware
+from rules import alone, calls, excuses, halted, hardware
 from rules.labels import JOB
 from rules.model import Comment, Entry, Heading, Record
 from rules.settings import CONFIRM_SECONDS
@@ -41,6 +41,7 @@ RULES: list[Entry] = [
         )
         """,
     ),
+    *excuses.RULES,
     Comment('A clock keeps its own earlier value while the condition holds, like a "for" that is a setting.'),
     Record(
         "nccl_rank:candidate:since_seconds",
@@ -83,6 +84,7 @@ RULES: list[Entry] = [
           < on ({JOB}, node) group_left () nccl_node:evidence_timestamp_seconds:max
           unless on ({JOB}, rank, node) nccl_rank:candidate:since_seconds{_NEWER_THAN_SOME_VIEW}
         )
+        unless on ({JOB}) {excuses.EXCUSED}
         """,
     ),
     Record(

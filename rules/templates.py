@@ -4,7 +4,7 @@ import zlib
 from inspect import cleandoc
 
 from rules.labels import JOB_LABELS
-from rules.settings import DEFAULT_GRAFANA
+from rules.settings import DEFAULT_GRAFANA, PAGE_MIN_GPUS
 
 _JOB_TITLE = "{{ with $labels.training_namespace }}{{ . }}/{{ end }}{{ $labels.training_job }}"
 _MATCHERS = ",".join(f"{label}=%q" for label in JOB_LABELS)
@@ -39,6 +39,12 @@ def runbook_link(alert: str, has_settings: bool) -> str:
 
 # kube-prometheus-stack groups by this label, and an AlertmanagerConfig matches on it.
 NAMESPACE = "{{ $labels.training_namespace }}"
+# A change of label would be a second alert, so the size is still known for a while after the job's nodes have gone.
+PAGING_SEVERITY = (
+    "{{ if printf `last_over_time(nccl_job:world_size:max{%s}[1h]) < "
+    + str(PAGE_MIN_GPUS)
+    + "` $job | query }}warning{{ else }}critical{{ end }}"
+)
 _CLUSTER = "\n{{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}"
 JOB_DASHBOARD = (
     _url("grafana_url") + "/d/nccl-job\n"

@@ -1,52 +1,55 @@
 """The page for a timeout that was logged, and the warning for a node that has vanished."""
 
 from rules import page_text
+from rules.clocks import corrected
+from rules.excuses import IN_DEBUGGER
 from rules.labels import JOB
 from rules.model import Alert, Comment, Entry, Heading, Record
 from rules.settings import LOG_EVENT_SECONDS
 from rules.shadow import with_shadow
-from rules.templates import JOB_DASHBOARD, JOB_DASHBOARD_AS_PAGED
+from rules.templates import JOB_DASHBOARD, JOB_DASHBOARD_AS_PAGED, PAGING_SEVERITY
 
 RULES: list[Entry] = [
     Heading("The timeout"),
-    Comment("The last moment that the page was open, kept for a day."),
+    Comment("The last moment that the page was open, or that the job was in a debugger, kept for a day."),
     Record(
         "nccl_job:last_page:timestamp_seconds",
         f"""
-        group by ({JOB}) (ALERTS{{alertname="NcclJobStalled"}}) * time()
-        or nccl_job:last_page:timestamp_seconds > time() - 86400
+        label_replace(group by ({JOB}) (ALERTS{{alertname="NcclJobStalled"}}) * time(), "follows", "stall", "", "")
+        or on ({JOB}) label_replace(group by ({JOB}) ({IN_DEBUGGER}) * time(), "follows", "debugger", "", "")
+        or on ({JOB}) nccl_job:last_page:timestamp_seconds > time() - 86400
         """,
     ),
     Record(
         "nccl_job:recent_timeout:timestamp_seconds",
         f"""
-        max by ({JOB}) (nccl_last_timeout_timestamp_seconds)
+        max by ({JOB}) {corrected("nccl_last_timeout_timestamp_seconds")}
         > time() - {LOG_EVENT_SECONDS}
         unless nccl_job:muted:info
         """,
     ),
-    Comment("It always fires, but does not page after a stall that paged, or after the job was told to stop."),
+    Comment(
+        "It always fires, but does not page after a stall that paged, a debugger, or after the job was told to stop."
+    ),
     *with_shadow(
         "nccl_job:timeout_page:timestamp_seconds",
         Alert(
             "NcclWatchdogTimeout",
             f"""
-        label_replace(
-          nccl_job:recent_timeout:timestamp_seconds <= nccl_job:last_page:timestamp_seconds + 60,
-          "follows", "stall", "", ""
-        )
+        nccl_job:recent_timeout:timestamp_seconds
+        <= on ({JOB}) group_left (follows) topk by ({JOB}) (1, nccl_job:last_page:timestamp_seconds) + 60
         or on ({JOB}) label_replace(
           nccl_job:recent_timeout:timestamp_seconds
           and on ({JOB}) (
             nccl_job:ranks:sum{{state="terminating"}}
-            or nccl_last_failure_timestamp_seconds{{cause="terminated"}}
+            or {corrected('nccl_last_failure_timestamp_seconds{cause="terminated"}')}
             > on ({JOB}) group_left () nccl_job:start_timestamp_seconds:max
           ),
           "follows", "termination", "", ""
         )
         or on ({JOB}) nccl_job:recent_timeout:timestamp_seconds
         """,
-            severity="{{ if $labels.follows }}info{{ else }}critical{{ end }}",
+            severity="{{ if $labels.follows }}info{{ else }}" + PAGING_SEVERITY + "{{ end }}",
             summary="A collective timed out in job <job>",
             description=page_text.TIMEOUT_DESCRIPTION,
             dashboard=JOB_DASHBOARD_AS_PAGED,

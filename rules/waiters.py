@@ -1,5 +1,6 @@
 """Which ranks wait, since when, and how long the watchdog will let them."""
 
+from rules.clocks import corrected
 from rules.labels import JOB
 from rules.model import Comment, Entry, Heading, Record
 from rules.settings import ASSUMED_TIMEOUT_SECONDS
@@ -8,7 +9,8 @@ RULES: list[Entry] = [
     Heading("Who waits"),
     Comment("""
         An earlier attempt's waiters count until the new attempt makes progress: they may be what blocks it.
-        Ranks that spin or connect may be healthy, and count only while one rank is seen to hold them up.
+        Ranks that spin or connect may be healthy, and count only while one rank is seen to hold them up,
+        or once every rank has spun for nearly half the timeout.
     """),
     Record(
         "nccl_node:waiting_ranks:max",
@@ -21,7 +23,10 @@ RULES: list[Entry] = [
         )
         or max by ({JOB}, node, op, basis) (label_replace(label_replace(
           nccl_sign_ranks{{sign=~"spinning|connecting"}}
-          and on ({JOB}) (nccl_rank:alone_halted:info or nccl_rank:late:info),
+          and on ({JOB}) (
+            nccl_rank:alone_halted:info or nccl_rank:late:info
+            or nccl_job:signs:sum{{sign="spinning_long"}} == on ({JOB}) (nccl_job:world_size:max > 1)
+          ),
           "op", "$1", "sign", "(.*)"), "basis", "probe", "", ""))
         """,
     ),
@@ -30,8 +35,9 @@ RULES: list[Entry] = [
         "nccl_job:stall_start_timestamp_seconds:min",
         f"""
         min by ({JOB}) (
-          nccl_stall_start_timestamp_seconds and on ({JOB}, node) nccl_node:waiting_ranks:max
-          or nccl_unsure_wait_start_timestamp_seconds
+          {corrected("nccl_stall_start_timestamp_seconds")}
+          and on ({JOB}, node) nccl_node:waiting_ranks:max
+          or {corrected("nccl_unsure_wait_start_timestamp_seconds")}
           and on ({JOB}, node) nccl_node:waiting_ranks:max{{op=~"spinning|connecting"}}
         )
         """,

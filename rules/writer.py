@@ -7,6 +7,7 @@ from textwrap import fill, indent
 
 import yaml
 
+from rules.labels import with_owner
 from rules.model import Alert, Comment, Entry, Group, Heading, Record, RuleFile
 from rules.templates import NAMESPACE, expand, runbook_link
 
@@ -43,7 +44,7 @@ def _alert(alert: Alert) -> _Fields:
     links = {"runbook_url": runbook_link(alert.name, alert.has_settings), "dashboard_url": alert.dashboard}
     return {
         "alert": alert.name,
-        "expr": cleandoc(alert.expr),
+        "expr": with_owner(cleandoc(alert.expr)) if is_of_a_job else cleandoc(alert.expr),
         "for": alert.for_,
         "keep_firing_for": alert.keep_firing_for,
         "labels": {"severity": expand(alert.severity), "namespace": NAMESPACE if is_of_a_job else None},

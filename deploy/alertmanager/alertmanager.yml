@@ -1,5 +1,5 @@
 # An example for Alertmanager 0.25 and later. Put the secrets in the files named here, change the webhook's address
-# and the "research" namespace, and delete the integrations that you do not use.
+# and the namespace, owner and queue in the routes, and delete the integrations that you do not use.
 # A Slack app's webhook posts to one channel, so each team has a URL of its own.
 templates:
   - nccl.tmpl
@@ -25,8 +25,22 @@ route:
       routes:
         - matchers: ['fault = "infrastructure"']
           receiver: infrastructure-on-call
+        # Job alerts carry the scheduler's queue and owner. Nobody is woken for these two.
+        - matchers: ['queue = "debug"']
+          receiver: training-chat
+        - matchers: ['owner = "nightly-tests"']
+          receiver: training-chat
         - matchers: ['training_namespace = "research"']
           receiver: research-on-call
+
+    # A job with fewer GPUs than the setting page_min_gpus has the same alerts as warnings. They come as quickly.
+    - matchers: ['severity = "warning"', 'alertname =~ "NcclJobStalled|NcclWatchdogTimeout"']
+      receiver: training-chat
+      group_wait: 0s
+      group_interval: 15s
+      routes:
+        - matchers: ['training_namespace = "research"']
+          receiver: research-chat
 
     # One message for a fault that hits many nodes.
     - matchers: ['alertname =~ "Nccl(Gpu.+|Exporter.+|Responder.+|NodeRepeatOffender|RanksUnreachable|SettingsMissing)"']

@@ -5,16 +5,48 @@ groups:
   - name: nccl-jobs
     interval: 30s
     rules:
-      # On the timestamp, because a restarted exporter counts old log lines again. A timeout has an alert of its own.
+      # On the timestamp, because a restarted exporter counts old log lines again. A timeout has an alert of its own. A
+      # job has not failed while the attempt that logged the error runs on, or once it has outlasted it.
       - alert: NcclJobFailed
         expr: |-
-          max by (cluster, training_namespace, training_job, cause) (nccl_last_failure_timestamp_seconds{cause!="terminated"})
-          > time() - scalar(max(nccl_setting:log_event_seconds))
-          unless (
-            max by (cluster, training_namespace, training_job, cause) (nccl_last_failure_timestamp_seconds{cause="collective_timeout"})
-            and on (cluster, training_namespace, training_job) nccl_last_timeout_timestamp_seconds
+          (
+            max by (cluster, training_namespace, training_job, cause) (nccl_last_failure_timestamp_seconds{cause!="terminated"} - on (cluster, instance) group_left () nccl_node:clock_offset:seconds or nccl_last_failure_timestamp_seconds{cause!="terminated"})
+            > time() - scalar(max(nccl_setting:log_event_seconds))
+            unless (
+              max by (cluster, training_namespace, training_job, cause) (nccl_last_failure_timestamp_seconds{cause!="terminated"} - on (cluster, instance) group_left () nccl_node:clock_offset:seconds or nccl_last_failure_timestamp_seconds{cause!="terminated"})
+              > on (cluster, training_namespace, training_job) group_left () nccl_job:start_timestamp_seconds:max + 10
+              and (
+                max by (cluster, training_namespace, training_job, cause) (nccl_last_failure_timestamp_seconds{cause!="terminated"} - on (cluster, instance) group_left () nccl_node:clock_offset:seconds or nccl_last_failure_timestamp_seconds{cause!="terminated"})
+                < on (cluster, training_namespace, training_job) group_left () nccl_job:last_progress_timestamp_seconds:max - 30
+                or max by (cluster, training_namespace, training_job, cause) (nccl_last_failure_timestamp_seconds{cause!="terminated"} - on (cluster, instance) group_left () nccl_node:clock_offset:seconds or nccl_last_failure_timestamp_seconds{cause!="terminated"}) and on (cluster, training_namespace, training_job) nccl_job:ranks:sum{state="running"}
+              )
+              unless on (cluster, training_namespace, training_job) nccl_rank_exit_code != 0
+            )
+            unless (
+              max by (cluster, training_namespace, training_job, cause) (nccl_last_failure_timestamp_seconds{cause="collective_timeout"})
+              and on (cluster, training_namespace, training_job) nccl_last_timeout_timestamp_seconds
+            )
+            unless on (cluster, training_namespace, training_job) nccl_job:muted:info
+          ) * on (cluster, training_namespace, training_job) group_left (owner, queue) nccl_job:owner:info
+          or on (cluster, training_namespace, training_job) (
+            max by (cluster, training_namespace, training_job, cause) (nccl_last_failure_timestamp_seconds{cause!="terminated"} - on (cluster, instance) group_left () nccl_node:clock_offset:seconds or nccl_last_failure_timestamp_seconds{cause!="terminated"})
+            > time() - scalar(max(nccl_setting:log_event_seconds))
+            unless (
+              max by (cluster, training_namespace, training_job, cause) (nccl_last_failure_timestamp_seconds{cause!="terminated"} - on (cluster, instance) group_left () nccl_node:clock_offset:seconds or nccl_last_failure_timestamp_seconds{cause!="terminated"})
+              > on (cluster, training_namespace, training_job) group_left () nccl_job:start_timestamp_seconds:max + 10
+              and (
+                max by (cluster, training_namespace, training_job, cause) (nccl_last_failure_timestamp_seconds{cause!="terminated"} - on (cluster, instance) group_left () nccl_node:clock_offset:seconds or nccl_last_failure_timestamp_seconds{cause!="terminated"})
+                < on (cluster, training_namespace, training_job) group_left () nccl_job:last_progress_timestamp_seconds:max - 30
+                or max by (cluster, training_namespace, training_job, cause) (nccl_last_failure_timestamp_seconds{cause!="terminated"} - on (cluster, instance) group_left () nccl_node:clock_offset:seconds or nccl_last_failure_timestamp_seconds{cause!="terminated"}) and on (cluster, training_namespace, training_job) nccl_job:ranks:sum{state="running"}
+              )
+              unless on (cluster, training_namespace, training_job) nccl_rank_exit_code != 0
+            )
+            unless (
+              max by (cluster, training_namespace, training_job, cause) (nccl_last_failure_timestamp_seconds{cause="collective_timeout"})
+              and on (cluster, training_namespace, training_job) nccl_last_timeout_timestamp_seconds
+            )
+            unless on (cluster, training_namespace, training_job) nccl_job:muted:info
           )
-          unless on (cluster, training_namespace, training_job) nccl_job:muted:info
         labels:
           severity: warning
           namespace: '{{ $labels.training_namespace }}'
@@ -31,9 +63,16 @@ groups:
 
       - alert: NcclJobNeverStarted
         expr: |-
-          time() - nccl_job:start_timestamp_seconds:max > scalar(max(nccl_setting:startup_seconds))
-          and on (cluster, training_namespace, training_job) nccl_job:ranks:sum{state="starting"}
-          unless on (cluster, training_namespace, training_job) (nccl_job:ranks:sum{state="running"} or nccl_job:muted:info)
+          (
+            time() - nccl_job:start_timestamp_seconds:max > scalar(max(nccl_setting:startup_seconds))
+            and on (cluster, training_namespace, training_job) nccl_job:ranks:sum{state="starting"}
+            unless on (cluster, training_namespace, training_job) (nccl_job:ranks:sum{state="running"} or nccl_job:muted:info)
+          ) * on (cluster, training_namespace, training_job) group_left (owner, queue) nccl_job:owner:info
+          or on (cluster, training_namespace, training_job) (
+            time() - nccl_job:start_timestamp_seconds:max > scalar(max(nccl_setting:startup_seconds))
+            and on (cluster, training_namespace, training_job) nccl_job:ranks:sum{state="starting"}
+            unless on (cluster, training_namespace, training_job) (nccl_job:ranks:sum{state="running"} or nccl_job:muted:info)
+          )
         labels:
           severity: warning
           namespace: '{{ $labels.training_namespace }}'
@@ -50,10 +89,21 @@ groups:
 
       - alert: NcclJobIdle
         expr: |-
-          time() - nccl_job:last_progress_timestamp_seconds:max > scalar(max(nccl_setting:idle_seconds))
-          and on (cluster, training_namespace, training_job) nccl_job:ranks:sum{state=~"busy|stuck|unresponsive"}
-          unless on (cluster, training_namespace, training_job) (
-            nccl_job:ranks:sum{state=~"starting|running|waiting|terminating"} or nccl_job:muted:info
+          (
+            time() - nccl_job:last_progress_timestamp_seconds:max > scalar(max(nccl_setting:idle_seconds))
+            and on (cluster, training_namespace, training_job) nccl_job:ranks:sum{state=~"busy|stuck|unresponsive"}
+            unless on (cluster, training_namespace, training_job) (
+              nccl_job:ranks:sum{state=~"starting|running|waiting|terminating"} or nccl_job:muted:info
+              or nccl_job:excused:seconds{reason="debugger"}
+            )
+          ) * on (cluster, training_namespace, training_job) group_left (owner, queue) nccl_job:owner:info
+          or on (cluster, training_namespace, training_job) (
+            time() - nccl_job:last_progress_timestamp_seconds:max > scalar(max(nccl_setting:idle_seconds))
+            and on (cluster, training_namespace, training_job) nccl_job:ranks:sum{state=~"busy|stuck|unresponsive"}
+            unless on (cluster, training_namespace, training_job) (
+              nccl_job:ranks:sum{state=~"starting|running|waiting|terminating"} or nccl_job:muted:info
+              or nccl_job:excused:seconds{reason="debugger"}
+            )
           )
         for: 1m
         labels:
@@ -71,7 +121,13 @@ groups:
             {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: NcclJobNameShared
-        expr: nccl_job:mixed_worlds:info unless nccl_job:muted:info
+        expr: |-
+          (
+            nccl_job:mixed_worlds:info unless nccl_job:muted:info
+          ) * on (cluster, training_namespace, training_job) group_left (owner, queue) nccl_job:owner:info
+          or on (cluster, training_namespace, training_job) (
+            nccl_job:mixed_worlds:info unless nccl_job:muted:info
+          )
         for: 2m
         labels:
           severity: warning
@@ -94,7 +150,13 @@ groups:
           unless on (cluster, training_namespace, training_job) (nccl_job_live_ranks > 0 unless on (cluster, training_namespace, training_job, node) nccl_job_unwatched_info)
 
       - alert: NcclJobUnwatched
-        expr: nccl_job:unwatched:info unless on (cluster, training_namespace, training_job) nccl_job:muted:info
+        expr: |-
+          (
+            nccl_job:unwatched:info unless on (cluster, training_namespace, training_job) nccl_job:muted:info
+          ) * on (cluster, training_namespace, training_job) group_left (owner, queue) nccl_job:owner:info
+          or on (cluster, training_namespace, training_job) (
+            nccl_job:unwatched:info unless on (cluster, training_namespace, training_job) nccl_job:muted:info
+          )
         for: 15m
         labels:
           severity: warning
@@ -111,7 +173,13 @@ groups:
             {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: NcclRecorderUnreadable
-        expr: group by (cluster, training_namespace, training_job, torch, reason) (nccl_recorder_unreadable_info) unless on (cluster, training_namespace, training_job) nccl_job:muted:info
+        expr: |-
+          (
+            group by (cluster, training_namespace, training_job, torch, reason) (nccl_recorder_unreadable_info) unless on (cluster, training_namespace, training_job) nccl_job:muted:info
+          ) * on (cluster, training_namespace, training_job) group_left (owner, queue) nccl_job:owner:info
+          or on (cluster, training_namespace, training_job) (
+            group by (cluster, training_namespace, training_job, torch, reason) (nccl_recorder_unreadable_info) unless on (cluster, training_namespace, training_job) nccl_job:muted:info
+          )
         for: 2m
         labels:
           severity: warning
@@ -139,9 +207,16 @@ groups:
       # Subtracted by hand, because increase() extrapolates two restarts into three.
       - alert: NcclJobRestartLoop
         expr: |-
-          max by (cluster, training_namespace, training_job) (nccl_job_restarts_total - min_over_time(nccl_job_restarts_total[1h]))
-          >= scalar(max(nccl_setting:restarts_per_hour))
-          unless nccl_job:muted:info
+          (
+            max by (cluster, training_namespace, training_job) (nccl_job_restarts_total - min_over_time(nccl_job_restarts_total[1h]))
+            >= scalar(max(nccl_setting:restarts_per_hour))
+            unless nccl_job:muted:info
+          ) * on (cluster, training_namespace, training_job) group_left (owner, queue) nccl_job:owner:info
+          or on (cluster, training_namespace, training_job) (
+            max by (cluster, training_namespace, training_job) (nccl_job_restarts_total - min_over_time(nccl_job_restarts_total[1h]))
+            >= scalar(max(nccl_setting:restarts_per_hour))
+            unless nccl_job:muted:info
+          )
         keep_firing_for: 10m
         labels:
           severity: warning
@@ -159,9 +234,16 @@ groups:
 
       - alert: NcclLossNotFinite
         expr: |-
-          max by (cluster, training_namespace, training_job) (nccl_training_last_nonfinite_loss_timestamp_seconds)
-          > time() - scalar(max(nccl_setting:log_event_seconds))
-          unless nccl_job:muted:info
+          (
+            max by (cluster, training_namespace, training_job) (nccl_training_last_nonfinite_loss_timestamp_seconds)
+            > time() - scalar(max(nccl_setting:log_event_seconds))
+            unless nccl_job:muted:info
+          ) * on (cluster, training_namespace, training_job) group_left (owner, queue) nccl_job:owner:info
+          or on (cluster, training_namespace, training_job) (
+            max by (cluster, training_namespace, training_job) (nccl_training_last_nonfinite_loss_timestamp_seconds)
+            > time() - scalar(max(nccl_setting:log_event_seconds))
+            unless nccl_job:muted:info
+          )
         labels:
           severity: warning
           namespace: '{{ $labels.training_namespace }}'
@@ -179,14 +261,26 @@ groups:
       # A job that fits on one node sends nothing over the network, whichever NCCL chose.
       - alert: NcclSocketFallback
         expr: |-
-          group by (cluster, training_namespace, training_job) (
-            nccl_transport_info{transport="socket"}
-            and on (cluster, instance) nccl_node_infiniband_active_ports > 0
-            and on (cluster, training_namespace, training_job, node) (
-              (nccl_job_live_ranks > 0) < on (cluster, training_namespace, training_job) group_left () nccl_job:world_size:max
+          (
+            group by (cluster, training_namespace, training_job) (
+              nccl_transport_info{transport="socket"}
+              and on (cluster, instance) nccl_node_infiniband_active_ports > 0
+              and on (cluster, training_namespace, training_job, node) (
+                (nccl_job_live_ranks > 0) < on (cluster, training_namespace, training_job) group_left () nccl_job:world_size:max
+              )
             )
+            unless nccl_job:muted:info
+          ) * on (cluster, training_namespace, training_job) group_left (owner, queue) nccl_job:owner:info
+          or on (cluster, training_namespace, training_job) (
+            group by (cluster, training_namespace, training_job) (
+              nccl_transport_info{transport="socket"}
+              and on (cluster, instance) nccl_node_infiniband_active_ports > 0
+              and on (cluster, training_namespace, training_job, node) (
+                (nccl_job_live_ranks > 0) < on (cluster, training_namespace, training_job) group_left () nccl_job:world_size:max
+              )
+            )
+            unless nccl_job:muted:info
           )
-          unless nccl_job:muted:info
         for: 5m
         labels:
           severity: warning
@@ -203,6 +297,69 @@ groups:
           runbook_url: |-
             {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#ncclsocketfallback
             {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=824869{{ end }}
+          dashboard_url: |-
+            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-job
+            {{- "" }}?var-training_namespace={{ urlquery $labels.training_namespace }}&var-training_job={{ urlquery $labels.training_job }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
+
+      - alert: NcclJobInDebugger
+        expr: |-
+          (
+            max by (cluster, training_namespace, training_job) (nccl_job:excused:seconds{reason="debugger"}) > scalar(max(nccl_setting:idle_seconds)) unless nccl_job:muted:info
+          ) * on (cluster, training_namespace, training_job) group_left (owner, queue) nccl_job:owner:info
+          or on (cluster, training_namespace, training_job) (
+            max by (cluster, training_namespace, training_job) (nccl_job:excused:seconds{reason="debugger"}) > scalar(max(nccl_setting:idle_seconds)) unless nccl_job:muted:info
+          )
+        labels:
+          severity: warning
+          namespace: '{{ $labels.training_namespace }}'
+        annotations:
+          summary: Job {{ with $labels.training_namespace }}{{ . }}/{{ end }}{{ $labels.training_job }} is left in a debugger
+          description: |-
+            {{- $job := printf "cluster=%q,training_namespace=%q,training_job=%q" $labels.cluster $labels.training_namespace $labels.training_job -}}
+            It has held its GPUs for {{ humanizeDuration $value }}.
+            {{- range printf "topk(1, nccl_job:excused:seconds{%s})" $job | query }}
+              {{- "" }} The prompt is on rank {{ .Labels.rank }}, on {{ .Labels.node }}.
+            {{- end }}
+          runbook_url: |-
+            {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#nccljobindebugger
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=581171{{ end }}
+          dashboard_url: |-
+            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-job
+            {{- "" }}?var-training_namespace={{ urlquery $labels.training_namespace }}&var-training_job={{ urlquery $labels.training_job }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
+
+      - alert: NcclJobAwaitingInput
+        expr: |-
+          (
+            max by (cluster, training_namespace, training_job) (
+              nccl_job:excused:seconds{reason="input"} > scalar(max(nccl_setting:input_wait_seconds))
+              unless on (cluster, training_namespace, training_job, rank, node) nccl_excused_seconds{reason="usual_wait"}
+            )
+            unless nccl_job:muted:info
+          ) * on (cluster, training_namespace, training_job) group_left (owner, queue) nccl_job:owner:info
+          or on (cluster, training_namespace, training_job) (
+            max by (cluster, training_namespace, training_job) (
+              nccl_job:excused:seconds{reason="input"} > scalar(max(nccl_setting:input_wait_seconds))
+              unless on (cluster, training_namespace, training_job, rank, node) nccl_excused_seconds{reason="usual_wait"}
+            )
+            unless nccl_job:muted:info
+          )
+        labels:
+          severity: warning
+          namespace: '{{ $labels.training_namespace }}'
+        annotations:
+          summary: Job {{ with $labels.training_namespace }}{{ . }}/{{ end }}{{ $labels.training_job }} has had no input for long
+          description: |-
+            {{- $job := printf "cluster=%q,training_namespace=%q,training_job=%q" $labels.cluster $labels.training_namespace $labels.training_job -}}
+            It has waited for {{ humanizeDuration $value }}, which is over twice as long as ever before.
+            {{- range printf "topk(1, nccl_job:excused:seconds{%s})" $job | query }}
+              {{- "" }} Rank {{ .Labels.rank }} on {{ .Labels.node }} awaits input
+              {{- with .Labels.frame }} at {{ . }}{{ end }}.
+            {{- end }}
+          runbook_url: |-
+            {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#nccljobawaitinginput
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=189282{{ end }}
           dashboard_url: |-
             {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-job
             {{- "" }}?var-training_namespace={{ urlquery $labels.training_namespace }}&var-training_job={{ urlquery $labels.training_job }}
@@ -235,24 +392,49 @@ groups:
 
       # It communicates for under half as long as the median rank, or does other things for over twice as long. The
       # second finds a late host on NCCL without timing, where queueing keeps every rank's share near 1. Only while
-      # every rank runs: a checkpoint or a stall looks like an extreme straggler.
+      # every rank runs: a checkpoint or a stall looks like an extreme straggler. So does a rank that feeds the others.
       - alert: NcclRankStraggling
         expr: |-
-          max by (cluster, training_namespace, training_job, rank, node) (
-            (
-              nccl_job:communication_ratio:median
-              - on (cluster, training_namespace, training_job) group_right () nccl_rank:communication_ratio:bottom8
-              >= scalar(max(nccl_setting:straggler_gap_ratio))
-              and (
-                2 * nccl_rank:communication_ratio:bottom8
-                < on (cluster, training_namespace, training_job) group_left () nccl_job:communication_ratio:median
-                or 1 - nccl_rank:communication_ratio:bottom8
-                > on (cluster, training_namespace, training_job) group_left () 2 * (1 - nccl_job:communication_ratio:median)
+          (
+            max by (cluster, training_namespace, training_job, rank, node) (
+              (
+                nccl_job:communication_ratio:median
+                - on (cluster, training_namespace, training_job) group_right () nccl_rank:communication_ratio:bottom8
+                >= scalar(max(nccl_setting:straggler_gap_ratio))
+                and (
+                  2 * nccl_rank:communication_ratio:bottom8
+                  < on (cluster, training_namespace, training_job) group_left () nccl_job:communication_ratio:median
+                  or 1 - nccl_rank:communication_ratio:bottom8
+                  > on (cluster, training_namespace, training_job) group_left () 2 * (1 - nccl_job:communication_ratio:median)
+                )
               )
+              * on (cluster, instance) group_left (node) nccl_exporter:node:info
             )
-            * on (cluster, instance) group_left (node) nccl_exporter:node:info
+            unless on (cluster, training_namespace, training_job, rank) deriv(nccl_rank_feeding_seconds_total[2m]) >= scalar(max(nccl_setting:straggler_gap_ratio)) / 2
+            unless on (cluster, training_namespace, training_job) (
+              nccl_job:ranks:sum{state!~"running|exited"} or nccl_job_interrupted_info or nccl_job:muted:info
+            )
+          ) * on (cluster, training_namespace, training_job) group_left (owner, queue) nccl_job:owner:info
+          or on (cluster, training_namespace, training_job) (
+            max by (cluster, training_namespace, training_job, rank, node) (
+              (
+                nccl_job:communication_ratio:median
+                - on (cluster, training_namespace, training_job) group_right () nccl_rank:communication_ratio:bottom8
+                >= scalar(max(nccl_setting:straggler_gap_ratio))
+                and (
+                  2 * nccl_rank:communication_ratio:bottom8
+                  < on (cluster, training_namespace, training_job) group_left () nccl_job:communication_ratio:median
+                  or 1 - nccl_rank:communication_ratio:bottom8
+                  > on (cluster, training_namespace, training_job) group_left () 2 * (1 - nccl_job:communication_ratio:median)
+                )
+              )
+              * on (cluster, instance) group_left (node) nccl_exporter:node:info
+            )
+            unless on (cluster, training_namespace, training_job, rank) deriv(nccl_rank_feeding_seconds_total[2m]) >= scalar(max(nccl_setting:straggler_gap_ratio)) / 2
+            unless on (cluster, training_namespace, training_job) (
+              nccl_job:ranks:sum{state!~"running|exited"} or nccl_job_interrupted_info or nccl_job:muted:info
+            )
           )
-          unless on (cluster, training_namespace, training_job) (nccl_job:ranks:sum{state!~"running|exited"} or nccl_job:muted:info)
         for: 5m
         labels:
           severity: warning
@@ -276,13 +458,24 @@ groups:
       # The baseline needs half an hour of history, and leaves out the minutes being judged.
       - alert: NcclCollectiveLatencyHigh
         expr: |-
-          max by (cluster, training_namespace, training_job, op, size_class) (
-            nccl_job:collective_duration_seconds:mean5m
-            / (quantile_over_time(0.5, nccl_job:collective_duration_seconds:mean5m[6h] offset 15m) > 0)
-            and count_over_time(nccl_job:collective_duration_seconds:mean5m[6h] offset 15m) >= 30
+          (
+            max by (cluster, training_namespace, training_job, op, size_class) (
+              nccl_job:collective_duration_seconds:mean5m
+              / (quantile_over_time(0.5, nccl_job:collective_duration_seconds:mean5m[6h] offset 15m) > 0)
+              and count_over_time(nccl_job:collective_duration_seconds:mean5m[6h] offset 15m) >= 30
+            )
+            >= scalar(max(nccl_setting:latency_factor))
+            unless on (cluster, training_namespace, training_job) nccl_job:muted:info
+          ) * on (cluster, training_namespace, training_job) group_left (owner, queue) nccl_job:owner:info
+          or on (cluster, training_namespace, training_job) (
+            max by (cluster, training_namespace, training_job, op, size_class) (
+              nccl_job:collective_duration_seconds:mean5m
+              / (quantile_over_time(0.5, nccl_job:collective_duration_seconds:mean5m[6h] offset 15m) > 0)
+              and count_over_time(nccl_job:collective_duration_seconds:mean5m[6h] offset 15m) >= 30
+            )
+            >= scalar(max(nccl_setting:latency_factor))
+            unless on (cluster, training_namespace, training_job) nccl_job:muted:info
           )
-          >= scalar(max(nccl_setting:latency_factor))
-          unless on (cluster, training_namespace, training_job) nccl_job:muted:info
         for: 10m
         labels:
           severity: warning

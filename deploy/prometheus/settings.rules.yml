@@ -34,6 +34,10 @@ groups:
         labels:
           url: ''
 
+      # A job with fewer GPUs than this gets a warning in place of a page.
+      - record: nccl_setting:page_min_gpus
+        expr: vector(1)
+
       # How long evidence must hold before it is believed. Keep it above the scrape interval.
       - record: nccl_setting:confirm_seconds
         expr: vector(18)
@@ -58,9 +62,13 @@ groups:
       - record: nccl_setting:startup_seconds
         expr: vector(1800)
 
-      # How long a job may go without progress while no rank waits.
+      # How long a job may go without progress while no rank waits, or stay in a debugger.
       - record: nccl_setting:idle_seconds
         expr: vector(1800)
+
+      # How long a job may await input before a warning, unless it has waited half as long before.
+      - record: nccl_setting:input_wait_seconds
+        expr: vector(600)
 
       # Restarts within an hour that make a restart loop.
       - record: nccl_setting:restarts_per_hour

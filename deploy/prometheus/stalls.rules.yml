@@ -6,26 +6,43 @@ groups:
   - name: nccl-stalls
     interval: 10s
     rules:
+      # --- Clocks
+
+      # How far a node's clock is ahead. Under half a second may be only the time that a scrape takes to arrive.
+      - record: nccl_node:clock_offset:seconds
+        expr: |-
+          min by (cluster, instance) (
+            round(nccl_exporter_time_seconds - timestamp(nccl_exporter_time_seconds), 0.1)
+            and abs(nccl_exporter_time_seconds - timestamp(nccl_exporter_time_seconds)) > 0.5
+          )
+
       # --- The job's current attempt
 
       - record: nccl_job:start_timestamp_seconds:max
-        expr: max by (cluster, training_namespace, training_job) (nccl_job_start_timestamp_seconds)
+        expr: max by (cluster, training_namespace, training_job) (nccl_job_start_timestamp_seconds - on (cluster, instance) group_left () nccl_node:clock_offset:seconds or nccl_job_start_timestamp_seconds)
 
       - record: nccl_job:last_progress_timestamp_seconds:max
-        expr: max by (cluster, training_namespace, training_job) (nccl_job_last_progress_timestamp_seconds)
+        expr: max by (cluster, training_namespace, training_job) (nccl_job_last_progress_timestamp_seconds - on (cluster, instance) group_left () nccl_node:clock_offset:seconds or nccl_job_last_progress_timestamp_seconds)
 
-      # A node holds an earlier attempt if its ranks last ran, or had all ended, before the job started elsewhere.
+      # A node holds an earlier attempt if its ranks last ran, or had all ended, before the job started elsewhere. A
+      # node of spares is set aside too: none of its processes has a group, and the job runs on without them.
       - record: nccl_node:superseded:info
         expr: |-
           group by (cluster, training_namespace, training_job, node) (
             (
-              nccl_job_last_progress_timestamp_seconds
+              (nccl_job_last_progress_timestamp_seconds - on (cluster, instance) group_left () nccl_node:clock_offset:seconds or nccl_job_last_progress_timestamp_seconds)
               < on (cluster, training_namespace, training_job) group_left () nccl_job:start_timestamp_seconds:max
             )
             >= on (cluster, training_namespace, training_job, node) group_left ()
-            max by (cluster, training_namespace, training_job, node) (nccl_job_start_timestamp_seconds)
+            max by (cluster, training_namespace, training_job, node) (nccl_job_start_timestamp_seconds - on (cluster, instance) group_left () nccl_node:clock_offset:seconds or nccl_job_start_timestamp_seconds)
+            or (nccl_job_surely_moved_timestamp_seconds - on (cluster, instance) group_left () nccl_node:clock_offset:seconds or nccl_job_surely_moved_timestamp_seconds)
+            < on (cluster, training_namespace, training_job) group_left () nccl_job:start_timestamp_seconds:max
+            or nccl_job_unjoined_world_size > on (cluster, training_namespace, training_job) group_left () max by (cluster, training_namespace, training_job) (
+              nccl_world_size and on (cluster, training_namespace, training_job, instance) (nccl_job_last_progress_timestamp_seconds - on (cluster, instance) group_left () nccl_node:clock_offset:seconds or nccl_job_last_progress_timestamp_seconds)
+              > on (cluster, training_namespace, training_job) group_left () nccl_job:start_timestamp_seconds:max
+            )
             or (
-              max by (cluster, training_namespace, training_job, node) (nccl_rank_exit_timestamp_seconds)
+              max by (cluster, training_namespace, training_job, node) (nccl_rank_exit_timestamp_seconds - on (cluster, instance) group_left () nccl_node:clock_offset:seconds or nccl_rank_exit_timestamp_seconds)
               < on (cluster, training_namespace, training_job) group_left () nccl_job:start_timestamp_seconds:max
               and on (cluster, training_namespace, training_job, node) nccl_job_live_ranks == 0
             )
@@ -39,8 +56,20 @@ groups:
             unless on (cluster, training_namespace, training_job, node) nccl_node:superseded:info
           )
 
+      # A restart may change the size, so the nodes of the current attempt decide. Logs alone are a last resort.
       - record: nccl_job:world_size:max
-        expr: max by (cluster, training_namespace, training_job) (nccl_world_size)
+        expr: |-
+          max by (cluster, training_namespace, training_job) (
+            nccl_world_size and on (cluster, training_namespace, training_job, instance) (nccl_job_start_timestamp_seconds unless on (cluster, training_namespace, training_job, node) nccl_node:superseded:info)
+          )
+          or max by (cluster, training_namespace, training_job) (nccl_world_size)
+
+      # Each job alert takes these as labels. A change would be a second alert, so they are kept while it lasts.
+      - record: nccl_job:owner:info
+        expr: |-
+          nccl_job:owner:info and on (cluster, training_namespace, training_job, owner, queue) last_over_time(nccl_job_info[2m])
+          or on (cluster, training_namespace, training_job) topk by (cluster, training_namespace, training_job) (1, group by (cluster, training_namespace, training_job, owner, queue) (nccl_job_info))
+          or on (cluster, training_namespace, training_job) nccl_job:owner:info and on (cluster, training_namespace, training_job) ALERTS{training_job!=""}
 
       - record: nccl_job:unseen_ranks:sum
         expr: nccl_job:world_size:max - sum without (state) (nccl_job:ranks:sum)
@@ -94,7 +123,7 @@ groups:
       - record: nccl_node:exit_timestamp_seconds:min
         expr: |-
           min by (cluster, training_namespace, training_job, node) (
-            nccl_rank_exit_timestamp_seconds
+            (nccl_rank_exit_timestamp_seconds - on (cluster, instance) group_left () nccl_node:clock_offset:seconds or nccl_rank_exit_timestamp_seconds)
             > on (cluster, training_namespace, training_job) group_left () nccl_job:start_timestamp_seconds:max
           )
 
@@ -106,7 +135,7 @@ groups:
       - record: nccl_rank:first_exit:info
         expr: |-
           group by (cluster, training_namespace, training_job, rank, node) (
-            nccl_rank_exit_timestamp_seconds
+            (nccl_rank_exit_timestamp_seconds - on (cluster, instance) group_left () nccl_node:clock_offset:seconds or nccl_rank_exit_timestamp_seconds)
             == on (cluster, training_namespace, training_job) group_left () nccl_job:exit_timestamp_seconds:min
           )
           unless on (cluster, training_namespace, training_job, rank) (
@@ -122,13 +151,27 @@ groups:
             unless on (cluster, training_namespace, training_job, rank) (nccl_rank_exit_code == 0 or nccl_rank_exit_code == -9)
           )
 
+      # The input that a rank awaits may be another's work. So it counts only if no other may be the reason.
       - record: nccl_rank:halted:info
         expr: |-
           group by (cluster, training_namespace, training_job, rank, node, state, basis, fault, frame) (
-            nccl_halted_info{state!="exited"}
-            or nccl_halted_info and on (cluster, training_namespace, training_job, rank, node) nccl_rank:first_exit:info
+            (
+              nccl_halted_info{state!="exited"}
+              or nccl_halted_info and on (cluster, training_namespace, training_job, rank, node) nccl_rank:first_exit:info
+            )
           )
           unless on (cluster, training_namespace, training_job, node) nccl_node:superseded:info
+          unless on (cluster, training_namespace, training_job, rank, node) (
+            nccl_excused_seconds{reason="input"} and on (cluster, training_namespace, training_job) (
+              nccl_job:unseen_ranks:sum > 0
+              or ((
+              nccl_halted_info{state!="exited"}
+              or nccl_halted_info and on (cluster, training_namespace, training_job, rank, node) nccl_rank:first_exit:info
+            ) or nccl_sign_info{sign="computing"})
+              unless on (cluster, training_namespace, training_job, rank, node) nccl_excused_seconds{reason="input"}
+              unless on (cluster, training_namespace, training_job, node) nccl_node:superseded:info
+            )
+          )
 
       # --- One rank against all the others
 
@@ -166,7 +209,8 @@ groups:
       # --- Who waits
 
       # An earlier attempt's waiters count until the new attempt makes progress: they may be what blocks it. Ranks that
-      # spin or connect may be healthy, and count only while one rank is seen to hold them up.
+      # spin or connect may be healthy, and count only while one rank is seen to hold them up, or once every rank has
+      # spun for nearly half the timeout.
       - record: nccl_node:waiting_ranks:max
         expr: |-
           max by (cluster, training_namespace, training_job, node, op, basis) (nccl_waiting_ranks > 0)
@@ -177,7 +221,10 @@ groups:
           )
           or max by (cluster, training_namespace, training_job, node, op, basis) (label_replace(label_replace(
             nccl_sign_ranks{sign=~"spinning|connecting"}
-            and on (cluster, training_namespace, training_job) (nccl_rank:alone_halted:info or nccl_rank:late:info),
+            and on (cluster, training_namespace, training_job) (
+              nccl_rank:alone_halted:info or nccl_rank:late:info
+              or nccl_job:signs:sum{sign="spinning_long"} == on (cluster, training_namespace, training_job) (nccl_job:world_size:max > 1)
+            ),
             "op", "$1", "sign", "(.*)"), "basis", "probe", "", ""))
 
       - record: nccl_job:waiting_ranks:sum
@@ -186,8 +233,9 @@ groups:
       - record: nccl_job:stall_start_timestamp_seconds:min
         expr: |-
           min by (cluster, training_namespace, training_job) (
-            nccl_stall_start_timestamp_seconds and on (cluster, training_namespace, training_job, node) nccl_node:waiting_ranks:max
-            or nccl_unsure_wait_start_timestamp_seconds
+            (nccl_stall_start_timestamp_seconds - on (cluster, instance) group_left () nccl_node:clock_offset:seconds or nccl_stall_start_timestamp_seconds)
+            and on (cluster, training_namespace, training_job, node) nccl_node:waiting_ranks:max
+            or (nccl_unsure_wait_start_timestamp_seconds - on (cluster, instance) group_left () nccl_node:clock_offset:seconds or nccl_unsure_wait_start_timestamp_seconds)
             and on (cluster, training_namespace, training_job, node) nccl_node:waiting_ranks:max{op=~"spinning|connecting"}
           )
 
@@ -382,6 +430,35 @@ groups:
             or nccl_job:mixed_worlds:info
           )
 
+      # --- Waits that are no hang
+
+      # A debugger excuses the whole job. A wait for input or a usual wait does so only for a time, and only while no
+      # rank holds the job up for a reason of its own.
+      - record: nccl_job:excused:seconds
+        expr: |-
+          max by (cluster, training_namespace, training_job, rank, node, reason, frame) (
+            (
+              nccl_excused_seconds{reason="debugger"}
+              or on (cluster, training_namespace, training_job) (
+                (
+                  nccl_excused_seconds{reason="input"} and on (cluster, training_namespace, training_job) min by (cluster, training_namespace, training_job) (
+                    nccl_feed_wait_left_seconds unless on (cluster, training_namespace, training_job, node) nccl_node:superseded:info
+                  ) > 0
+                  or on (cluster, training_namespace, training_job) nccl_excused_seconds{reason="usual_wait"} and on (cluster, training_namespace, training_job) (
+                    time() - nccl_job:stall_start_timestamp_seconds:min
+                    < nccl_job:stall_timeout_seconds:min * scalar(max(nccl_setting:timeout_ratio))
+                  )
+                )
+                unless on (cluster, training_namespace, training_job) (
+                  nccl_job:dispute:info
+                  or nccl_rank:candidate:info{state!~"busy|starting"}
+                  unless on (cluster, training_namespace, training_job, rank) nccl_excused_seconds
+                )
+              )
+            )
+            unless on (cluster, training_namespace, training_job, node) nccl_node:superseded:info
+          )
+
       # A clock keeps its own earlier value while the condition holds, like a "for" that is a setting.
       - record: nccl_rank:candidate:since_seconds
         expr: |-
@@ -415,6 +492,7 @@ groups:
             unless on (cluster, training_namespace, training_job, rank, node) nccl_rank:candidate:since_seconds
             >= on (cluster, training_namespace, training_job) group_left () nccl_job:oldest_view:timestamp_seconds
           )
+          unless on (cluster, training_namespace, training_job) nccl_job:excused:seconds
 
       - record: nccl_node:suspect:info
         expr: |-
@@ -428,25 +506,15 @@ groups:
 
       # --- How sure the stall is
 
-      - record: nccl_job:certain_stall:info
-        expr: |-
-          group by (cluster, training_namespace, training_job) (
-            nccl_rank:candidate:info{basis="probe", state!~"busy|starting"}
-            unless (nccl_rank:alone_halted:info unless nccl_rank:awaited:info)
-          )
-
       - record: nccl_job:certain_stall:since_seconds
         expr: |-
-          nccl_job:certain_stall:since_seconds and nccl_job:certain_stall:info
-          or nccl_job:certain_stall:info * time()
-
-      - record: nccl_job:lone_halt:info
-        expr: group by (cluster, training_namespace, training_job) (nccl_rank:alone_halted:info{state!="busy"})
+          nccl_job:certain_stall:since_seconds and group by (cluster, training_namespace, training_job) (nccl_rank:candidate:info{basis="probe", state!~"busy|starting"} unless (nccl_rank:alone_halted:info unless nccl_rank:awaited:info))
+          or group by (cluster, training_namespace, training_job) (nccl_rank:candidate:info{basis="probe", state!~"busy|starting"} unless (nccl_rank:alone_halted:info unless nccl_rank:awaited:info)) * time()
 
       - record: nccl_job:lone_halt:since_seconds
         expr: |-
-          nccl_job:lone_halt:since_seconds and nccl_job:lone_halt:info
-          or nccl_job:lone_halt:info * time()
+          nccl_job:lone_halt:since_seconds and group by (cluster, training_namespace, training_job) (nccl_rank:alone_halted:info{state!="busy"})
+          or group by (cluster, training_namespace, training_job) (nccl_rank:alone_halted:info{state!="busy"}) * time()
 
       # Calls differ or form a cycle, and nobody can be named for it.
       - record: nccl_job:deadlock:info
@@ -456,18 +524,13 @@ groups:
 
       - record: nccl_job:deadlock:since_seconds
         expr: |-
-          nccl_job:deadlock:since_seconds and nccl_job:deadlock:info
-          or nccl_job:deadlock:info * time()
-
-      - record: nccl_job:unexplained_wait:info
-        expr: |-
-          group by (cluster, training_namespace, training_job) (nccl_job:waiting_ranks:sum)
-          unless on (cluster, training_namespace, training_job) nccl_rank:suspect:info
+          nccl_job:deadlock:since_seconds and group by (cluster, training_namespace, training_job) (nccl_job:deadlock:info)
+          or group by (cluster, training_namespace, training_job) (nccl_job:deadlock:info) * time()
 
       - record: nccl_job:unexplained_wait:since_seconds
         expr: |-
-          nccl_job:unexplained_wait:since_seconds and nccl_job:unexplained_wait:info
-          or nccl_job:unexplained_wait:info * time()
+          nccl_job:unexplained_wait:since_seconds and group by (cluster, training_namespace, training_job) (nccl_job:waiting_ranks:sum unless on (cluster, training_namespace, training_job) (nccl_rank:suspect:info or nccl_job:excused:seconds))
+          or group by (cluster, training_namespace, training_job) (nccl_job:waiting_ranks:sum unless on (cluster, training_namespace, training_job) (nccl_rank:suspect:info or nccl_job:excused:seconds)) * time()
 
       # --- The page
 
@@ -507,7 +570,9 @@ groups:
               )
             )
           )
-          unless on (cluster, training_namespace, training_job) (nccl_job:muted:info or nccl_job:ranks:sum{state="terminating"})
+          unless on (cluster, training_namespace, training_job) (
+            nccl_job:muted:info or nccl_job:ranks:sum{state="terminating"} or nccl_job:excused:seconds{reason="debugger"}
+          )
 
       # Whose fault it looks like. The first line that applies to a job wins.
       - record: nccl_job:stall_fault:info
@@ -529,13 +594,13 @@ groups:
           )
           and on (cluster, training_namespace, training_job) nccl_job:waiting_ranks:sum
 
-      # A change of label would be a second page, so an open page keeps its own labels for as long as the stall lasts or
-      # the whole job is out of sight. None opens for a stall whose timeout has paged already.
+      # A change of label would be a second page, so an open page keeps its own labels for as long as the stall lasts,
+      # somebody debugs it, or the whole job is out of sight. None opens for a stall whose timeout has paged already.
       - record: nccl_job:page:info
         expr: |-
           group by (cluster, training_namespace, training_job, fault) (ALERTS{alertname="NcclJobStalled"})
           and on (cluster, training_namespace, training_job) (
-            nccl_rank:suspect:info
+            nccl_rank:suspect:info or nccl_job:excused:seconds{reason="debugger"}
             or nccl_job:unexplained_wait:since_seconds <= time() - scalar(max(nccl_setting:confirm_seconds))
             or nccl_node:unreachable_ranks:max unless on (cluster, training_namespace, training_job) nccl_job:ranks:sum
           )
@@ -546,16 +611,24 @@ groups:
               ALERTS{alertname="NcclJobStalled"}
               or ALERTS{alertname="NcclWatchdogTimeout", follows=""}
               and on (cluster, training_namespace, training_job)
-              max by (cluster, training_namespace, training_job) (nccl_last_timeout_timestamp_seconds)
+              max by (cluster, training_namespace, training_job) (nccl_last_timeout_timestamp_seconds - on (cluster, instance) group_left () nccl_node:clock_offset:seconds or nccl_last_timeout_timestamp_seconds)
               > nccl_job:stall_start_timestamp_seconds:min
             )
           )
 
       - alert: NcclJobStalled
-        expr: nccl_job:page:info unless on () nccl_setting:shadow_mode == 1
+        expr: |-
+          (
+            nccl_job:page:info unless on () nccl_setting:shadow_mode == 1
+          ) * on (cluster, training_namespace, training_job) group_left (owner, queue) nccl_job:owner:info
+          or on (cluster, training_namespace, training_job) (
+            nccl_job:page:info unless on () nccl_setting:shadow_mode == 1
+          )
         keep_firing_for: 1m
         labels:
-          severity: critical
+          severity: |-
+            {{- $job := printf "cluster=%q,training_namespace=%q,training_job=%q" $labels.cluster $labels.training_namespace $labels.training_job -}}
+            {{ if printf `last_over_time(nccl_job:world_size:max{%s}[1h]) < scalar(max(nccl_setting:page_min_gpus))` $job | query }}warning{{ else }}critical{{ end }}
           namespace: '{{ $labels.training_namespace }}'
         annotations:
           summary: |-
@@ -624,18 +697,28 @@ groups:
                 {{- range printf "nccl_job:unseen_ranks:sum{%s} > 0" $job | query }}, {{ .Value }} not seen{{ end }}.
               {{- end }}
             {{ end }}
+            {{- $cycle := printf `group by (node, place, text) (nccl_cycle_info{%[1]s}
+              and on () nccl_job:dispute:info{%[1]s,cause="cycle"} and on () nccl_job:deadlock:info{%[1]s}
+              unless on (node) nccl_node:superseded:info{%[1]s})` $job | query }}
+            {{- with $cycle | sortByLabel "node" }}{{ $node := (first .).Labels.node }}
+              {{- range $cycle | sortByLabel "place" }}{{ if eq .Labels.node $node -}}
+              On {{ $node }}, {{ .Labels.text }}.
+            {{ end }}{{ end }}{{ end }}
+            {{- if not $cycle }}
             {{- range $n, $side := printf "sort_desc(topk(4, nccl_call:ranks:count{%s}))" $job | query }}
               {{- $ranks := printf "nccl_rank:disputed_call:group_size{%s,collective=%q,op=%q,shape=%q}"
                 $job .Labels.collective .Labels.op .Labels.shape }}
               {{- $padded := printf `label_replace(%s, "order", "0000000$1", "rank", "(.*)")` $ranks -}}
-              Collective {{ .Labels.collective }}: rank{{ if gt .Value 1.0 }}s{{ end }}
+              Collective {{ .Labels.collective }}
+              {{- range printf "topk(1, nccl_waiting_call_group_info{%s,collective=%q})" $job .Labels.collective | query }}
+                {{- "" }} ({{ .Labels.title }}){{ end }}: rank{{ if gt .Value 1.0 }}s{{ end }}
               {{- range $i, $_ := printf `label_replace(%s, "order", "$1", "order", ".*(.{8})")` $padded
                 | query | sortByLabel "order" }}{{ if lt $i 8 }}{{ if $i }},{{ end }} {{ .Labels.rank }}{{ end }}{{ end }}
               {{- if gt .Value 8.0 }} and more ({{ .Value }} in all){{ end }} called {{ .Labels.op }}
               {{- with .Labels.shape }} ({{ . }}){{ end }}
               {{- range printf `topk(1, count by (frame) (%s))` $ranks | query }}{{ with .Labels.frame }} at {{ . }}{{ end }}
               {{- end }}.
-            {{ end }}
+            {{ end }}{{ end }}
             {{- $breakdowns := printf "group by (node, device, what) (nccl_node:breakdown:info{%s})" $job
               | query | sortByLabel "device" | sortByLabel "node" }}
             {{- range $i, $_ := $breakdowns }}{{ if lt $i 4 -}}
@@ -649,6 +732,11 @@ groups:
               $job | query | sortByLabel "peer" | sortByLabel "node" -}}
               Node {{ .Labels.node }} logged a failed transfer with {{ .Labels.peer }}
               {{- with .Labels.adapter }} on {{ . }}{{ end }}.
+            {{ end }}
+            {{- if and (not $suspects) (not $breakdowns) (printf `nccl_job:signs:sum{%[1]s,sign="waiting"} == on () nccl_job:world_size:max{%[1]s}
+              and on () count(group by (node) (nccl_node:waiting_ranks:max{%[1]s})) > 1
+              unless on () nccl_job:dispute:info{%[1]s}` $job | query) -}}
+              Ranks may wait for each other across nodes. Only the command below can tell, so run it first.
             {{ end }}
             {{- if and (not $suspects) (not $breakdowns) (printf `nccl_job:signs:sum{%[1]s,sign="waiting"} == on () nccl_job:world_size:max{%[1]s}
               and on () topk(1, nccl_rank_info{%[1]s,backend="nccl",basis="probe"})
@@ -687,6 +775,21 @@ groups:
               {{- if not (printf "nccl_stall_timeout_seconds{%[1]s} or nccl_unsure_wait_timeout_seconds{%[1]s}" $job | query)
                  }} (timeout assumed){{ end }}.
             {{ end }}{{ end }}
+            {{- range printf "max(nccl_stall_threshold_seconds{%s})" $job | query }}Threshold:
+              {{- if printf `time() - nccl_job:stall_start_timestamp_seconds:min{%[1]s}
+                >= nccl_job:stall_timeout_seconds:min{%[1]s} * scalar(max(nccl_setting:timeout_ratio))
+                unless on () nccl_job:certain_stall:since_seconds{%[1]s}` $job | query }}
+                {{- range query "scalar(max(nccl_setting:timeout_ratio))" }} {{ humanizePercentage .Value }}{{ end }} of the job's timeout. Raise that, or set
+              {{- else if printf `nccl_excused_seconds{%[1]s,reason="input"}
+                unless on () nccl_job:waiting_ranks:sum{%[1]s,op!~"broadcast|scatter|recv"}` $job | query }}
+                {{- "" }} 2 minutes without input, or half of a timeout above 30 minutes.
+                {{- "" }} Raise the job's timeout, or set
+              {{- else }}{{ $threshold := .Value }}
+                {{- with printf "max(nccl_longest_wait_seconds{%s}) * 2 > %f" $job $threshold | query }}
+                  {{- "" }} {{ humanizeDuration (first .).Value }}, twice the longest earlier wait at that line.
+                {{- else }} {{ humanizeDuration $threshold }} without progress.{{ end }} Set
+              {{- end }} NCCL_EXPORTER_STALL_AFTER in the job to allow more.
+            {{ end }}
             {{- range printf `(max(nccl_job:world_size:max{%[1]s}) or sum(nccl_job:ranks:sum{%[1]s}))
               - (sum(nccl_job:ranks:sum{%[1]s,state="running"}) or vector(0))` $job | query -}}
               GPUs idle: {{ .Value }}.
@@ -717,7 +820,15 @@ groups:
 
       # Its twin for shadow mode.
       - alert: NcclJobStalled
-        expr: max_over_time(nccl_job:page:info[1m]) and on () nccl_setting:shadow_mode == 1
+        expr: |-
+          (
+            max_over_time(nccl_job:page:info[1m]) and on () nccl_setting:shadow_mode == 1
+            unless on (cluster, training_namespace, training_job) nccl_job:world_size:max < scalar(max(nccl_setting:page_min_gpus))
+          ) * on (cluster, training_namespace, training_job) group_left (owner, queue) nccl_job:owner:info
+          or on (cluster, training_namespace, training_job) (
+            max_over_time(nccl_job:page:info[1m]) and on () nccl_setting:shadow_mode == 1
+            unless on (cluster, training_namespace, training_job) nccl_job:world_size:max < scalar(max(nccl_setting:page_min_gpus))
+          )
         for: 3650d
         labels:
           severity: shadow
@@ -767,12 +878,22 @@ groups:
 
       - alert: NcclRankStalled
         expr: |-
-          group by (cluster, training_namespace, training_job, rank, node) (nccl_rank:suspect:info)
-          and on (cluster, training_namespace, training_job) (
-            nccl_job:page_due:info or ALERTS{alertname="NcclJobStalled"}
+          (
+            group by (cluster, training_namespace, training_job, rank, node) (nccl_rank:suspect:info)
+            and on (cluster, training_namespace, training_job) (
+              nccl_job:page_due:info or ALERTS{alertname="NcclJobStalled"}
+            )
+            and on (cluster, training_namespace, training_job) count by (cluster, training_namespace, training_job) (nccl_rank:suspect:info) <= 256
+            unless on () nccl_setting:shadow_mode == 1
+          ) * on (cluster, training_namespace, training_job) group_left (owner, queue) nccl_job:owner:info
+          or on (cluster, training_namespace, training_job) (
+            group by (cluster, training_namespace, training_job, rank, node) (nccl_rank:suspect:info)
+            and on (cluster, training_namespace, training_job) (
+              nccl_job:page_due:info or ALERTS{alertname="NcclJobStalled"}
+            )
+            and on (cluster, training_namespace, training_job) count by (cluster, training_namespace, training_job) (nccl_rank:suspect:info) <= 256
+            unless on () nccl_setting:shadow_mode == 1
           )
-          and on (cluster, training_namespace, training_job) count by (cluster, training_namespace, training_job) (nccl_rank:suspect:info) <= 256
-          unless on () nccl_setting:shadow_mode == 1
         labels:
           severity: info
           namespace: '{{ $labels.training_namespace }}'
@@ -796,7 +917,7 @@ groups:
       # The node that failed first may die, or forget the job, before the others time out. Its word is kept.
       - record: nccl_node:failure:timestamp_seconds
         expr: |-
-          max by (cluster, training_namespace, training_job, instance, cause) (nccl_last_failure_timestamp_seconds)
+          max by (cluster, training_namespace, training_job, instance, cause) (nccl_last_failure_timestamp_seconds - on (cluster, instance) group_left () nccl_node:clock_offset:seconds or nccl_last_failure_timestamp_seconds)
           or nccl_node:failure:timestamp_seconds
           and on (cluster, training_namespace, training_job) nccl_job_paging_enabled unless on (cluster, training_namespace, training_job, instance) nccl_job_paging_enabled
 
@@ -824,8 +945,10 @@ groups:
         expr: |-
           max by (cluster, training_namespace, training_job) (
             label_replace(
-              nccl_job_start_timestamp_seconds <= on (cluster, training_namespace, training_job, instance) group_left () nccl_job:latest_failure:timestamp_seconds
-              or nccl_job_start_timestamp_seconds offset 1m <= on (cluster, training_namespace, training_job, instance) group_left () nccl_job:latest_failure:timestamp_seconds
+              (nccl_job_start_timestamp_seconds - on (cluster, instance) group_left () nccl_node:clock_offset:seconds or nccl_job_start_timestamp_seconds)
+              <= on (cluster, training_namespace, training_job, instance) group_left () nccl_job:latest_failure:timestamp_seconds
+              or (nccl_job_start_timestamp_seconds offset 1m - on (cluster, instance) group_left () nccl_node:clock_offset:seconds or nccl_job_start_timestamp_seconds offset 1m)
+              <= on (cluster, training_namespace, training_job, instance) group_left () nccl_job:latest_failure:timestamp_seconds
               or on (cluster, training_namespace, training_job) nccl_job:start_timestamp_seconds:max <= on (cluster, training_namespace, training_job) nccl_job:latest_failure:timestamp_seconds,
               "by", "attempt", "", ""
             )
@@ -844,7 +967,7 @@ groups:
       # A timeout is dated by its own line, and not by the teardown after it.
       - record: nccl_node:current_failure:timestamp_seconds
         expr: |-
-          max by (cluster, training_namespace, training_job, instance) (nccl_last_timeout_timestamp_seconds)
+          max by (cluster, training_namespace, training_job, instance) (nccl_last_timeout_timestamp_seconds - on (cluster, instance) group_left () nccl_node:clock_offset:seconds or nccl_last_timeout_timestamp_seconds)
           + on (cluster, training_namespace, training_job, instance) group_right () 0 * nccl_node:failure:timestamp_seconds{cause="collective_timeout"}
           >= on (cluster, training_namespace, training_job) group_left () nccl_job:failure_cutoff:timestamp_seconds
           or nccl_node:failure:timestamp_seconds >= on (cluster, training_namespace, training_job) group_left () nccl_job:failure_cutoff:timestamp_seconds
@@ -883,7 +1006,8 @@ groups:
           )
           or nccl_node:current_failure:timestamp_seconds{cause!~"collective_timeout|watchdog_hang|terminated|unknown"}
             and on (cluster, training_namespace, training_job) nccl_job:first_failure:timestamp_seconds{cause=~"collective_timeout|watchdog_hang"}
-            and on (cluster, training_namespace, training_job, instance) nccl_last_timeout_timestamp_seconds >= on (cluster, training_namespace, training_job) group_left () nccl_job:failure_cutoff:timestamp_seconds
+            and on (cluster, training_namespace, training_job, instance) (nccl_last_timeout_timestamp_seconds - on (cluster, instance) group_left () nccl_node:clock_offset:seconds or nccl_last_timeout_timestamp_seconds)
+            >= on (cluster, training_namespace, training_job) group_left () nccl_job:failure_cutoff:timestamp_seconds
           or on (cluster, training_namespace, training_job) nccl_node:current_failure:timestamp_seconds
 
       # The first line that applies to a job wins. The last is for a cause that a newer exporter reports.
@@ -932,30 +1056,29 @@ groups:
 
       # --- The timeout
 
-      # The last moment that the page was open, kept for a day.
+      # The last moment that the page was open, or that the job was in a debugger, kept for a day.
       - record: nccl_job:last_page:timestamp_seconds
         expr: |-
-          group by (cluster, training_namespace, training_job) (ALERTS{alertname="NcclJobStalled"}) * time()
-          or nccl_job:last_page:timestamp_seconds > time() - 86400
+          label_replace(group by (cluster, training_namespace, training_job) (ALERTS{alertname="NcclJobStalled"}) * time(), "follows", "stall", "", "")
+          or on (cluster, training_namespace, training_job) label_replace(group by (cluster, training_namespace, training_job) (nccl_job:excused:seconds{reason="debugger"}) * time(), "follows", "debugger", "", "")
+          or on (cluster, training_namespace, training_job) nccl_job:last_page:timestamp_seconds > time() - 86400
 
       - record: nccl_job:recent_timeout:timestamp_seconds
         expr: |-
-          max by (cluster, training_namespace, training_job) (nccl_last_timeout_timestamp_seconds)
+          max by (cluster, training_namespace, training_job) (nccl_last_timeout_timestamp_seconds - on (cluster, instance) group_left () nccl_node:clock_offset:seconds or nccl_last_timeout_timestamp_seconds)
           > time() - scalar(max(nccl_setting:log_event_seconds))
           unless nccl_job:muted:info
 
-      # It always fires, but does not page after a stall that paged, or after the job was told to stop.
+      # It always fires, but does not page after a stall that paged, a debugger, or after the job was told to stop.
       - record: nccl_job:timeout_page:timestamp_seconds
         expr: |-
-          label_replace(
-            nccl_job:recent_timeout:timestamp_seconds <= nccl_job:last_page:timestamp_seconds + 60,
-            "follows", "stall", "", ""
-          )
+          nccl_job:recent_timeout:timestamp_seconds
+          <= on (cluster, training_namespace, training_job) group_left (follows) topk by (cluster, training_namespace, training_job) (1, nccl_job:last_page:timestamp_seconds) + 60
           or on (cluster, training_namespace, training_job) label_replace(
             nccl_job:recent_timeout:timestamp_seconds
             and on (cluster, training_namespace, training_job) (
               nccl_job:ranks:sum{state="terminating"}
-              or nccl_last_failure_timestamp_seconds{cause="terminated"}
+              or (nccl_last_failure_timestamp_seconds{cause="terminated"} - on (cluster, instance) group_left () nccl_node:clock_offset:seconds or nccl_last_failure_timestamp_seconds{cause="terminated"})
               > on (cluster, training_namespace, training_job) group_left () nccl_job:start_timestamp_seconds:max
             ),
             "follows", "termination", "", ""
@@ -963,9 +1086,17 @@ groups:
           or on (cluster, training_namespace, training_job) nccl_job:recent_timeout:timestamp_seconds
 
       - alert: NcclWatchdogTimeout
-        expr: nccl_job:timeout_page:timestamp_seconds unless on () nccl_setting:shadow_mode == 1
+        expr: |-
+          (
+            nccl_job:timeout_page:timestamp_seconds unless on () nccl_setting:shadow_mode == 1
+          ) * on (cluster, training_namespace, training_job) group_left (owner, queue) nccl_job:owner:info
+          or on (cluster, training_namespace, training_job) (
+            nccl_job:timeout_page:timestamp_seconds unless on () nccl_setting:shadow_mode == 1
+          )
         labels:
-          severity: '{{ if $labels.follows }}info{{ else }}critical{{ end }}'
+          severity: |-
+            {{- $job := printf "cluster=%q,training_namespace=%q,training_job=%q" $labels.cluster $labels.training_namespace $labels.training_job -}}
+            {{ if $labels.follows }}info{{ else }}{{ if printf `last_over_time(nccl_job:world_size:max{%s}[1h]) < scalar(max(nccl_setting:page_min_gpus))` $job | query }}warning{{ else }}critical{{ end }}{{ end }}
           namespace: '{{ $labels.training_namespace }}'
         annotations:
           summary: A collective timed out in job {{ with $labels.training_namespace }}{{ . }}/{{ end }}{{ $labels.training_job }}
@@ -1008,7 +1139,15 @@ groups:
 
       # Its twin for shadow mode.
       - alert: NcclWatchdogTimeout
-        expr: nccl_job:timeout_page:timestamp_seconds and on () nccl_setting:shadow_mode == 1
+        expr: |-
+          (
+            nccl_job:timeout_page:timestamp_seconds and on () nccl_setting:shadow_mode == 1
+            unless on (cluster, training_namespace, training_job) nccl_job:world_size:max < scalar(max(nccl_setting:page_min_gpus))
+          ) * on (cluster, training_namespace, training_job) group_left (owner, queue) nccl_job:owner:info
+          or on (cluster, training_namespace, training_job) (
+            nccl_job:timeout_page:timestamp_seconds and on () nccl_setting:shadow_mode == 1
+            unless on (cluster, training_namespace, training_job) nccl_job:world_size:max < scalar(max(nccl_setting:page_min_gpus))
+          )
         for: 3650d
         labels:
           severity: '{{ if $labels.follows }}info{{ else }}shadow{{ end }}'
@@ -1028,8 +1167,14 @@ groups:
 
       - alert: NcclRanksUnreachable
         expr: |-
-          nccl_node:unreachable_ranks:max
-          unless on (cluster, training_namespace, training_job, node) last_over_time(nccl_job_paging_enabled[15m]) == 0
+          (
+            nccl_node:unreachable_ranks:max
+            unless on (cluster, training_namespace, training_job, node) last_over_time(nccl_job_paging_enabled[15m]) == 0
+          ) * on (cluster, training_namespace, training_job) group_left (owner, queue) nccl_job:owner:info
+          or on (cluster, training_namespace, training_job) (
+            nccl_node:unreachable_ranks:max
+            unless on (cluster, training_namespace, training_job, node) last_over_time(nccl_job_paging_enabled[15m]) == 0
+          )
         for: 1m
         labels:
           severity: warning

@@ -39,16 +39,20 @@ remote_write:
         action: keep
         regex: "\
           nccl_awaited_batch_peer;|nccl_awaited_peer;|nccl_awaited_seqnum;|nccl_breakdown_info;|\
-          nccl_exporter_build_info;|nccl_failed_link_timestamp_seconds;|nccl_failure_suspect_info;|\
-          nccl_gpu_info;|nccl_halted_info;|nccl_halted_seqnum;|nccl_job_last_progress_timestamp_seconds;|\
-          nccl_job_live_ranks;|nccl_job_mixed_worlds_info;|nccl_job_paging_enabled;|nccl_job_ranks;|\
-          nccl_job_start_timestamp_seconds;|nccl_last_failure_timestamp_seconds;|\
-          nccl_last_timeout_timestamp_seconds;|nccl_quoted_timeouts_info;|nccl_rank_exit_code;|\
+          nccl_cycle_info;|nccl_excused_seconds;|nccl_exporter_build_info;|nccl_exporter_time_seconds;|\
+          nccl_failed_link_timestamp_seconds;|nccl_failure_suspect_info;|nccl_feed_wait_left_seconds;|\
+          nccl_gpu_info;|nccl_halted_info;|nccl_halted_seqnum;|nccl_job_info;|\
+          nccl_job_last_progress_timestamp_seconds;|nccl_job_live_ranks;|nccl_job_mixed_worlds_info;|\
+          nccl_job_paging_enabled;|nccl_job_ranks;|nccl_job_start_timestamp_seconds;|\
+          nccl_job_surely_moved_timestamp_seconds;|nccl_job_unjoined_world_size;|\
+          nccl_last_failure_timestamp_seconds;|nccl_last_timeout_timestamp_seconds;|\
+          nccl_longest_wait_seconds;|nccl_quoted_timeouts_info;|nccl_rank_exit_code;|\
           nccl_rank_exit_timestamp_seconds;|nccl_rank_info;|nccl_reached_seqnum;|\
           nccl_replayed_failure_timestamp_seconds;|nccl_sign_info;|nccl_sign_ranks;|nccl_stall_cause_info;|\
-          nccl_stall_start_timestamp_seconds;|nccl_stall_suspect_info;|nccl_stall_timeout_seconds;|\
-          nccl_training_step;|nccl_uncounted_seqnum;|nccl_unsure_wait_start_timestamp_seconds;|\
-          nccl_unsure_wait_timeout_seconds;|nccl_waiting_call_group_size;|nccl_waiting_call_order;|\
+          nccl_stall_start_timestamp_seconds;|nccl_stall_suspect_info;|nccl_stall_threshold_seconds;|\
+          nccl_stall_timeout_seconds;|nccl_training_step;|nccl_uncounted_seqnum;|\
+          nccl_unsure_wait_start_timestamp_seconds;|nccl_unsure_wait_timeout_seconds;|\
+          nccl_waiting_call_group_info;|nccl_waiting_call_group_size;|nccl_waiting_call_order;|\
           nccl_waiting_ranks;|nccl_watchdog_timeouts_total;|nccl_world_size;|ALERTS;NcclGpu.+"
 
   # For the warnings about jobs, stragglers among them. Paging works without it.
@@ -61,7 +65,8 @@ remote_write:
         action: keep
         regex: "\
           nccl_collective_duration_seconds_count;|nccl_collective_duration_seconds_sum;|\
-          nccl_exporter:node:info;|nccl_job_restarts_total;|nccl_job_unwatched_info;|\
-          nccl_node_infiniband_active_ports;|nccl_rank_communication_seconds_total;|\
+          nccl_exporter:node:info;|nccl_job_interrupted_info;|nccl_job_restarts_total;|\
+          nccl_job_unwatched_info;|nccl_node_infiniband_active_ports;|\
+          nccl_rank_communication_seconds_total;|nccl_rank_feeding_seconds_total;|\
           nccl_recorder_unreadable_info;|nccl_training_last_nonfinite_loss_timestamp_seconds;|\
           nccl_transport_info;"

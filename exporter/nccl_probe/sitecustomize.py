@@ -203,6 +203,7 @@ _EQUAL_INPUTS = (
 _ELEMENT_BYTES = {"Double": 8, "Long": 8, "Float": 4, "Int": 4, "Half": 2, "BFloat16": 2, "Short": 2}
 # A send captured in a CUDA graph never finishes. One that is really awaited is not passed by many later operations.
 _PASSED_AT_MOST = 8
+_MEMBERS_LISTED = 4
 _OWN_RECORDERS = ("", "nccl", "gloo", "xccl")
 
 
@@ -224,6 +225,20 @@ def number(value: object) -> int:
     if not isinstance(value, int) or abs(value) > 2**64:
         raise ValueError("the dump is damaged: a number is missing or is not a number")
     return value
+
+
+def group_title(description: str, members: Sequence[int]) -> str:
+    """PyTorch's description of a group, and its members, which are given in order."""
+    names = _name_members(members)
+    return names if description in ("", "undefined") else f"{description}: {names}"
+
+
+def _name_members(members: Sequence[int]) -> str:
+    if len(members) > 1 and members[-1] - members[0] == len(members) - 1:
+        return f"ranks {members[0]}-{members[-1]}"
+    if len(members) <= _MEMBERS_LISTED:
+        return f"{'rank' if len(members) == 1 else 'ranks'} {','.join(map(str, members))}"
+    return f"{len(members)} ranks, {members[0]},{members[1]},{members[2]},...,{members[-1]}"
 
 
 class Entry:
@@ -458,8 +473,11 @@ COMMUNICATION_FILES = (
 DISPATCHER_FILES = ("torch/_ops.py", "torch/_library/autograd.py")
 # Waits in the standard library have Python frames of their own, so any other `wait` is a Work's or a store's.
 STANDARD_WAITS = ("/threading.py", "/synchronize.py", "/connection.py")
-SOCKET_WORDS = ("recv", "recv_into", "send", "sendall", "connect")
+SOCKET_WORDS = ("recv", "recv_into", "send", "sendall", "connect", "select", "poll")
 TELLING_WORDS = ("wait", "wait_tensor", "sleep", "acquire", *SOCKET_WORDS)
+# Two more words. The line's last call is `get`, as of a queue written in C; it sleeps in a loop that looks for a file.
+GET, POLLING = "get", "polling"
+POLLED_NAMES = ("exists", "isfile", "isdir", "is_file", "is_dir", "listdir", "glob", "stat", "access")
 TRAINING_FILES = (*COMMUNICATION_FILES, "torch/autograd/__init__.py", "torch/optim/optimizer.py")
 
 _INSTALLED = re.compile(r"/(?:site|dist)-packages/([^/]+)")
@@ -639,7 +657,7 @@ import sys
 import weakref
 from typing import Any, NamedTuple
 
-from .entries import Operation
+from .entries import Operation, group_title
 from .recorder import Counters
 from .wire import MAX_PEERS, Json, clean
 
@@ -687,6 +705,14 @@ class Group:
         group = self.torch_group()
         return None if group is None else backend_of(group, self._device)
 
+    @property
+    def timeout(self) -> float | None:
+        timeout = getattr(getattr(self.backend(), "options", None), "_timeout", None)
+        return timeout.total_seconds() if timeout else None
+
+    def _title(self) -> str:
+        return group_title(clean(getattr(self.torch_group(), "group_desc", ""))[:60], sorted(self.members))
+
     def describe(self) -> Json:
         numbers = {"enqueued": self.enqueued, "completed": self.completed}
         return {"name": self.label, "torch_name": clean(self.name), "size": len(self.members), **numbers}
@@ -696,17 +722,17 @@ class Group:
 
     def unknown(self, seq: int | None) -> Json:
         """An operation that only the counters show."""
-        timeout = getattr(getattr(self.backend(), "options", None), "_timeout", None)
-        where = {"group": self.label, "seq": seq} if seq else {}
-        return {"op": "unknown", "timeout": timeout and timeout.total_seconds(), **where}
+        where = {"group": self.label, "seq": seq, "group_title": self._title()} if seq else {}
+        return {"op": "unknown", "timeout": self.timeout, **where}
 
     def pending(self, operation: Operation) -> Json:
-        pending: Json = {"op": clean(operation.op), "timeout": operation.last.timeout}
+        pending: Json = {"op": clean(operation.op), "timeout": operation.last.timeout, "order": operation.last.order}
         if self.counters.started >= 0:
             pending["started"] = operation.last.has_started
         if not operation.is_transfer:
-            shape, pending["order"] = operation.last.shape, operation.last.order
+            shape, pending["group_title"] = operation.last.shape, self._title()
             return dict(pending, group=self.label, seq=operation.number, shape=shape and f"{shape[0]} {shape[1]}")
+        pending["one_way"] = len(operation.parts) == 1
         peers = [peer for peer in map(self.global_rank, operation.peers[:MAX_PEERS]) if peer is not None]
         return dict(pending, peer=peers[0]) if len(peers) == 1 else dict(pending, batch_peers=peers)
 ''',
@@ -821,19 +847,24 @@ def _gloo_duration(entry: Entry) -> float | None:
 
 from __future__ import annotations
 
-import dis
 import gc
+import re
 import sys
 from types import CodeType, FrameType
+from typing import Iterator
 
-from .frames import COMMUNICATION_FILES, DISPATCHER_FILES, SOCKET_WORDS, STANDARD_WAITS, TELLING_WORDS
+from .frames import COMMUNICATION_FILES, DISPATCHER_FILES, GET, SOCKET_WORDS, STANDARD_WAITS, Place
 from .pristine import get_ident
 from .trainer import Trainer, outwards
+from .waits import is_input_file, loads_or_saves, runs_a_future, seems_to_await_input, waits_for_future
 from .wire import Json, clean
+from .words import words_at
 
 _TRANSFERS = {"send": "send", "isend": "send", "recv": "recv", "irecv": "recv"}
 _TRANSFER_ARGUMENTS = ("src", "dst", "group", "group_src", "group_dst")
 _JOINING_ARGUMENTS = ("backend", "init_method", "rank", "timeout", "world_size")
+_HANDS_ON = re.compile(r"broadcast|(?<!reduce_)scatter|^i?send(?:_object_list)?$")
+_INPUT_NAMES = frozenset(("recv", "recv_into", "sleep"))
 
 
 def _innermost_frames() -> dict[int, FrameType]:
@@ -864,9 +895,40 @@ def is_plainly_elsewhere(stack: Json) -> bool:
     """The training thread runs Python, sleeps or takes a lock, so it is not in a call that waits for the GPU."""
     return not stack["blocked"] and bool(
         stack["interpreting"]
-        or set(stack["words"]).difference(SOCKET_WORDS)
+        or set(stack["words"]).difference(SOCKET_WORDS, [GET])
         or any(frame[0].endswith(STANDARD_WAITS) for frame in stack["frames"][:1])
     )
+
+
+def _places(top: FrameType | None) -> list[Place]:
+    return [(frame.f_code.co_filename, frame.f_code.co_name) for frame in outwards(top)]
+
+
+def _frames(top: FrameType | None) -> list[list[object]]:
+    return [[clean(f.f_code.co_filename), clean(f.f_code.co_name), f.f_lineno or 0] for f in outwards(top)]
+
+
+def _awaited_thread(top: FrameType, tops: dict[int, FrameType]) -> FrameType | None:
+    """The thread that `top` joins, or that runs the future which it waits for. It reads no variable of the job's."""
+    places = _places(top)
+    for frame, (file, function) in zip(outwards(top), places[:2]):
+        if function == "join" and file.endswith(STANDARD_WAITS[0]):
+            return tops.get(getattr(frame.f_locals.get("self"), "ident", 0))
+    if not waits_for_future(places):
+        return None
+    workers = [other for other in tops.values() if other is not top and runs_a_future(_places(other))]
+    if len(workers) > 1:
+        future = next(_owners(top, "/concurrent/futures/_base.py"), None)
+        workers = [
+            worker
+            for worker in workers
+            if future and any(getattr(item, "future", None) is future for item in _owners(worker, "/futures/thread.py"))
+        ]
+    return workers[0] if len(workers) == 1 else None
+
+
+def _owners(top: FrameType, file: str) -> Iterator[object]:
+    return (frame.f_locals.get("self") for frame in outwards(top) if frame.f_code.co_filename.endswith(file))
 
 
 class Host:
@@ -877,27 +939,11 @@ class Host:
         self._moved = 0.0
 
     def _words_at(self, frame: FrameType) -> list[str]:
-        """Which of the telling words the current line has used so far. A C call has no frame of its own."""
         key = (frame.f_code, frame.f_lasti)
         if key not in self._words:
-            line_starts = dict(dis.findlinestarts(key[0]))
-            words: list[str] = []
-            name = ""
-            for instruction in dis.get_instructions(key[0]):
-                if instruction.offset > key[1]:
-                    break
-                if instruction.offset in line_starts:
-                    words = []
-                name = instruction.opname
-                if name.startswith("LOAD_") and name != "LOAD_CONST" and instruction.argval in TELLING_WORDS:
-                    words.append(instruction.argval)
-            if name in ("BEFORE_WITH", "SETUP_WITH"):
-                words = ["with"]
-            elif name.startswith("JUMP"):
-                words = ["loop"]
             if len(self._words) > 256:
                 self._words.clear()
-            self._words[key] = sorted(set(words))
+            self._words[key] = words_at(*key)
         return self._words[key]
 
     def _communicating(self, frame: FrameType) -> bool:
@@ -909,6 +955,7 @@ class Host:
         return (
             ("wait" in code.co_names or "wait_tensor" in code.co_names)
             and not code.co_filename.endswith(STANDARD_WAITS)
+            and not is_input_file(code.co_filename)
             and any(word.startswith("wait") for word in self._words_at(frame))
         )
 
@@ -918,6 +965,21 @@ class Host:
         return frame is not None and (
             self._communicating(frame) or (in_flight and "torch/autograd/" in frame.f_code.co_filename)
         )
+
+    def feeds(self) -> bool:
+        """Whether the training thread awaits input now, in code that also hands something on to other ranks."""
+        top = _innermost_frames().get(self._trainer.thread)
+        if top is None:
+            return False
+        file = top.f_code.co_filename
+        may_tell = not _INPUT_NAMES.isdisjoint(top.f_code.co_names)
+        if not (may_tell or file.endswith(STANDARD_WAITS) or is_input_file(file)):
+            return False
+        places = _places(top)
+        if not seems_to_await_input(places, self._words_at(top) if may_tell else ()) or loads_or_saves(places):
+            return False
+        callers = (frame.f_code for frame in outwards(top) if not is_input_file(frame.f_code.co_filename))
+        return any(_HANDS_ON.search(name) for code in callers for name in code.co_names)
 
     def describe(self, now: float) -> tuple[Json, list[Json]]:
         """The training thread's stack, and the arguments of each send or receive that blocks a thread."""
@@ -930,9 +992,9 @@ class Host:
         if self._position not in (None, position):
             self._moved = now
         self._position = position
-        frames = [[clean(f.f_code.co_filename), clean(f.f_code.co_name), f.f_lineno or 0] for f in outwards(frame)]
         stack = {
-            "frames": frames,
+            "frames": _frames(frame),
+            "thread_frames": _frames(frame and _awaited_thread(frame, tops)),
             "thread": self._trainer.native_id(),
             "words": words,
             "blocked": bool(blocked),
@@ -958,7 +1020,7 @@ from typing import Any
 
 from .pristine import allocate_lock, monotonic, sleep, time
 from .probe import TICK, Probe
-from .publisher import THREAD_NAME, Publisher, name_thread
+from .publisher import Publisher
 from .settings import Settings
 from .wire import clean
 
@@ -979,7 +1041,6 @@ class Loop:
         self._next_look: float | None = None
 
     def run(self) -> None:
-        name_thread(THREAD_NAME)
         phase, failures = 0.0, 0
         while not self._stopped:
             # Uneven ticks, so that samples do not fall into step with the training loop.
@@ -1129,6 +1190,17 @@ class MatchingReader(Reader[M]):
             if unclaimed.get(group.name, -1) > (-1 if group.pg_id is None else group.pg_id) and not group.is_destroyed:
                 group.pg_id = unclaimed[group.name]
                 self._claimed.add(group.pg_id)
+''',
+    "naming": r'''"""The name of the probe's thread, by which the daemon finds it."""
+
+from contextlib import suppress
+
+THREAD_NAME = "nccl_probe"
+
+
+def name_thread(name: str) -> None:
+    with suppress(OSError), open("/proc/thread-self/comm", "wb", buffering=0) as file:
+        file.write(name.encode())
 ''',
     "nccl": r'''"""Reads the old NCCL backend's recorder. Counters give the numbers; entries are read only where they cannot."""
 
@@ -1613,6 +1685,7 @@ from .settings import Settings
 from .sockets import own_sockets
 from .timings import Timings
 from .traffic import Traffic
+from .waits import FED_OPS, PastWaits, loads_or_saves, seems_to_await_input
 from .wire import MAX_GROUPS, Json
 from .world import World, basic_identity, joining_identity
 
@@ -1636,19 +1709,25 @@ class Probe:
         self.record: Json = {"pid": os.getpid(), "start_ticks": int(stat_fields("self")[19])}
         self._progress: float | None = None
         self._pauses: list[tuple[float, float]] = []
+        self._past_waits = PastWaits()
+        self._is_feed_pause = False  # it awaits input, or waits to be fed
         self._calls_begun: int | None = None
         self._groups_used = self._unrecorded_moves = 0
         self._communication_unseen_since: float | None = None
         self._side_notes: list[str] = []
         self._has_joined = False
         self._joining: list[Json] = []  # the wait for the other ranks, before there is a first world
-        self._warm_until = self._sampled_at = self._ticked = self._communicating = self._joined_at = 0.0
+        self._warm_until = self._sampled_at = self._ticked = self._communicating = self._feeding = 0.0
+        self._joined_at = self._looked_at = 0.0
 
     def tick(self, now: float) -> None:
+        last_look, self._looked_at = self._looked_at or now, now
         if self._world and not self._world.is_current():
             self._leave_world(now)
         if not self._world and self._c10d.is_initialized():
-            self._join_world(now)
+            self._join_world(last_look, now)
+        elif self._world and self._world.was_resized():
+            self._begin_attempt(self._world, last_look, now)
         if not self._world:
             self._look_at_joining(now)
             return
@@ -1681,10 +1760,13 @@ class Probe:
             timeout = arguments["timeout"]
             self._joining = [{"op": "unknown", "timeout": timeout and timeout.total_seconds()}]
 
-    def _join_world(self, now: float) -> None:
+    def _join_world(self, last_look: float, now: float) -> None:
         self._world = World(self._c10d, self._readers)
+        self._begin_attempt(self._world, last_look, now)
+
+    def _begin_attempt(self, world: World, last_look: float, now: float) -> None:
+        self.record.update(world.identity, joined=last_look, has_rejoined=self._has_joined, first_progress=None)
         self._has_joined, self._joining = True, []
-        self.record.update(self._world.identity)
         self._progress = self._calls_begun = None
         self._unrecorded_moves = 0
         self._ticked = self._sampled_at = self._joined_at = now
@@ -1719,10 +1801,14 @@ class Probe:
         return min(filter(None, (reader.next_look(now) for reader in self._active())), default=None)
 
     def _note_progress(self, now: float) -> None:
-        if self._progress is not None and now - self._progress > FROZEN_AFTER:
+        # Waits for input have no rhythm to learn, and must not make the job's real hangs page later.
+        if self._progress is not None and now - self._progress > FROZEN_AFTER and not self._is_feed_pause:
             recent = [pause for pause in self._pauses if now - pause[1] < 3600]
             self._pauses = sorted([*recent, (round(now - self._progress, 1), now)], reverse=True)[:4]
-        self._progress = now
+        if self._progress is None:
+            self.record["first_progress"] = now
+        self._progress, self._is_feed_pause = now, False
+        self._past_waits.end_pause()
         self._host.note_progress()
         self._traffic.forget()
         for reader in self._active():
@@ -1747,7 +1833,10 @@ class Probe:
             shares = [reader.communicating(self._host, now) for reader in alike]
             share = None if None in shares else min(sum(filter(None, shares)), 1)
         self._communication_unseen_since = (self._communication_unseen_since or now) if share is None else None
-        self._communicating += (share or 0) * min(now - self._ticked, 3 * TICK)
+        elapsed = min(now - self._ticked, 3 * TICK)
+        self._communicating += (share or 0) * elapsed
+        if self._progress is not None and (share or 0) < 1 and self._host.feeds():
+            self._feeding += (1 - (share or 0)) * elapsed
 
     def _ring_length(self, reader: Reader[Any]) -> int:
         """Roughly, without reading it."""
@@ -1820,13 +1909,26 @@ class Probe:
             recorded = [(each["op"], each.get("peer")) for each in pending]
             by_stack = map(self._world.pending_transfer, transfers)
             pending += [each for each in by_stack if (each["op"], each["peer"]) not in recorded]
+        self._note_wait(stack, pending, now)
         return dict(
             self._record(now),
             stack=stack,
+            timeout=self._world.timeout if self._world and self._world.is_current() else None,
             work=dict(measure_work(), socket_bytes=self._traffic.total(own_sockets())) if has_begun else None,
             pending=pending[: 2 * MAX_GROUPS],
             unwatched=any(reader.is_unwatched for reader in self._active()),
         )
+
+    def _note_wait(self, stack: Json, pending: list[Json], now: float) -> None:
+        if pending or stack["blocked"]:
+            first = min(pending, key=lambda each: each.get("order") or 0, default={"op": ""})
+            self._is_feed_pause = first["op"] in FED_OPS
+            return
+        places = [(file, function) for file, function, _ in stack["frames"]]
+        self._is_feed_pause |= seems_to_await_input(places, stack["words"]) and not loads_or_saves(places)
+        lines = [(file, line) for file, _, line in stack["frames"]]
+        waited, longest = self._past_waits.look(lines, self._progress or self._joined_at, now)
+        stack.update(waited=round(waited, 1), longest_wait=round(longest, 1))
 
     def last_words(self, now: float) -> Json:
         """The record at exit."""
@@ -1850,6 +1952,7 @@ class Probe:
             progress=self._progress,
             pauses=[length for length, ended in self._pauses if now - ended < 3600],
             communication_seconds=round(self._communicating, 2),
+            feeding_seconds=round(self._feeding, 2),
             hides_communication=self._hides_communication(now),
             groups=[group.describe() for group in self._groups if group in shown],
             groups_left_out=len(self._groups) - len(shown),
@@ -1933,14 +2036,8 @@ import os
 from contextlib import suppress
 from posix import close  # gevent's `os.close` would start an event loop in a forked child.
 
+from .naming import THREAD_NAME, name_thread
 from .wire import Json, encode
-
-THREAD_NAME = "nccl_probe"
-
-
-def name_thread(name: str) -> None:
-    with suppress(OSError), open("/proc/thread-self/comm", "wb", buffering=0) as file:
-        file.write(name.encode())
 
 
 class Publisher:
@@ -2103,10 +2200,11 @@ class Reader(Generic[G]):
 
 
 def add_frames(pending: list[Json], entries: dict[int, list[Entry]]) -> None:
-    """Gives the earliest collective the frames of its call, which the host may have left long ago."""
-    calls = {each["order"]: each for each in pending if each.get("order") is not None}
+    """Gives the earliest call and the earliest collective their frames, which the host may have left long ago."""
+    ordered = sorted((each for each in pending if each.get("order") is not None), key=lambda each: each["order"])
+    calls = {each["order"]: each for each in ordered[:1] + [each for each in ordered if "seq" in each][:1]}
     for entry in chain(*entries.values()) if calls else ():
-        frames = entry.frames() if entry.order == min(calls) else None
+        frames = entry.frames() if entry.order in calls else None
         if frames is not None:
             calls[entry.order]["frames"] = [[clean(file), clean(name), max(line, 0)] for file, name, line in frames]
 ''',
@@ -2262,6 +2360,7 @@ import os
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Callable
 
+from .naming import THREAD_NAME, name_thread
 from .pristine import MAIN_THREAD, allocate_lock, get_ident, start_new_thread, switched_on
 from .settings import Settings
 
@@ -2313,6 +2412,8 @@ class Runner:
     def _run(self) -> None:
         # A signal delivered to this thread would not interrupt a system call of the main thread.
         _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
+        # The daemon reads a new thread's name only twice, and on a crowded node the next import can take longer.
+        name_thread(THREAD_NAME)
         from .loop import Loop
 
         self._loop = Loop(self._c10d, self._settings, self._main_thread)
@@ -2576,6 +2677,111 @@ class Trainer:
         known = getattr(sys.modules.get("threading"), "_active", {}).get(self.thread)
         return getattr(known, "native_id", None) if self.thread != self._main_thread else None
 ''',
+    "waits": r'''"""What a thread that stands still is waiting for, and how long it has waited there before. The daemon uses it too."""
+
+from __future__ import annotations
+
+from itertools import takewhile
+from typing import Collection, Sequence, Tuple
+
+from .frames import POLLING, Place, is_own, is_standard, package_of
+
+Line = Tuple[str, int]  # a file, and a line in it
+
+FED_OPS = ("broadcast", "scatter", "recv")
+_FUTURES, _EXECUTOR = "/concurrent/futures/_base.py", "/concurrent/futures/thread.py"
+_STANDARD_INPUTS = (
+    "/queue.py",
+    "/multiprocessing/connection.py",
+    "/multiprocessing/pool.py",
+    "/multiprocessing/process.py",
+    "/multiprocessing/queues.py",
+    _FUTURES,
+    "/asyncio/runners.py",
+    "/asyncio/base_events.py",
+    "/selectors.py",
+    "/socket.py",
+    "/ssl.py",
+    "/subprocess.py",
+)
+_MESSAGING_PACKAGES = ("grpc", "ray", "uvloop", "zmq")
+_RECEIVING_WORDS = ("recv", "recv_into")
+_LOADING_FILES = ("torch/utils/data/", "torch/distributed/checkpoint/", "torch/serialization.py")
+_LOADING_NAMES = ("checkpoint", "ckpt", "dataloader")
+_SHORTEST, _LONGEST_GAP, _MOST_KEPT = 3.0, 20.0, 64
+
+
+def is_input_file(file: str) -> bool:
+    # Ray's compiled frames carry the paths of their sources.
+    is_of_messaging = package_of(file) in _MESSAGING_PACKAGES or file.endswith("_raylet.pyx")
+    return is_of_messaging or (file.endswith(_STANDARD_INPUTS) and is_standard(file))
+
+
+def is_in_input_code(places: Sequence[Place]) -> bool:
+    """By the innermost frames: it waits for a queue, future, socket, pipe, child process or event loop."""
+    files = [file for file, _ in places]
+    standard = list(takewhile(is_standard, files))
+    return any(map(is_input_file, files[: len(standard) + 1]))
+
+
+def loads_or_saves(places: Sequence[Place]) -> bool:
+    """Whether it is in a DataLoader or in checkpoint code. A folder's name says nothing: code is kept anywhere."""
+    for file, function in places:
+        names = f"{file.rpartition('/')[2]} {function}".lower()
+        if any(part in file for part in _LOADING_FILES) or any(name in names for name in _LOADING_NAMES):
+            return True
+    return False
+
+
+def seems_to_await_input(places: Sequence[Place], words: Collection[str]) -> bool:
+    return POLLING in words or any(word in words for word in _RECEIVING_WORDS) or is_in_input_code(places)
+
+
+def waits_for_future(places: Sequence[Place]) -> bool:
+    return any(file.endswith(_FUTURES) for file, _ in places[:3])
+
+
+def runs_a_future(places: Sequence[Place]) -> bool:
+    return any(file.endswith(_EXECUTOR) and function == "run" for file, function in places)
+
+
+def line_of_wait(lines: Sequence[Line]) -> tuple[Line | None, Line | None]:
+    """The job's own line is not enough: under a framework it is the same for the whole of training."""
+    return (
+        next((line for line in lines if not is_standard(line[0])), None),
+        next((line for line in lines if is_own(line[0])), None),
+    )
+
+
+class PastWaits:
+    """The time that a rank has spent at each line in this pause, and the longest in any pause that ended."""
+
+    def __init__(self) -> None:
+        self._longest: dict[object, float] = {}
+        self._spent: dict[object, float] = {}
+        self._looked_at = 0.0
+
+    def look(self, lines: Sequence[Line], paused_at: float, now: float) -> tuple[float, float]:
+        """Returns those two for the line that it is at."""
+        line = line_of_wait(lines)
+        spent = self._spent.get(line, 0) + min(now - max(self._looked_at, paused_at), _LONGEST_GAP)
+        self._looked_at = now
+        self._spent[line] = spent
+        if len(self._spent) > 2 * _MOST_KEPT:
+            self._spent = _longest_of(self._spent)
+        return spent, self._longest.get(line, 0)
+
+    def end_pause(self) -> None:
+        for line, spent in self._spent.items():
+            if spent >= _SHORTEST:
+                self._longest[line] = max(spent, self._longest.get(line, 0))
+        if self._spent:
+            self._longest, self._spent = _longest_of(self._longest), {}
+
+
+def _longest_of(seconds: dict[object, float]) -> dict[object, float]:
+    return dict(sorted(seconds.items(), key=lambda item: -item[1])[:_MOST_KEPT])
+''',
     "watchdogs": r'''"""Follows the threads that count nccl2's completions: one for each group, which makes a round once a second.
 
 Such a thread has no name. Between rounds it rests on a condition variable, which lies in the same object as the
@@ -2690,6 +2896,57 @@ def encode(record: Json) -> bytes:
     body = json.dumps(record, separators=(",", ":")).encode()
     return f"nccl-probe {VERSION} {len(body)} {binascii.crc32(body):08x}\n".encode() + body
 ''',
+    "words": r'''"""The telling words on the line that a frame is at. A C call has no frame of its own, so only they tell what it is."""
+
+from __future__ import annotations
+
+import dis
+from types import CodeType
+
+from .frames import GET, POLLED_NAMES, POLLING, TELLING_WORDS
+
+# A longer loop does more than wait.
+_LONGEST_POLLING_LOOP = 48
+
+
+def words_at(code: CodeType, offset: int) -> list[str]:
+    """Those that the line has used up to that instruction."""
+    line_starts = dict(dis.findlinestarts(code))
+    words: list[str] = []
+    name = attribute = ""
+    for instruction in dis.get_instructions(code):
+        if instruction.offset > offset:
+            break
+        if instruction.offset in line_starts:
+            words, attribute = [], ""
+        name = instruction.opname
+        if _loaded_name(instruction) in TELLING_WORDS:
+            words.append(instruction.argval)
+        if name in ("LOAD_ATTR", "LOAD_METHOD"):
+            attribute = instruction.argval
+    if name in ("BEFORE_WITH", "SETUP_WITH"):
+        return ["with"]
+    if name.startswith("JUMP"):
+        return ["loop"]
+    if attribute == GET:
+        words.append(GET)
+    if "sleep" in words and _is_in_polling_loop(code, offset):
+        words.append(POLLING)
+    return sorted(set(words))
+
+
+def _loaded_name(instruction: dis.Instruction) -> object:
+    return instruction.argval if instruction.opname.startswith("LOAD_") and instruction.opname != "LOAD_CONST" else None
+
+
+def _is_in_polling_loop(code: CodeType, offset: int) -> bool:
+    instructions = list(dis.get_instructions(code))
+    for jump in instructions:
+        if "JUMP" in jump.opname and jump.argval <= offset < jump.offset:
+            loop = [each for each in instructions if jump.argval <= each.offset <= jump.offset]
+            return len(loop) <= _LONGEST_POLLING_LOOP and any(_loaded_name(each) in POLLED_NAMES for each in loop)
+    return False
+''',
     "world": r'''"""This rank's identity and process groups, from the tables of torch.distributed."""
 
 from __future__ import annotations
@@ -2759,7 +3016,7 @@ class World:
         self.backend, self.main = self._choices(default)[0]  # the default group's backend, and its reader
         self._chosen: dict[Reader[Any] | Trouble, Backend] = {self.main: self.backend}
         self.bound_gpu: int | None = getattr(getattr(default, "bound_device_id", None), "index", None)
-        self.identity = {
+        self.identity: Json = {
             **basic_identity(c10d),
             "backend": self.backend.family,
             "hides_starts": self.backend.family == "nccl" and not self.backend.is_old_nccl,
@@ -2794,6 +3051,26 @@ class World:
         }
         return sorted(found - {self.limit()})
 
+    def was_resized(self) -> bool:
+        """Whether the default group has been given other members in place, since this was last asked."""
+        rank, size = self._c10d.get_rank(), self._c10d.get_world_size()
+        if (rank, size) == (self.identity["rank"], self.identity["world_size"]) or not 0 <= rank < size:
+            return False
+        self.identity.update(rank=rank, world_size=size)
+        self._renumber()
+        return True
+
+    def _renumber(self) -> None:
+        """After a shrink or a reconfiguration, torch's table still lists the default group's old ranks."""
+        size = self.identity["world_size"]
+        for _, group in self._known.get(self._default(), ()):
+            if len(group.members) != size or size - 1 not in group.members:
+                group.members = {rank: rank for rank in range(size)}
+
+    @property
+    def timeout(self) -> float | None:
+        return next((group.timeout for _, group in self._known.get(self._default(), ())), None)
+
     def is_current(self) -> bool:
         default = self._default()
         return default is not None and default is self._c10d.GroupMember.WORLD
@@ -2805,6 +3082,7 @@ class World:
             members = world.pg_group_ranks.get(group)
             if members and group not in self._known:
                 self._known[group] = self._follow(group, name, members)
+                self._renumber()
             followed += self._known.get(group, ())
         # While the world is being destroyed, its last groups stay.
         if self.is_current():
@@ -2841,7 +3119,13 @@ class World:
         if peer is None and call["group_" + side] is not None:
             members = self._c10d._world.pg_group_ranks.get(call["group"] or self._default(), {})
             peer = next((rank for rank, index in members.items() if index == call["group_" + side]), None)
-        return {"op": call["op"], "peer": peer if isinstance(peer, int) and peer >= 0 else None}
+        followed = self._known.get(call["group"] or self._default(), ())
+        return {
+            "op": call["op"],
+            "peer": peer if isinstance(peer, int) and peer >= 0 else None,
+            "one_way": True,
+            "timeout": next((group.timeout for _, group in followed), None),
+        }
 
 
 def _trouble_of(chosen: Reader[Any] | Trouble) -> Trouble | None:

@@ -113,6 +113,19 @@ class Strike:
         self.node.raise_xid(self.job.workers[self.culprit].local_rank, self.job.now)
         self.broken_node = self.node.name
 
+    def starved(self):
+        self.job.starve(self.culprit)
+
+    def hang_and_poller(self):
+        """Another rank waits for a file that the culprit has yet to write."""
+        poller = self._elsewhere()
+        self.job.starve(self.culprit)
+        self.job.frozen[poller.rank].pending.clear()
+        self.job.workers[self.culprit].doing, poller.doing = "stuck", "polling"
+
+    def debugger(self):
+        self.job.halt(self.culprit, doing="debugger")
+
     def checkpoint(self):
         self.job.halt(self.culprit, doing="busy")
 
@@ -165,6 +178,12 @@ KINDS = {
     "switch_down": Kind(Strike.switch_down, UNSURE),
     "node_lost": Kind(Strike.node_lost, UNSURE),
     "node_lost_and_peer_crashes": Kind(Strike.node_lost_and_peer_crashes, UNSURE),
+    "dead_socket": Kind(Strike.starved, UNSURE),
+    "hang_and_poller": Kind(Strike.hang_and_poller),
+    "all_spin": Kind(Strike.graph_loop, HALF_THE_TIMEOUT + 15, timeout=SHORT_TIMEOUT),
+    "idle_server": Kind(Strike.starved, None, lasts=170, timeout=86400.0),
+    "rollouts": Kind(Strike.starved, None, lasts=100),
+    "debugger": Kind(Strike.debugger, None, lasts=170),
     "pause": Kind(Strike.hang, None, lasts=20),
     "checkpoint": Kind(Strike.checkpoint, None, lasts=100),
     "evaluation": Kind(Strike.long_evaluation, None, lasts=100),

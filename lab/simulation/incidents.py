@@ -17,6 +17,7 @@ LAYOUTS = [Layout(*sizes) for sizes in ((1, 1, 8), (2, 1, 4), (4, 1, 4), (2, 2, 
 FAULTS = tuple(KINDS)
 # Each befalls an incident with this probability.
 DISTURBANCES = {"job_restart": 0.3, "earlier_pause": 0.3, "exporter_restart": 0.15, "failed_scrape": 0.15, "missing_node": 0.15, "old_flap": 0.15}  # fmt: skip
+DISTURBANCES |= {"skewed_clocks": 0.3, "resize": 0.15}
 
 
 @dataclass
@@ -78,24 +79,29 @@ def _story(seed, wanted_metrics):
     per_node = chance.choice([size for size in (2, 4, 8) if size < layout.world_size and layout.world_size % size == 0])
     kind = KINDS[incident.fault]
     timed = chance.random() < 0.5 if kind.timed is None else kind.timed
-    job = Job(layout, name=incident.name, per_node=per_node, seed=seed, timed=timed, timeout=kind.timeout)
+    first = layout._replace(dp=chance.choice((2 * layout.dp, 1))) if "resize" in disturbances else layout
+    first = first if first.world_size >= 2 else layout._replace(dp=2)
+    job = Job(first, name=incident.name, per_node=per_node, seed=seed, timed=timed, timeout=kind.timeout)
     job.has_recorder = kind.has_recorder
-    return _Story(incident, job, chance, wanted_metrics)
+    return _Story(incident, job, layout, chance, wanted_metrics)
 
 
 class _Story:
-    def __init__(self, incident, job, chance, wanted_metrics):
+    def __init__(self, incident, job, layout, chance, wanted_metrics):
+        """The fault befalls the job in `layout`, which it may not have at first."""
+        self.layout = layout
         self.incident, self.job, self.chance, self.wanted = incident, job, chance, wanted_metrics
         self.kind, self.phases = KINDS[incident.fault], {}
 
     def begin(self):
         incident, job, chance = self.incident, self.job, self.chance
-        culprit = chance.choice(range(len(job.workers)))
+        culprit = chance.choice(range(self.layout.world_size))
+        self.skew(job.nodes)
         self.wait(15)
         if "old_flap" in incident.disturbances:
             chance.choice(job.nodes).port_errors[USED_PORT] += 1
             self.wait(30)
-        if "job_restart" in incident.disturbances:
+        if incident.disturbances & {"job_restart", "resize"}:
             self.restart_job()
         self.wait(chance.randrange(15, 30))
         if "earlier_pause" in incident.disturbances and incident.fault != "pause":
@@ -144,7 +150,15 @@ class _Story:
         self.wait(6)
         used = list(dict.fromkeys(worker.node for worker in job.workers))
         nodes = self.chance.sample(used, len(used) - 1)
-        job.launch([*nodes, job.add_node()])
+        needed = self.layout.world_size // job.per_node
+        new = self.skew([job.add_node() for _ in range(max(needed - len(nodes), 1))])
+        job.launch([*nodes[: needed - 1], *new], self.layout)
+
+    def skew(self, nodes):
+        """Ahead only, since simulated time begins at 0."""
+        for node in nodes if "skewed_clocks" in self.incident.disturbances else ():
+            node.clock_error = self.chance.uniform(0, 30)
+        return nodes
 
     def disturb_scrapes(self):
         for name in sorted(self.incident.disturbances & {"exporter_restart", "failed_scrape"}):

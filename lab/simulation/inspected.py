@@ -1,5 +1,6 @@
 """Simulated jobs as `inspect` sees them."""
 
+from nccl_exporter.inspection.clocks import Timed, on_one_clock
 from nccl_exporter.inspection.survey import jobs_of
 from nccl_exporter.inspection.wire import decode_node
 
@@ -10,5 +11,6 @@ def answers(nodes):
 
 
 def whole(job, nodes=None, unseen=()):
-    [found] = jobs_of(answers(job.nodes if nodes is None else nodes), unseen, job.now)
+    timed = [Timed(answer, job.now, job.now) for answer in answers(job.nodes if nodes is None else nodes)]
+    [found] = jobs_of(on_one_clock(timed), unseen, job.now)
     return found

@@ -12,6 +12,7 @@ from nccl_exporter.events.logs import Exit, Progress
 from nccl_exporter.events.probe import Frame, Group, Pending, ProbeRecord, Stack, Timing, Work
 from nccl_exporter.events.ranks import Process, Proof, RankGone, RankSeen
 from nccl_exporter.events.schedulers import Pod, PodsSeen, SlurmJob, SlurmJobsSeen
+from nccl_exporter.inspection.clocks import shifted_evidence
 
 NAMESPACE = "research"
 FROZEN_AFTER = 3.0  # when the probe begins to report pending operations and stacks
@@ -21,7 +22,13 @@ STACKS = {
     "busy": Stack(frames=(Frame("/app/checkpoint.py", "save", 17),), interpreting=True),
     "computing": Stack(frames=(Frame("/app/evaluate.py", "score", 12),)),
     "unseen": Stack(frames=(Frame("/app/train.py", "train_step", 90),), blocked=True),
+    "input": Stack(frames=(Frame("/usr/lib/python3.11/socket.py", "readinto", 706), Frame("/app/feed.py", "fetch", 9))),
+    "polling": Stack(frames=(Frame("/app/train.py", "wait_for_index", 21),), words=("polling", "sleep")),
+    "debugger": Stack(
+        frames=(Frame("/usr/lib/python3.11/pdb.py", "interaction", 430), Frame("/app/train.py", "main", 5))
+    ),
 }
+ASLEEP = ("stuck", "input", "polling", "debugger")
 ODD_CALLS = ({"op": "all_to_all", "shape": None}, {"shape": "8 Float"}, {"shape": "256 Half"})
 TIMINGS = (("all_gather", 2**24, 0.0004), ("reduce_scatter", 2**24, 0.0005), ("all_reduce", 2**28, 0.012))
 
@@ -41,6 +48,7 @@ class Worker:
     exit_is_logged: bool = False
     record: ProbeRecord | None = None
     communication: float = 0.0
+    feeding: float = 0.0
 
 
 class Job:
@@ -68,7 +76,7 @@ class Job:
         self.random = random.Random(seed)
         self.step_seconds = self.random.uniform(0.5, 4)
         self.lookahead = self.random.choice((1, 4, 16, 1000))
-        self.straggler = None
+        self.straggler = self.feeder = None
         self.nodes, self._node_names = [], dict(enumerate(node_names))
         self._all_readings, self.timed, self.timeout = gpus, timed, timeout
         self.has_recorder = True
@@ -87,8 +95,9 @@ class Job:
         self._pods[node] = Pod(f"{number:08x}", NAMESPACE, f"{self.name}-{number}", self.name)
         return node
 
-    def launch(self, nodes):
+    def launch(self, nodes, layout=None):
         """Start an attempt on these nodes. An earlier attempt's ranks live on unless they were killed."""
+        self.schedule = Schedule(layout) if layout else self.schedule
         self._attempts += 1
         self._earlier = self.workers
         self.workers = []
@@ -101,7 +110,7 @@ class Job:
             self.workers.append(Worker(rank, rank % self.per_node, node, process))
         self._steps = 0.0
         self._moving_from = self.now + 4
-        self._progress = self.frozen = None
+        self._progress = self._first_progress = self.frozen = None
         self._launched = self.now
 
     def run(self, seconds, tick=1):
@@ -110,6 +119,7 @@ class Job:
             if self.frozen is None and self.now > self._moving_from:
                 self._steps += tick / self.step_seconds
                 self._progress = self.now
+                self._first_progress = self._first_progress or self.now
             self._tell_nodes(tick)
 
     def halt(self, *ranks, doing="stuck"):
@@ -171,6 +181,14 @@ class Job:
         for worker in self.workers:
             worker.doing = doing if worker.rank == rank else others
 
+    def starve(self, rank):
+        """It awaits input, and the others wait in its broadcast."""
+        self.halt_unseen(rank, others="waiting", doing="input")
+        for worker in self.workers:
+            if worker.rank != rank:
+                self.frozen[worker.rank].enqueued["0"] = 1
+                self.frozen[worker.rank].pending["0"] = Pending(op="broadcast", group="0", seq=1, started=True, order=0)
+
     def hold_start(self, rank):
         """Just after a launch. The others wait in the first collective, for this rank or for none."""
         self.halt_unseen(rank, others="unseen")
@@ -206,7 +224,9 @@ class Job:
     def evidence_by_node(self):
         """Of the nodes that hold the present attempt."""
         nodes = [node for node in dict.fromkeys(worker.node for worker in self.workers) if node.snapshot]
-        return [view.evidence for node in nodes for view in node.snapshot.jobs]
+        return [
+            shifted_evidence(view.evidence, -round(node.clock_error)) for node in nodes for view in node.snapshot.jobs
+        ]
 
     def _freeze(self, cpu_stops=None, gpu_stops=None):
         self.frozen = self.schedule.freeze(cpu_stops or {}, gpu_stops or {}, self.lookahead)
@@ -222,7 +242,7 @@ class Job:
             events[first.node].append(self.logged(first.node, progress))
         idle = {node: set() for node in self.nodes}
         for worker in self.workers:
-            if worker.doing in ("stuck", "busy", "stopped"):
+            if worker.doing in (*ASLEEP, "busy", "stopped"):
                 idle[worker.node].add(worker.local_rank)
         for node, happened in events.items():
             node.idle_gpus = idle[node]
@@ -246,7 +266,7 @@ class Job:
             )
             logged = self.logged(worker.node, Exit(rank=worker.rank, code=worker.exit_code))
             return [gone, logged] if worker.exit_is_logged else [gone]
-        if worker is not self.workers[worker.rank]:
+        if worker is not self.workers[min(worker.rank, len(self.workers) - 1)]:
             worker.record = replace(worker.record, written=self.now)
         elif worker.doing != "stopped":
             worker.record = self._record(worker, tick)
@@ -261,6 +281,9 @@ class Job:
         position = self.frozen and self.frozen[worker.rank]
         waits = position and bool(position.pending)
         share = float(waits) if position else 0.25 if self.straggler in (None, worker.rank) else 0.7
+        if self.feeder is not None and not position:
+            share = 0.05 if worker.rank == self.feeder else 0.9
+            worker.feeding += (0.9 - share) * tick
         worker.communication += share * tick
         groups, before = [], {}
         for name, size in self.schedule.groups[worker.rank].items():
@@ -280,7 +303,10 @@ class Job:
             rendezvous="master:29500",
             backend="nccl",
             gpu_uuid=worker.node.gpu_uuid(worker.local_rank),
+            joined=self._launched + 1,
+            first_progress=self._first_progress,
             progress=self._progress,
+            feeding_seconds=worker.feeding,
             communication_seconds=worker.communication,
             groups=tuple(groups),
             timing_batch=int(self._steps),
@@ -301,5 +327,6 @@ class Job:
             for op in position.pending.values()
         )
         # A rank that waits on NCCL spins.
-        work = Work(cpu_seconds=0 if worker.doing == "stuck" else quiet_for, io_bytes=0)
-        return replace(record, pending=pending, stack=STACKS[worker.doing], work=work, unwatched=worker.is_unwatched)
+        work = Work(cpu_seconds=0 if worker.doing in ASLEEP else quiet_for, io_bytes=0)
+        seen = {"stack": STACKS[worker.doing], "work": work, "unwatched": worker.is_unwatched}
+        return replace(record, pending=pending, timeout=self.timeout, **seen)

@@ -16,6 +16,7 @@ from rules.sharding import PAGING_METRICS
 
 RULES = [DEPLOY / "prometheus" / name for name in ("settings.rules.yml", "stalls.rules.yml")]
 PAGE = 'ALERTS{alertname="NcclJobStalled",alertstate="firing"}'
+_NEED_ALL_IN_SIGHT = ("graph_replay", "late_start", "all_spin")
 QUESTIONS = {
     "named": "min by (training_job, rank) (min_over_time(timestamp(nccl_rank:suspect:info)[1h:10s]))",
     "node": "min by (training_job, node) (min_over_time(timestamp(nccl_node:suspect:info)[1h:10s]))",
@@ -72,7 +73,7 @@ class Outcome:
     def pages_due(self):
         """One, unless nothing is wrong, or no rank in sight is sure to wait."""
         incident = self.incident
-        is_seen = incident.waiters_in_sight or (incident.fault in ("graph_replay", "late_start") and self.all_in_sight)
+        is_seen = incident.waiters_in_sight or (incident.fault in _NEED_ALL_IN_SIGHT and self.all_in_sight)
         if incident.fault == "no_recorder" and not self.all_in_sight:
             return 0  # Passive evidence with no suspect pages at half the timeout, after the story's end.
         return int(incident.fault not in HARMLESS and is_seen)
@@ -134,19 +135,26 @@ def input_series(scrapes_by_node):
             yield {"series": f"{name}{{{selector}}}", "values": " ".join(values)}
 
 
-def ask(series, questions, seconds, *, interval=1, program="promtool"):
+def _groups_of(rule_files):
+    names = [name for path in rule_files for name in re.findall(r"- name: (\S+)", path.read_text())]
+    return sorted(names, key=lambda name: (name != "nccl-settings", name != "nccl-stalls"))
+
+
+def ask(series, questions, seconds, *, interval=1, program="promtool", rule_files=RULES, more_rules=()):
     """promtool has no way to print a result but to expect none, and fail."""
     query = " or ".join(f'label_replace({text}, "question", "{name}", "", "")' for name, text in questions.items())
     check = {"expr": query, "eval_time": f"{seconds}s", "exp_samples": []}
     suite = {
-        "rule_files": [str(path) for path in RULES],
+        "rule_files": [*map(str, rule_files), "more.yml"],
         "evaluation_interval": "10s",
-        "group_eval_order": ["nccl-settings", "nccl-stalls"],
+        "group_eval_order": [*_groups_of(rule_files), "more"],
         "tests": [{"interval": f"{interval}s", "input_series": series, "promql_expr_test": [check]}],
     }
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "suite.yml"
         path.write_text(json.dumps(suite))
+        more = {"name": "more", "interval": "1m", "rules": list(more_rules)}
+        path.with_name("more.yml").write_text(json.dumps({"groups": [more]}))
         done = subprocess.run([require(program), "test", "rules", path], capture_output=True, text=True, check=False)
     _, got, answers = (done.stdout + done.stderr).partition("got: ")
     assert got or done.returncode == 0, done.stdout + done.stderr

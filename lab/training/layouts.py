@@ -1,6 +1,8 @@
 """The ways in which the drills' job is parallel. Each returns a function that takes a batch and a step's number."""
 
 import ctypes
+import queue
+import threading
 import time
 
 import torch
@@ -130,6 +132,77 @@ class Layouts:
                 dist.all_reduce(self.data, op=dist.ReduceOp.MAX)
             elif odd["kind"] == "swap":
                 dist.broadcast(self.data, 0)
+            return self.data[0]
+
+        return step
+
+    def served(self):
+        """Rank 0 takes each request from a queue, and hands it on."""
+        requests = queue.Queue(maxsize=1)
+
+        def clients():
+            while True:
+                time.sleep(0.5)
+                requests.put(None)
+
+        threading.Thread(target=clients, daemon=True).start()
+
+        def step(*_):
+            if self.rank == 0:
+                requests.get()
+            dist.broadcast(self.data, 0)
+            self.compute()
+            return self.data[0]
+
+        return step
+
+    def three_dimensions(self):
+        """Eight ranks, numbered as in Megatron: 4 * stage + 2 * replica + shard."""
+        tensor, data, pipeline = (
+            dist.new_subgroups_by_enumeration(
+                [[rank, rank + apart] for rank in range(8) if not rank & apart], self.timeout, group_desc=name
+            )[0]
+            for name, apart in (("tensor", 1), ("data", 2), ("pipeline", 4))
+        )
+        is_first, peer = self.rank < 4, self.rank ^ 4
+
+        def step(*_):
+            if not is_first:
+                dist.recv(self.data, peer, group=pipeline)
+            if not self.faults.due("call"):
+                dist.all_reduce(self.data, op=dist.ReduceOp.MAX, group=tensor)
+            if is_first:
+                dist.send(self.data, peer, group=pipeline)
+                dist.recv(self.data, peer, group=pipeline)
+            dist.all_reduce(self.data, op=dist.ReduceOp.MAX, group=tensor)
+            if not is_first:
+                dist.send(self.data, peer, group=pipeline)
+            dist.all_reduce(self.data, op=dist.ReduceOp.MAX, group=data)
+            return self.data[0]
+
+        return step
+
+    def megatron(self):
+        """The same, on megatron-core's own groups and calls."""
+        from megatron.core import ModelParallelConfig, parallel_state
+        from megatron.core.pipeline_parallel.p2p_communication import P2PCommunicator
+        from megatron.core.tensor_parallel import reduce_from_tensor_model_parallel_region as reduce
+
+        sizes = {"tensor_model_parallel_size": 2, "pipeline_model_parallel_size": 2}
+        parallel_state.initialize_model_parallel(**sizes, distributed_timeout_minutes=round(self.args.timeout / 60))
+        config = ModelParallelConfig(**sizes, pipeline_dtype=torch.float32)
+        stages = P2PCommunicator(parallel_state.get_pipeline_model_parallel_group(), config)
+        is_first, shape = parallel_state.is_pipeline_first_stage(), (4, 2, 8)
+
+        def step(*_):
+            hidden = self.data.new_zeros(shape) if is_first else stages.recv_forward(shape, False).detach()
+            if not self.faults.due("call"):
+                hidden = reduce(hidden)
+            if is_first:
+                stages.send_forward(hidden, False)
+                hidden = stages.recv_backward(shape, False).detach()
+            stages.send_backward(reduce(hidden), is_first)
+            dist.all_reduce(self.data, op=dist.ReduceOp.MAX, group=parallel_state.get_data_parallel_group())
             return self.data[0]
 
         return step

@@ -9,11 +9,14 @@ import argparse
 import ctypes
 import json
 import os
+import pdb
+import queue
 import random
 import signal
 import socket
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from pathlib import Path
 
@@ -58,9 +61,47 @@ class Faults:
     def lock(self, fault):
         held = threading.Lock()
         held.acquire()
-        threading.Thread(target=lambda: (self.sleep(fault), held.release()), daemon=True).start()
+        self._once_over(fault, held.release)
         with held:
             pass
+
+    def _once_over(self, fault, action):
+        threading.Thread(target=lambda: (self.sleep(fault), action()), daemon=True).start()
+
+    def idle(self, fault):
+        requests = queue.Queue()
+        self._once_over(fault, lambda: requests.put(None))
+        requests.get()
+
+    def rollout(self, fault):
+        trainer, generator = socket.socketpair()
+        self._once_over(fault, generator.close)
+        with trainer:
+            trainer.recv(1)
+
+    def debugger(self, fault):
+        prompt, keyboard = os.pipe()
+        self._once_over(fault, lambda: (os.write(keyboard, b"continue\n"), os.close(keyboard)))
+        with open(prompt) as stdin, open(os.devnull, "w") as stdout:
+            pdb.Pdb(stdin=stdin, stdout=stdout, nosigint=True).set_trace()
+            time.sleep(0)  # The prompt comes here.
+
+    def sleep_and_poll(self, fault):
+        """The first of its ranks is to write a file that the others wait for."""
+        done = self.control / f"done.{fault['id']}"
+        if self.rank == fault["ranks"][0]:
+            self.sleep(fault)
+            done.touch()
+        while not done.exists():
+            time.sleep(0.5)
+
+    def own_thread(self, fault):
+        def write_checkpoint():
+            while self.lasts(fault):
+                time.sleep(0.5)
+
+        with ThreadPoolExecutor() as pool:
+            pool.submit(write_checkpoint).result()
 
     def cpu_loop(self, fault):
         os.nice(5)  # Drills share their cores.

@@ -19,7 +19,9 @@ from nccl_exporter.collectors import COLLECTORS
 from tests.support.ranks import Node
 
 GOLDEN = Path(__file__).parents[1] / "golden"
-VOLATILE = re.compile(r"(?m)^(process_\w+|nccl_exporter_collector_last_success_timestamp_seconds\S*) \S+$")
+VOLATILE = re.compile(
+    r"(?m)^(process_\w+|nccl_exporter_time_seconds|nccl_exporter_collector_last_success_timestamp_seconds\S*) \S+$"
+)
 
 
 def assert_golden(text, name):

@@ -271,3 +271,42 @@ tests:
               description: The probe cannot read the recorder of PyTorch 2.19.0+cu140 (unknown_shape), because it reads in a shape that this release does not know. A hang may page late, or name nobody. `nccl-exporter status` on its nodes has the details.
               runbook_url: http://localhost:3000/d/nccl-runbooks?viewPanel=642218
               dashboard_url: *dashboard
+
+  - name: a debugger warns after half an hour, and the timeout that it causes pages nobody
+    interval: 1m
+    input_series:
+      - {series: 'nccl_excused_seconds{training_namespace="ml",training_job="llama",instance="a",node="a",rank="0",reason="debugger"}', values: 0+60x32 stale}
+      - {series: 'nccl_last_timeout_timestamp_seconds{training_namespace="ml",training_job="llama",instance="b"}', values: _x33 1950x9}
+    promql_expr_test:
+      - expr: count by (severity, follows) (ALERTS{alertname="NcclWatchdogTimeout"})
+        eval_time: 40m
+        exp_samples: [{labels: '{severity="info",follows="debugger"}', value: 1}]
+    alert_rule_test:
+      - {eval_time: 30m, alertname: NcclJobInDebugger, exp_alerts: []}
+      - eval_time: 31m
+        alertname: NcclJobInDebugger
+        exp_alerts:
+          - exp_labels: {namespace: ml, training_namespace: ml, training_job: llama, severity: warning}
+            exp_annotations:
+              summary: Job ml/llama is left in a debugger
+              description: It has held its GPUs for 31m 0s. The prompt is on rank 0, on a.
+              runbook_url: http://localhost:3000/d/nccl-runbooks?viewPanel=581171
+              dashboard_url: *dashboard
+
+  - name: a wait for input warns once it is over ten minutes, and twice the longest before
+    interval: 1m
+    input_series:
+      - {series: 'nccl_excused_seconds{training_namespace="ml",training_job="llama",instance="a",node="a",rank="0",reason="input",frame="serve.py:9 in main"}', values: 0+60x20}
+      - {series: 'nccl_excused_seconds{training_namespace="ml",training_job="llama",instance="a",node="a",rank="0",reason="usual_wait"}', values: 0+60x12 stale}
+      - {series: 'nccl_feed_wait_left_seconds{training_namespace="ml",training_job="llama",instance="a",node="a"}', values: 43200-60x20}
+    alert_rule_test:
+      - {eval_time: 12m, alertname: NcclJobAwaitingInput, exp_alerts: []}
+      - eval_time: 13m
+        alertname: NcclJobAwaitingInput
+        exp_alerts:
+          - exp_labels: {namespace: ml, training_namespace: ml, training_job: llama, severity: warning}
+            exp_annotations:
+              summary: Job ml/llama has had no input for long
+              description: It has waited for 13m 0s, which is over twice as long as ever before. Rank 0 on a awaits input at serve.py:9 in main.
+              runbook_url: http://localhost:3000/d/nccl-runbooks?viewPanel=189282
+              dashboard_url: *dashboard

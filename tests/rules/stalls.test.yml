@@ -19,6 +19,7 @@ tests:
       - &behind {series: 'nccl_halted_seqnum{training_namespace="ml",training_job="llama",instance="b",node="b",rank="10",group="0",state="stuck"}', values: 811x99}
       - {series: 'nccl_rank_info{training_namespace="ml",training_job="llama",instance="b",node="b",rank="10",training_pod="llama-1",uuid="GPU-b2"}', values: 1x99}
       - {series: 'nccl_gpu_info{instance="b",gpu="2",uuid="GPU-b2"}', values: 1x99}
+      - {series: 'nccl_stall_threshold_seconds{training_namespace="ml",training_job="llama",instance="a",node="a"}', values: 10x99}
     alert_rule_test:
       - {eval_time: 10s, alertname: NcclJobStalled, exp_alerts: []}
       - {eval_time: 10s, alertname: NcclRankStalled, exp_alerts: []}
@@ -34,6 +35,7 @@ tests:
                 Rank 10 on b, pod llama-1, GPU 2 (GPU-b2): stuck at train.py:42 in load.
                 Waiting: 8 in all_reduce.
                 The watchdog fires in 9m 30s.
+                Threshold: 10s without progress. Set NCCL_EXPORTER_STALL_AFTER in the job to allow more.
                 GPUs idle: 16.
                 The fault looks like the job's.
                 See every rank: nccl-exporter inspect --prometheus '' 'ml/llama'

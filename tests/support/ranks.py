@@ -95,7 +95,13 @@ class FakeRank:
         self.run_state, self.activity = "S", None
         self.silent = False  # its probe cannot run
         self.record = None
+        self.joined, self.has_rejoined, self.first_progress = node.mono, False, None
         self.resume()
+
+    def join(self, number, world):
+        """It makes a new default group."""
+        self.number, self.world, self.joined, self.has_rejoined = number, world, self.node.mono, True
+        self.progress = self.first_progress = None
 
     def resume(self):
         self.running, self.stack, self.pending, self.working = True, None, (), False
@@ -128,7 +134,7 @@ class FakeRank:
         if self.running and not self.silent:
             if self.progress and now - self.progress > 3:
                 self.pauses += (now - self.progress,)
-            self.progress = now
+            self.progress, self.first_progress = now, self.first_progress or now
             self.groups = {name: (done + 1, done + 1) for name, (_, done) in self.groups.items()}
         work = Work(cpu_seconds=self.cpu, io_bytes=0)
         if self.probe and not self.silent:
@@ -140,6 +146,9 @@ class FakeRank:
                 world_size=self.world,
                 env=dict(self.process.env),
                 backend=self.backend,
+                joined=self.joined,
+                has_rejoined=self.has_rejoined,
+                first_progress=self.first_progress,
                 progress=self.progress,
                 pauses=self.pauses,
                 groups=tuple(

@@ -50,6 +50,8 @@ The order
 `kinds.py` lists the rules from the surest to the weakest, and the first that names anybody decides. A failure with
 a cause of its own, such as running out of memory, explains the waiting that follows it, and comes before them all.
 
+A job that stands still may be healthy: `excuses.py` says when it is only paused.
+
 `causes.py` weighs one cause of failure against another, `failures.py` applies that to the nodes of a live job, and
 `whose_fault.py` tells the job's fault from the infrastructure's. docs/architecture.md says how to add a kind of hang.
 """

@@ -1,9 +1,7 @@
-"""When every rank waits: did they make different calls, or call their groups in different orders?"""
+"""When every rank waits: did they make different calls?"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from graphlib import CycleError, TopologicalSorter
-from itertools import pairwise
 
 from msgspec.structs import replace
 
@@ -14,7 +12,7 @@ from nccl_exporter.events.positions import Collective, Wait
 
 _Call = tuple[str, int | None, str | None]  # operation, elements and type
 # A rank with more unfinished calls in no known order tells little, and would add a pair for every two.
-_MOST_UNORDERED = 4
+MOST_UNORDERED = 4
 
 
 def odd_call(job: JobEvidence) -> Suspicion | None:
@@ -33,7 +31,7 @@ def odd_call(job: JobEvidence) -> Suspicion | None:
     return Suspicion(
         cause=Cause.COLLECTIVE_MISMATCH,
         suspects=tuple({rank for sides in clear for side in sides[1:] for rank in side.ranks}),
-        sides=_with_lines(job, shown),
+        sides=with_lines(job, _with_title(job, shown)),
     )
 
 
@@ -68,11 +66,19 @@ def _sides(collective: Collective, calls: dict[_Call, list[int | None]]) -> tupl
     return tuple(sorted(sides, key=lambda side: (-side.count, side.call.op, side.call.shape)))
 
 
-def _with_lines(job: JobEvidence, sides: tuple[Side, ...]) -> tuple[Side, ...]:
+def _with_title(job: JobEvidence, sides: tuple[Side, ...]) -> tuple[Side, ...]:
+    waits = (wait for rank in job.ranks for wait in rank.waits if wait.group == sides[0].call.group)
+    title = next((wait.group_title for wait in waits if wait.group_title), "")
+    return tuple(replace(side, call=replace(side.call, group_title=title)) for side in sides)
+
+
+def with_lines(job: JobEvidence, sides: tuple[Side, ...]) -> tuple[Side, ...]:
     """Each side with the line from which most of its ranks made the call."""
     waits_of = {rank.rank: rank.waits for rank in job.ranks}
 
     def commonest(side: Side) -> str:
+        if side.call.seq is None:  # A transfer is one rank's.
+            return side.call.line
         place = side.call.group, side.call.seq
         lines = Counter(each.line for rank in side.ranks for each in waits_of[rank] if (each.group, each.seq) == place)
         return min(filter(None, lines), key=lambda line: (-lines[line], line), default="")
@@ -93,36 +99,7 @@ def call_orders(rank: RankEvidence) -> Iterator[tuple[Collective, Collective]]:
     firsts = earliest_calls(rank)
     later = {group: at.enqueued + 1 for group, at in (rank.positions or {}).items() if at.enqueued is not None}
     later |= {wait.group: wait.seq for wait in rank.waits if wait.group is not None and wait.seq is not None}
-    if len(firsts) > _MOST_UNORDERED:
+    if len(firsts) > MOST_UNORDERED:
         return
     for first in firsts:
         yield from ((first, then) for then in later.items() if then not in firsts)
-
-
-def cycle(job: JobEvidence) -> Suspicion | None:
-    """Ranks that call their groups in orders which cannot all be kept. Which of them erred is not known."""
-    callers: dict[tuple[Collective, Collective], list[RankEvidence]] = defaultdict(list)
-    awaited = {call for rank in job.ranks for call in earliest_calls(rank)}
-    if len(awaited) < 2:
-        return None
-    for rank in job.ranks:
-        for first, then in call_orders(rank):
-            if then in awaited:
-                callers[first, then].append(rank)
-    graph: TopologicalSorter[Collective] = TopologicalSorter()
-    for first, then in sorted(callers):
-        graph.add(then, first)
-    try:
-        graph.prepare()
-    except CycleError as error:
-        sides = [_side_of(first, callers[first, then]) for first, then in pairwise(error.args[1])]
-        return Suspicion(
-            cause=Cause.COLLECTIVE_MISMATCH,
-            sides=_with_lines(job, tuple(sorted(sides, key=lambda side: -side.count))),
-        )
-    return None
-
-
-def _side_of(collective: Collective, members: list[RankEvidence]) -> Side:
-    call = earliest_calls(min(members, key=lambda rank: rank.rank))[collective]
-    return Side(call, tuple(sorted(rank.rank for rank in members)), len(members))

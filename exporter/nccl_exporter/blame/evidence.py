@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from nccl_exporter.events.hardware import Breakdown
 from nccl_exporter.events.logs import Cause
 from nccl_exporter.events.positions import Collective, Position, Wait
-from nccl_exporter.events.probe import Frame, Group, RankNumber, RecorderTrouble, Seconds
+from nccl_exporter.events.probe import Frame, Group, RankNumber, RecorderTrouble, Seconds, surely_moved_at
 from nccl_exporter.events.ranks import Basis, RankState
 from nccl_exporter.events.schedulers import Allocation
 
@@ -75,7 +75,17 @@ class RankEvidence(Struct, frozen=True, kw_only=True, gc=False):
     # Of a rank that is seen live.
     state: RankState | None = None
     started: Seconds = 0
+    rejoined: Seconds | None = None  # just before its process made its present default group, if it had had another
+    never_joined: bool = False  # its process lives, and has yet to make a group
+    first_progress: Seconds | None = None  # in that group
     last_progress: Seconds | None = None
+    stood_still: Seconds = 0  # for so long, while it has signs or excuses
+    timeout: Seconds | None = None  # of its default group
+    in_debugger: bool = False
+    awaits_input: bool = False
+    waits_to_be_fed: bool = False  # in a broadcast, a scatter or a receive
+    longest_wait: Seconds = 0  # at its line, of those that ended by themselves
+    grace: Seconds = 0  # left until it has waited there for twice as long
     has_hardware_trouble: bool = False  # a lost GPU, a recent critical Xid, or a sleep in the kernel that does not end
     is_clear_of_driver: bool = False  # it is known not to be blocked in a call to the GPU's driver
     hides_starts: bool = False  # timing would not tell whether its GPU has started an operation
@@ -83,11 +93,13 @@ class RankEvidence(Struct, frozen=True, kw_only=True, gc=False):
     pid: int | None = None
     pod: str = ""
     allocation: Allocation | None = None
-    communication_share: Annotated[float, Meta(ge=0, le=1)] | None = None  # of its last minute or two
+    communication_share: Annotated[float, Meta(ge=0, le=1)] | None = None  # lately; feeding counts too
     frames: tuple[Frame, ...] = ()  # the innermost first
     worker_frames: tuple[Frame, ...] = ()  # of the DataLoader worker that it waits for
+    thread_frames: tuple[Frame, ...] = ()  # of the thread of its own that it waits for
     # These stay on its node, for its metrics and incident records.
     communication_seconds: float | None = None
+    feeding_seconds: float = 0
     local_rank: int | None = None
     backend: str = ""
     torch: str = ""  # its version, by the probe
@@ -102,7 +114,11 @@ class RankEvidence(Struct, frozen=True, kw_only=True, gc=False):
 
     @property
     def still_since(self) -> float:
-        return self.quiet_since or self.last_progress or self.started
+        return self.quiet_since or self.last_progress or self.attempt_began
+
+    @property
+    def attempt_began(self) -> float:
+        return self.rejoined or self.started
 
     @property
     def waits_unseen(self) -> bool:
@@ -173,6 +189,13 @@ class JobEvidence(Struct, frozen=True, kw_only=True):
     @property
     def waiting(self) -> int:
         return sum(Sign.WAITING in rank.signs for rank in self.ranks)
+
+    @property
+    def surely_moved_at(self) -> float | None:
+        """Of one node. It holds an earlier attempt, or only parked processes, if the job began anew after this."""
+        spans = [(rank.first_progress, rank.last_progress) for rank in self.ranks]
+        moved = max((surely_moved_at(first, last) for first, last in spans if first and last), default=None)
+        return moved if moved and moved >= max(rank.attempt_began for rank in self.ranks) else None
 
     def is_most(self, count: int) -> bool:
         """Whether that many ranks are too many to name."""

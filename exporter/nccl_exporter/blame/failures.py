@@ -29,7 +29,8 @@ def current_failures(job: JobEvidence) -> list[LoggedFailure]:
         return []
     failed_nodes = {failure.node for failure in job.failures}
     cutoff = max(
-        min((rank.started for rank in job.ranks), default=0),
+        # A launcher's last words about one attempt can be read after the next has started.
+        min((rank.first_progress or rank.attempt_began for rank in job.ranks), default=0),
         # A rank that gives up moves its counters once more, so only the progress of every rank counts.
         min((rank.last_progress or 0 for rank in job.ranks), default=0) - causes.OUTLAST_SECONDS,
         max(failure.at or 0 for failure in job.failures) - causes.APART_SECONDS,

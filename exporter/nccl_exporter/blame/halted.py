@@ -68,7 +68,11 @@ class Awaited:
 
 def halted_ranks(job: JobEvidence) -> list[RankEvidence]:
     exits = _exits_that_count(job)
-    return [rank for rank in job.ranks if rank.shows(Sign.HALTED) and (not rank.exit or rank.rank in exits)]
+    halted = [rank for rank in job.ranks if rank.shows(Sign.HALTED) and (not rank.exit or rank.rank in exits)]
+    by_themselves = [rank for rank in halted if not rank.awaits_input]
+    # The input that a rank awaits may be another's work, such as a file that it has yet to write.
+    is_any_at_work = any(rank.shows(Sign.COMPUTING) and not rank.awaits_input for rank in job.ranks)
+    return by_themselves if by_themselves or is_any_at_work or job.unseen else halted
 
 
 def halted_on_this_node(job: JobEvidence) -> set[int]:

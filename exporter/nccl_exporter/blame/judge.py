@@ -4,6 +4,7 @@ from msgspec.structs import asdict, replace
 
 from nccl_exporter.blame import causes
 from nccl_exporter.blame.evidence import JobEvidence, Sign
+from nccl_exporter.blame.excuses import all_spin_too_long, excuse_of_job
 from nccl_exporter.blame.failures import root_failure
 from nccl_exporter.blame.hardware import with_broken_gpus
 from nccl_exporter.blame.kinds import HALTED_STATES, NO_KNOWN_CAUSE, SLOW_STATES, Kind
@@ -17,6 +18,7 @@ from nccl_exporter.events.ranks import RankState
 SHOWN_BY_DUMPS = (Kind.HALTED, Kind.ALONE_HALTED, Kind.LEFT_BEHIND, Kind.CYCLE)
 # What a job logs when somebody ends it, or when its ranks lose each other as a result.
 _OF_THE_END = (*causes.ENDINGS, Cause.RENDEZVOUS_FAILURE)
+_STANDING_STILL = (Status.STALLED, Status.PAUSED, Status.STARTING, Status.UNKNOWN)
 # Each outweighs all those after it. The responder stores their sum.
 _NAMES_SOMETHING, _ALL_IN_SIGHT, _WILL_NOT_CLEAR = 4, 2, 1
 
@@ -60,6 +62,9 @@ def _of_live_job(job: JobEvidence) -> Verdict:
     kind, found = _first_that_applies(job) if job.has_signs else (Kind.NONE, Suspicion())
     logged = root_failure(job)
     status = _status(job, found, logged.cause)
+    if status in _STANDING_STILL and (excused := excuse_of_job(job, found)):
+        paused = _verdict(job, Status.PAUSED, Kind.NONE, Suspicion())
+        return replace(paused, excuse=excused[0], excused=excused[1])
     if status is Status.STALLED:
         return _verdict(job, status, *_with_logged_cause(job, kind, found, logged))
     if status is Status.FAILED and logged.suspects:
@@ -76,7 +81,7 @@ def _status(job: JobEvidence, found: Suspicion, logged: Cause) -> Status:
     states = job.states
     if states[RankState.TERMINATING]:
         return Status.ENDING
-    if job.waiting or found.names_something:
+    if job.waiting or found.names_something or all_spin_too_long(job):
         return Status.STALLED
     is_at_work = states[RankState.RUNNING] or states[RankState.STARTING]
     if logged is not Cause.NONE and not is_at_work:
@@ -114,8 +119,10 @@ def _verdict(job: JobEvidence, status: Status, kind: Kind, found: Suspicion) -> 
         + (0 if job.unseen else _ALL_IN_SIGHT)
         + (0 if may_clear else _WILL_NOT_CLEAR)
     )
-    # Ranks that spin wait only once some rank is seen to hold them up.
-    waits = {Sign.WAITING, Sign.CONNECTING, Sign.SPINNING} if found.suspects else {Sign.WAITING, Sign.CONNECTING}
+    # Ranks that spin wait only once some rank is seen to hold them up, or they have all spun for too long.
+    waits = {Sign.WAITING, Sign.CONNECTING}
+    if found.suspects or all_spin_too_long(job):
+        waits.add(Sign.SPINNING)
     return Verdict(
         **asdict(found),
         status=status,

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from enum import Enum
 from typing import NamedTuple
 
-from nccl_exporter.blame import alone, calls, failures, halted, hardware, hearsay, left_behind
+from nccl_exporter.blame import alone, calls, cycles, failures, halted, hardware, hearsay, left_behind
 from nccl_exporter.blame.causes import OF_WAITING
 from nccl_exporter.blame.evidence import JobEvidence
 from nccl_exporter.blame.suspicion import Suspicion
@@ -72,7 +72,7 @@ class Kind(Enum):
     BEHIND = KindRow(hearsay.behind, _NEVER_STARTED)
     FINISHED = KindRow(hearsay.finished, "reached the end of the program while others still had a collective to run")
     SILENT = KindRow(hearsay.silent, "logged no timeout")
-    CYCLE = KindRow(calls.cycle, unnamed="ranks wait for each other in a cycle", label="cycle", fault=FaultOf.JOB)
+    CYCLE = KindRow(cycles.cycle, unnamed="ranks wait for each other in a cycle", label="cycle", fault=FaultOf.JOB)
     NO_START = KindRow(hearsay.accused_of_not_starting, "is reported not to have connected", tried_after=_AT_START_UP)
     OWN_FAULT = KindRow(failures.failed_first, tried_after=_WITH_A_REASON)
     # No rule leads to these two.

@@ -20,7 +20,7 @@ class Suspicion(Struct, frozen=True, kw_only=True):
     suspects: tuple[int, ...] = ()
     assumption: Assumption | None = None  # what the suspects rest on
     cause: Cause = Cause.NONE  # a rule gives one only if it knows more than that ranks wait
-    sides: tuple[Side, ...] = ()  # of a mismatch or a cycle, the largest first
+    sides: tuple[Side, ...] = ()  # the largest first; on a cycle, each then waits for the next
     doubted: tuple[int, ...] = ()  # behind, but not named, since they may be waiting unseen
     broken_node: str = ""  # whose hardware broke down
     breakdowns: tuple[Breakdown, ...] = ()

@@ -2,6 +2,7 @@
 
 from enum import StrEnum
 
+from nccl_exporter.blame.excuses import Excuse
 from nccl_exporter.blame.kinds import NO_KNOWN_CAUSE, Kind
 from nccl_exporter.blame.suspicion import Suspicion
 from nccl_exporter.events.logs import Cause
@@ -14,7 +15,7 @@ class Status(StrEnum):
     STALLED = "stalled"
     FAILED = "failed"
     UNKNOWN = "unknown"  # too little is in sight to tell
-    PAUSED = "paused"  # no rank makes progress, and none is known to wait
+    PAUSED = "paused"  # no rank makes progress, and none is known to wait, or there is an excuse
     STARTING = "starting"
     RUNNING = "running"
     ENDING = "ending"
@@ -32,6 +33,14 @@ class Verdict(Suspicion, frozen=True, kw_only=True):
     may_clear: bool = False  # a rank is busy or starting, so the stall may end by itself
     certainty: int = 0  # of two verdicts on one incident, the higher is kept
     waiters: tuple[int, ...] = ()
+    excuse: Excuse | None = None  # why a job that stands still is only paused
+    excused: tuple[int, ...] = ()  # the ranks that have it
+
+    @property
+    def foremost(self) -> set[int]:
+        """The ranks to show first, and never to cut."""
+        on_cycle = (rank for side in self.sides for rank in side.ranks) if self.kind is Kind.CYCLE else ()
+        return {*self.suspects, *self.excused, *on_cycle}
 
     @property
     def failed(self) -> bool:

@@ -10,6 +10,7 @@ from pathlib import Path
 import nccl_probe
 from nccl_exporter.atomic_write import write_atomically
 from nccl_exporter.config import UsageError
+from nccl_exporter.identity.environment import bad_settings
 from nccl_exporter.text import printable
 from nccl_probe.probe_parts import settings
 
@@ -22,6 +23,8 @@ def run_with_probe(command: Sequence[str], *, timing: bool = False) -> int:
     env = dict(os.environ, **(_timing_variables() if timing else {}))
     if folder not in (path or "").split(os.pathsep):
         env["PYTHONPATH"] = folder + os.pathsep + path if path else folder
+    for problem in bad_settings(env):
+        warn_job(problem)
     # Python ignores these at start-up, and a command would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)

@@ -21,14 +21,16 @@ class Wait(Struct, frozen=True, kw_only=True, gc=False):
 
     op: str = ""  # as `collectives.op_label` spells it; empty where it is not known
     group: str | None = None  # the same on all members, and different between groups
+    group_title: str = ""  # PyTorch's description of the group, and its members
     seq: int | None = None
     peers: tuple[int, ...] = ()  # global ranks. Of several, some may have done their part.
+    one_way: bool = False  # it is a single send or receive, and no batch that may hold both
     # These two are given only where every member must pass the same.
     elements: int | None = None
     dtype: str | None = None
     timeout: float | None = None
     started: bool | None = None  # on the GPU; known only with timing
-    order: int | None = None  # a collective's place among its rank's calls in all groups
+    order: int | None = None  # its place among its rank's calls in all groups
     line: str = ""  # of the job's code, where the call was made
 
     @property

@@ -18,6 +18,11 @@ RankNumber = Annotated[int, Meta(ge=0, lt=2**24)]
 Seconds = Annotated[float, Meta(ge=0, le=1e12)]
 
 
+def surely_moved_at(first_progress: float, last_progress: float) -> float:
+    """A rank's group is of an earlier attempt if another began after this. Probes notice progress a little late."""
+    return max(first_progress, last_progress - 3.0)
+
+
 class RecorderTrouble(StrEnum):
     """Why a probe cannot read a recorder."""
 
@@ -49,6 +54,9 @@ class Stack(Struct, frozen=True, kw_only=True):
     blocked: bool = False  # some thread is inside a collective, send, receive or store call
     interpreting: bool = False  # Python code is seen to run, so the thread is not inside one long call
     launching: bool = False  # a collective may have been begun, in a call that the frames do not give away
+    thread_frames: Annotated[tuple[Frame, ...], Meta(max_length=128)] = ()  # of a thread of its own that it waits for
+    waited: Seconds = 0  # at this line, in this pause
+    longest_wait: Seconds = 0  # at this line, in a pause that ended
 
 
 class Group(Struct, frozen=True, kw_only=True):
@@ -71,14 +79,16 @@ class Pending(Struct, frozen=True, kw_only=True):
 
     op: Text
     group: Text | None = None
+    group_title: Text = ""  # PyTorch's description of the group, and its members
     seq: Count | None = None
     peer: RankNumber | None = None
     batch_peers: Annotated[tuple[RankNumber, ...], Meta(max_length=64)] = ()  # several, not all of them late
+    one_way: bool = False  # it is a single send or receive, and no batch that may hold both
     shape: Text | None = None
     timeout: Seconds | None = None
     started: bool | None = None  # on the GPU; known only with timing
-    order: Count | None = None  # a collective's place among the rank's calls in all groups
-    frames: Annotated[tuple[Frame, ...], Meta(max_length=128)] | None = None  # of the earliest collective's call
+    order: Count | None = None  # its place among the rank's calls in all groups
+    frames: Annotated[tuple[Frame, ...], Meta(max_length=128)] | None = None  # of the earliest calls
 
 
 class Timing(Struct, frozen=True, array_like=True):
@@ -113,10 +123,15 @@ class ProbeRecord(Struct, frozen=True, kw_only=True):
     hides_starts: bool = False  # even with timing, its backend does not tell whether the GPU has started an operation
     notes: Annotated[tuple[Text, ...], Meta(max_length=8)] = ()  # what else it cannot give, and why
     off: Text | None = None  # why the probe has switched itself off
+    # Of its present default group. A process may make one after another.
+    joined: Seconds | None = None  # the last look before it had that group
+    has_rejoined: bool = False  # it had another before
+    first_progress: Seconds | None = None
     progress: Seconds | None = None  # None until a first operation completes
     pauses: Annotated[tuple[Seconds, ...], Meta(max_length=8)] = ()  # the longest that ended in the last hour
     communication_seconds: Seconds = 0
     hides_communication: bool = False  # those seconds are not being counted
+    feeding_seconds: Seconds = 0  # spent awaiting input that it hands on to other ranks
     groups: Annotated[tuple[Group, ...], Meta(max_length=limits.GROUPS_PER_RANK)] = ()
     groups_left_out: Count = 0  # those used longest ago
     timing_batch: Count = 0
@@ -124,5 +139,6 @@ class ProbeRecord(Struct, frozen=True, kw_only=True):
     # The rest is sent only once the rank has gone some seconds without progress.
     pending: Annotated[tuple[Pending, ...], Meta(max_length=2 * limits.GROUPS_PER_RANK)] = ()
     stack: Stack | None = None
+    timeout: Seconds | None = None  # of the default group
     work: Work | None = None
     unwatched: bool = False  # an NCCL watchdog is blocked or gone, so the GPU may have completed more than is counted

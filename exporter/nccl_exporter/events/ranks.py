@@ -11,7 +11,8 @@ from nccl_exporter.events.files import FileId
 from nccl_exporter.events.probe import Frame, ProbeRecord, Stack, Work
 
 # A system call. `socket` is also whatever a wait on a store can sit in, and `file` is a read, a write or a flush.
-Call = Literal["running", "sleep", "futex", "socket", "file", "other", "unknown"]
+# `input` is a wait for a pipe, a connection or a child process, which is never a wait for another rank or a GPU.
+Call = Literal["running", "sleep", "futex", "socket", "input", "file", "other", "unknown"]
 
 
 class RankState(StrEnum):
@@ -63,6 +64,7 @@ class Process(Struct, frozen=True, kw_only=True):
     backend: str = ""
     logs: tuple[FileId, ...] = ()
     has_probe: bool = False  # even if it has yet to report
+    parent: int | None = None  # its pid
     launcher: int | None = None  # its pid, where nothing else tells one launch from another
 
 

@@ -18,6 +18,8 @@ class Pod(Struct, frozen=True):
     paging: bool = True
     has_siblings: bool = False  # its workload has other pods like it, or may have
     is_sandboxed: bool = False  # it runs in a kernel of its own, so /proc does not show its processes
+    owner: str = ""
+    queue: str = ""
 
 
 class PodsSeen(Event, frozen=True):
@@ -44,6 +46,8 @@ class SlurmJob(Struct, frozen=True):
     job_id: str
     account: str
     terminating: bool = False
+    owner: str = ""  # the user
+    queue: str = ""  # the partition
 
 
 class Allocation(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):

@@ -12,6 +12,7 @@ _RANK_AND_WORLD = (
     ("SLURM_PROCID", "SLURM_NTASKS"),
 )
 _LOCAL_RANK = ("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID")
+_ON, _OFF = ("", "1", "true", "yes", "on"), ("0", "false", "no", "off")
 KEPT = frozenset(
     {
         *(name for pair in _RANK_AND_WORLD for name in pair),
@@ -69,4 +70,18 @@ def stall_after(env: Mapping[str, str]) -> float | None:
 
 
 def wants_paging(env: Mapping[str, str]) -> bool:
-    return env.get("NCCL_EXPORTER_PAGING", "").strip().lower() not in ("0", "false", "no", "off")
+    return _paging(env) not in _OFF
+
+
+def _paging(env: Mapping[str, str]) -> str:
+    return env.get("NCCL_EXPORTER_PAGING", "").strip().strip("'\"").lower()
+
+
+def bad_settings(env: Mapping[str, str]) -> list[str]:
+    """In words, each of the job's own settings that cannot be read."""
+    problems = []
+    if env.get("NCCL_EXPORTER_STALL_AFTER") and stall_after(env) is None:
+        problems.append("NCCL_EXPORTER_STALL_AFTER is ignored: it must be a duration above zero, such as 90s or 5m")
+    if _paging(env) not in (*_ON, *_OFF):
+        problems.append("NCCL_EXPORTER_PAGING is ignored: it must be true or false")
+    return problems

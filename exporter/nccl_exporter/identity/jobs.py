@@ -33,6 +33,10 @@ def job_key(namespace: str, name: str) -> JobKey:
     return JobKey(printable(namespace), printable(name))
 
 
+def is_own_run_id(run_id: str) -> bool:
+    return run_id not in ("none", "") and not _STOCK_ID.fullmatch(run_id)
+
+
 def rendezvous(env: Mapping[str, str], record: ProbeRecord | None) -> str | None:
     if record and record.rendezvous:
         return record.rendezvous.removeprefix("tcp://")
@@ -67,9 +71,8 @@ def job_of_rank(
     if run_id in ("none", ""):
         return job_key(namespace, address)
     # The master's port changes at each restart.
-    return job_key(
-        namespace, f"{run_id}/{address.rpartition(':')[0] or address}" if _STOCK_ID.fullmatch(run_id) else run_id
-    )
+    host_of_master = address.rpartition(":")[0] or address
+    return job_key(namespace, run_id if is_own_run_id(run_id) else f"{run_id}/{host_of_master}")
 
 
 def _slurm_id(process: Process, env: Mapping[str, str], slurm: SlurmJob | None) -> str | None:

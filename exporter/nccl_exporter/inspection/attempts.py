@@ -19,7 +19,7 @@ class Part(NamedTuple):
 
     @property
     def started(self) -> float:
-        return max((rank.started for rank in self.ranks), default=0)
+        return max((rank.attempt_began for rank in self.ranks), default=0)
 
 
 def without_repeats(parts: Iterable[Part]) -> list[Part]:
@@ -35,13 +35,21 @@ def without_repeats(parts: Iterable[Part]) -> list[Part]:
 
 
 def by_attempt(parts: Sequence[Part]) -> tuple[list[Part], list[Part]]:
-    """Those of the latest attempt, and those whose ranks last ran, or had all ended, before it started elsewhere."""
+    """Those of the latest attempt, and those whose ranks last ran, or had all ended, before it started elsewhere.
+
+    A node of spares, without which the job runs, counts among the latter.
+    """
     start = max((part.started for part in parts), default=0)
+    running = (part for part in parts if any((rank.last_progress or 0) > start for rank in part.ranks))
+    running_size = max((part.job.evidence.world_size for part in running), default=0)
     current: list[Part] = []
     earlier: list[Part] = []
     for part in parts:
         moved = max((rank.last_progress or 0 for rank in part.ranks), default=0)
         exits = [rank.exit.at if rank.exit else start for rank in part.ranks]
-        is_earlier = bool(exits) and (part.started <= moved < start or max(exits) < start)
+        surely_moved = part.job.evidence.surely_moved_at
+        is_left_out = surely_moved is not None and surely_moved < start
+        is_spare = all(rank.never_joined for rank in part.ranks) and 0 < running_size < part.job.evidence.world_size
+        is_earlier = bool(exits) and (part.started <= moved < start or max(exits) < start or is_left_out or is_spare)
         (earlier if is_earlier else current).append(part)
     return current, earlier

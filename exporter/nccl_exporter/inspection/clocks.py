@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from nccl_exporter.inspection.formats import JobOnNode, NodeEvidence
+from nccl_exporter.blame import JobEvidence
+from nccl_exporter.inspection.formats import NodeEvidence
 
 _TOLERANCE = 0.5
 
@@ -35,20 +36,22 @@ def on_one_clock(answers: Sequence[Timed]) -> list[NodeEvidence]:
 
 
 def _shifted(node: NodeEvidence, by: float) -> NodeEvidence:
-    return replace(node, time=max(node.time + by, 0), jobs=tuple(_shifted_job(job, by) for job in node.jobs))
+    jobs = tuple(replace(job, evidence=shifted_evidence(job.evidence, by)) for job in node.jobs)
+    return replace(node, time=max(node.time + by, 0), jobs=jobs)
 
 
-def _shifted_job(job: JobOnNode, by: float) -> JobOnNode:
+def shifted_evidence(known: JobEvidence, by: float) -> JobEvidence:
     def at(time: float) -> float:
         return max(time + by, 0)
 
-    known = job.evidence
-    evidence = replace(
+    return replace(
         known,
         ranks=tuple(
             replace(
                 rank,
                 started=at(rank.started),
+                rejoined=rank.rejoined and at(rank.rejoined),
+                first_progress=rank.first_progress and at(rank.first_progress),
                 last_progress=rank.last_progress and at(rank.last_progress),
                 quiet_since=rank.quiet_since and at(rank.quiet_since),
                 exit=rank.exit and replace(rank.exit, at=at(rank.exit.at)),
@@ -65,4 +68,3 @@ def _shifted_job(job: JobOnNode, by: float) -> JobOnNode:
             for each in known.failures
         ),
     )
-    return replace(job, evidence=evidence)

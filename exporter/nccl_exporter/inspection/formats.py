@@ -25,6 +25,7 @@ class SharedStack(Struct, frozen=True, kw_only=True, gc=False):
     ranks: tuple[RankNumber, ...]
     frames: Frames
     worker_frames: Frames = ()  # of the DataLoader worker that these ranks wait for
+    thread_frames: Frames = ()  # of the thread of its own that each waits for
 
 
 def shared_stacks(ranks: Iterable[RankEvidence]) -> list[SharedStack]:
@@ -32,8 +33,11 @@ def shared_stacks(ranks: Iterable[RankEvidence]) -> list[SharedStack]:
     alike = defaultdict(list)
     for rank in ranks:
         if rank.frames:
-            alike[rank.frames, rank.worker_frames].append(rank.rank)
-    return [SharedStack(ranks=tuple(members), frames=own, worker_frames=more) for (own, more), members in alike.items()]
+            alike[rank.frames, rank.worker_frames, rank.thread_frames].append(rank.rank)
+    return [
+        SharedStack(ranks=tuple(members), frames=own, worker_frames=of_worker, thread_frames=of_thread)
+        for (own, of_worker, of_thread), members in alike.items()
+    ]
 
 
 class JobOnNode(Struct, frozen=True, kw_only=True):
@@ -47,6 +51,9 @@ class JobOnNode(Struct, frozen=True, kw_only=True):
     last_step: int | None = None  # at which it will end
     step_seconds: float | None = None
     blindness: str = ""  # why this node would not see a hang, and what to do
+    threshold: Seconds | None = None
+    is_muted: bool = False
+    bad_settings: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         job = self.evidence

@@ -10,6 +10,8 @@ from nccl_exporter.inspection.whole_job import WholeJob
 
 # Stands between a rank's frames and those of its worker, which is another process.
 WORKER = Frame("", "in a DataLoader worker:", 0)
+THREAD = Frame("", "in a thread that it waits for:", 0)
+BREAKS = (WORKER, THREAD)
 
 _Path = tuple[tuple[Frame, ...], tuple[int, ...]]  # frames, and the ranks that have them
 
@@ -24,7 +26,7 @@ class Branch(NamedTuple):
 
 def merged_stacks(job: WholeJob) -> list[SharedStack]:
     """Each different stack once, the rarest first."""
-    suspects = set(job.verdict.suspects)
+    suspects = job.verdict.foremost
     return sorted(shared_stacks(job.ranks.values()), key=lambda stack: _rarity(stack.ranks, suspects))
 
 
@@ -32,8 +34,9 @@ def stack_tree(job: WholeJob) -> Iterator[Branch]:
     paths = []
     for stack in merged_stacks(job):
         in_worker = (*stack.worker_frames, WORKER) if stack.worker_frames else ()
-        paths.append(((*in_worker, *stack.frames)[::-1], stack.ranks))
-    return _branches(paths, 0, 0, set(job.verdict.suspects))
+        in_thread = (*stack.thread_frames, THREAD) if stack.thread_frames else ()
+        paths.append(((*in_worker, *in_thread, *stack.frames)[::-1], stack.ranks))
+    return _branches(paths, 0, 0, job.verdict.foremost)
 
 
 def _branches(paths: Iterable[_Path], start: int, depth: int, suspects: set[int]) -> Iterator[Branch]:

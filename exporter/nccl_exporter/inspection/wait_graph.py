@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from nccl_exporter.blame import RankEvidence
-from nccl_exporter.blame.calls import earliest_calls
+from nccl_exporter.blame import Kind, RankEvidence
+from nccl_exporter.blame.cycles import first_waits
 from nccl_exporter.events.positions import WORLD, Wait
 from nccl_exporter.inspection.whole_job import WholeJob
 
@@ -23,7 +23,7 @@ class Waiting:
     awaited: set[int] = field(default_factory=set)  # in sight, and yet to get there
     awaits_unseen: bool = False
     folded: int = 1
-    distance: int = 0  # 1 if it waits for a rank that does not wait; 0 if no chain leads to one
+    distance: int = 0  # 1 on a cycle, or if it waits for a rank that does not wait; 0 if no chain leads to one
 
 
 def wait_graph(job: WholeJob) -> list[Waiting]:
@@ -31,10 +31,10 @@ def wait_graph(job: WholeJob) -> list[Waiting]:
     if job.evidence.mixes_worlds:
         return []
     calls: dict[tuple[object, ...], Waiting] = {}
-    suspects = set(job.verdict.suspects)
+    suspects, foremost = set(job.verdict.suspects), job.verdict.foremost
     for rank in job.waiters:
         for wait in _first_waits(rank):
-            key = wait.op, wait.group, wait.seq, wait.peers, wait.shape, wait.line, rank.rank in suspects
+            key = wait.op, wait.group, wait.seq, wait.peers, wait.shape, wait.line, rank.rank in foremost
             if key not in calls:
                 calls[key] = Waiting(wait)
             calls[key].ranks.add(rank.rank)
@@ -49,8 +49,8 @@ def wait_graph(job: WholeJob) -> list[Waiting]:
 
 
 def _first_waits(rank: RankEvidence) -> Iterator[Wait]:
-    """What the rank waits in now. A send or receive has no known place among its collectives, but by timing."""
-    visible = [*earliest_calls(rank).values(), *(wait for wait in rank.waits if wait.peers and wait.seq is None)]
+    """Where the order of a rank's calls is not known, timing may tell."""
+    visible = first_waits(rank)
     yield from [wait for wait in visible if wait.started] or visible or rank.waits[:1] or [Wait()]
 
 
@@ -84,6 +84,9 @@ def _measure(rows: list[Waiting], job: WholeJob) -> None:
             held_up_by[rank].append(row)
     reached = (job.ranks.keys() - set(job.verdict.waiters)) | set(job.verdict.suspects)
     level = {row for rank in reached for row in held_up_by[rank]} or {row for row in rows if row.awaits_unseen}
+    if job.verdict.kind is Kind.CYCLE:
+        on_cycle = job.verdict.foremost
+        level = {row for row in rows if row.ranks <= on_cycle}
     distance = 1
     while level:
         for row in level:

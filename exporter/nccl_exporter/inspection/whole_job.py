@@ -7,11 +7,10 @@ from msgspec.structs import replace
 
 from nccl_exporter import limits
 from nccl_exporter.blame import JobEvidence, RankEvidence, Sign, Status, judge
+from nccl_exporter.blame.excuses import ASSUMED_TIMEOUT
 from nccl_exporter.events.base import JobKey
 from nccl_exporter.inspection.attempts import Part, by_attempt, without_repeats
 from nccl_exporter.inspection.formats import Bundle
-
-_ASSUMED_TIMEOUT = 600.0
 
 
 class Watchdog(NamedTuple):
@@ -60,6 +59,14 @@ class WholeJob:
     def step(self) -> int | None:
         return max((part.job.step for part in self.parts if part.job.step is not None), default=None)
 
+    @property
+    def threshold(self) -> float | None:
+        return max((part.job.threshold for part in self.parts if part.job.threshold), default=None)
+
+    @property
+    def is_muted(self) -> bool:
+        return any(part.job.is_muted for part in self.parts)
+
     def quiet_for(self, rank: RankEvidence) -> float:
         return max(self.seen_at[rank.rank] - rank.still_since, 0)
 
@@ -74,4 +81,4 @@ class WholeJob:
         if self.status is not Status.STALLED or not watched:
             return None
         told = [wait.timeout - self.quiet_for(rank) for rank in watched for wait in rank.waits if wait.timeout]
-        return Watchdog(min(told or [_ASSUMED_TIMEOUT - self.quiet_for(rank) for rank in watched]), is_assumed=not told)
+        return Watchdog(min(told or [ASSUMED_TIMEOUT - self.quiet_for(rank) for rank in watched]), is_assumed=not told)

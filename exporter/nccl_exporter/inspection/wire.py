@@ -25,6 +25,12 @@ _DETAILS = (
     *("rank", "state", "started", "last_progress", "line", "pid", "pod", "allocation", "communication_share"),
     *("hides_starts", "has_hardware_trouble", "is_clear_of_driver"),
 )
+# Most ranks have few of these, so they are sent only where they are set.
+_IF_SET = (
+    *("rejoined", "never_joined", "first_progress", "stood_still", "timeout"),
+    *("in_debugger", "awaits_input", "waits_to_be_fed", "longest_wait", "grace"),
+)
+_OF_STACK = ("frames", "worker_frames", "thread_frames")
 _OF_FAILURE = ("cause", "at", "timed_out_at", "suspects", "is_symptom")
 _SIGNS, _STATES, _CAUSES = frozenset(Sign), frozenset(RankState), frozenset(Cause)
 
@@ -69,14 +75,18 @@ def _as_sent(job: JobOnNode) -> _Fields:
     evidence = job.evidence
     return asdict(job) | {
         "evidence": picked(evidence, _OF_JOB) | {"ranks": [picked(rank, _JUDGED) for rank in evidence.ranks]},
-        "ranks": [picked(rank, _DETAILS) for rank in evidence.ranks],
+        "ranks": [_details(rank) for rank in evidence.ranks],
         "stacks": [
-            replace(stack, frames=_shortened(stack.frames), worker_frames=_shortened(stack.worker_frames))
+            replace(stack, **{key: _shortened(getattr(stack, key)) for key in _OF_STACK})
             for stack in shared_stacks(evidence.ranks)[: limits.STACKS_PER_JOB]
         ],
         "failure": next((picked(failure, _OF_FAILURE) for failure in evidence.failures), None),
         "stepped_at": max(evidence.stepped_at.values(), default=None),
     }
+
+
+def _details(rank: RankEvidence) -> _Fields:
+    return picked(rank, _DETAILS) | {key: value for key, value in picked(rank, _IF_SET).items() if value}
 
 
 def _shortened(frames: tuple[Frame, ...]) -> tuple[Frame, ...]:
@@ -87,12 +97,12 @@ def _put_together(job: _Fields, node: str) -> set[int]:
     """Undoes `_as_sent`, in place. Returns the ranks that it left out."""
     ranks, unknown = [], set()
     stacks = msgspec.convert(job.get("stacks", ()), list[SharedStack])
-    frames = {rank: picked(stack, ("frames", "worker_frames")) for stack in stacks for rank in stack.ranks}
+    frames = {rank: picked(stack, _OF_STACK) for stack in stacks for rank in stack.ranks}
     for judged, details in zip(job["evidence"].get("ranks", ()), job.get("ranks", ()), strict=True):
         if judged["rank"] != details["rank"]:
             raise ValueError("its ranks are not those of its evidence")
         if details["state"] in _STATES and _SIGNS.issuperset(judged.get("signs", ())):
-            rank = msgspec.convert(_kept(judged, _JUDGED) | _kept(details, _DETAILS), RankEvidence)
+            rank = msgspec.convert(_kept(judged, _JUDGED) | _kept(details, _DETAILS + _IF_SET), RankEvidence)
             ranks.append(replace(rank, **frames.get(rank.rank, {})))  # Ranks share their frames, with no copy.
         else:
             unknown.add(judged["rank"])

@@ -10,6 +10,7 @@ from nccl_exporter.events.hardware import Breakdown
 from nccl_exporter.events.ranks import Process, StackRequest
 from nccl_exporter.identity import environment
 from nccl_exporter.live.blindness import blindness
+from nccl_exporter.live.communication import Interruptions
 from nccl_exporter.live.incidents import Incident, Incidents
 from nccl_exporter.live.log_watch import LogWatch
 from nccl_exporter.live.rank_state import Situation
@@ -79,11 +80,15 @@ class _JobWatch:
         self._state, self._policy = state, policy
         self.ranks: dict[str, RankWatch] = {}
         self._log = LogWatch(state.node)
+        self._interruptions = Interruptions()
 
     def view(self, job: Job, breakdowns: tuple[Breakdown, ...], now: Instant) -> JobView:
         state, ranks = self._state, job.ranks()
         log = self._log.view(job, now.mono)
-        self.ranks = {rank.process.key: self.ranks.get(rank.process.key) or RankWatch(state, rank) for rank in ranks}
+        self.ranks = {
+            rank.process.key: self.ranks.get(rank.process.key) or RankWatch(state, rank, learns=self._policy.learns)
+            for rank in ranks
+        }
         uids = {rank.process.pod_uid for rank in ranks} | {job.log_pod and job.log_pod.uid}
         uids |= {process.pod_uid for process in job.unnumbered}
         pods = [state.pods[uid] for uid in uids if uid and uid in state.pods]
@@ -96,13 +101,18 @@ class _JobWatch:
         moved = [rank.record.progress or 0 for rank in ranks if rank.record]
         all_moved = min(moved) if len(moved) > 1 else None
         seen = tuple(
-            watch.evidence(self._situation(job, rank, stepped, all_moved, limit, now), now, _logged_code(log, rank))
+            watch.evidence(
+                self._situation(job, rank, stepped, all_moved, limit, now), now, _logged_code(log, rank, now)
+            )
             for rank, watch in zip(ranks, self.ranks.values(), strict=True)
         )
         world_size = max(ranks, key=lambda rank: rank.started).world_size if ranks else log.world_size
         members: list[Rank | Process] = [*ranks, *job.unnumbered]
         stacks = state.health.collector("stacks", now.mono)
         why_blind = blindness(job, ranks, now.mono, has_stacks=stacks is not None and stacks.up)
+        slurm_jobs = (state.owners_of(process)[1] for process in (*(rank.process for rank in ranks), *job.unnumbered))
+        submitted = (each for each in (*pods, *slurm_jobs) if each and (each.owner or each.queue))
+        owner, queue = min(((each.owner, each.queue) for each in submitted), default=("", ""))
         moved_at = job.training.moved_at
         evidence = JobEvidence(
             ranks=seen,
@@ -123,6 +133,10 @@ class _JobWatch:
             restarts=job.restarts,
             threshold=limit,
             paging=all(pod.paging for pod in pods) and all(environment.wants_paging(each.env) for each in members),
+            bad_settings=tuple(sorted({text for each in members for text in environment.bad_settings(each.env)})),
+            was_interrupted=self._interruptions.is_recent(max(moved, default=0) or None, now.mono),
+            owner=owner,
+            queue=queue,
             log=log,
             blindness=why_blind,
             only_quotes=not job.members and job.provenance.only_quotes,
@@ -149,7 +163,7 @@ class _JobWatch:
         is_read_since = progress is not None and state.gpus.read_at >= progress + _GPU_SETTLES
         return Situation(
             now=now.mono,
-            age=now.mono - rank.started.mono,
+            age=now.mono - (rank.rejoined or rank.started.mono),
             progress=progress,
             all_moved=all_moved,
             threshold=limit,
@@ -172,7 +186,9 @@ def _own_utilization(rank: Rank, gpu: GpuReading, peers: Sequence[Rank]) -> floa
     return 0 if is_shared or set(gpu.pids) - {rank.process.pid, *visitors} else gpu.utilization or 0
 
 
-def _logged_code(log: LogView, rank: Rank) -> int | None:
-    """The rank's exit code by the logs, unless that is from before it started, and so an earlier attempt's."""
-    is_earlier = log.failed_at is not None and log.failed_at < rank.started.wall - 1  # Logs give whole seconds.
+def _logged_code(log: LogView, rank: Rank, now: Instant) -> int | None:
+    """The rank's exit code by the logs, unless it was alive after that, so that the code is an earlier attempt's."""
+    record = rank.last_record
+    alive_at = max(rank.started.wall, now.wall - (now.mono - record.written) if record else 0)
+    is_earlier = log.failed_at is not None and log.failed_at < alive_at - 1  # Logs give whole seconds.
     return None if is_earlier else log.exit_codes.get(rank.number)

@@ -105,7 +105,7 @@ def _knows_better(job: JobView, watch: _Watch) -> bool:
 
 
 def _outcome(job: JobView | None) -> Literal["recovered", "ended", "lost_sight"] | None:
-    if job and job.is_stalled:
+    if job and (job.is_stalled or job.verdict.excuse):
         return None
     states = {rank.state for rank in job.ranks} if job else set()
     if RankState.UNKNOWN in states and RankState.RUNNING not in states:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from nccl_exporter.events.gpus import GpuReading
 from nccl_exporter.events.probe import Stack
-from nccl_exporter.events.ranks import RankState
+from nccl_exporter.events.ranks import Activity, RankState
 from nccl_exporter.live.stack_reading import blocked_on
 from nccl_exporter.state.rank import Rank
 
@@ -75,17 +75,25 @@ def gpu_works_unrecorded(rank: Rank, at: Situation) -> bool:
     return is_idle_on_nccl and at.own_utilization >= _WORKING_GPU
 
 
+def _activity(rank: Rank, stack: Stack | None) -> Activity | None:
+    """Until a stack has shown which thread trains, the looks are at the main thread, which may only sleep or join."""
+    activity = rank.signs.activity
+    return None if stack and activity and activity.thread != stack.thread else activity
+
+
+def main_call(rank: Rank, stack: Stack) -> str:
+    activity = _activity(rank, stack)
+    return activity.main_call if activity else "unknown"
+
+
 def _by_host(rank: Rank, at: Situation) -> RankState:
     stack = current_stack(rank, at.now)
     working = rank.signs.working(at.now)
-    activity = rank.signs.activity
-    # Until a stack has shown which thread trains, the looks are at the main thread, which may only sleep or join it.
-    if stack and activity and activity.thread != stack.thread:
-        activity = None
+    activity = _activity(rank, stack)
     blocked = stack and blocked_on(
         stack,
         backend=rank.backend,
-        main_call=activity.main_call if activity else "unknown",
+        main_call=main_call(rank, stack),
         gpu_utilization=at.gpu.utilization if at.gpu else None,
         nothing_pending=_has_nothing_pending(rank),
     )

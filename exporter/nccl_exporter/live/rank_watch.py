@@ -11,7 +11,8 @@ from nccl_exporter.events.schedulers import Allocation, Pod, SlurmJob
 from nccl_exporter.identity import environment
 from nccl_exporter.live.alibi import Alibi
 from nccl_exporter.live.communication import CommunicationWindow
-from nccl_exporter.live.evidence import is_held_up, positions_of, wait_of
+from nccl_exporter.live.evidence import is_held_up, positions_of, waits_of, waits_to_be_fed
+from nccl_exporter.live.excuses import ExcuseReader
 from nccl_exporter.live.rank_signs import SignReader, is_starting
 from nccl_exporter.live.rank_state import Situation, current_stack, decide, has_moved_on
 from nccl_exporter.live.stack_reading import may_be_in_the_driver
@@ -32,12 +33,13 @@ _VERSION = re.compile(r"\d[\w.+-]{0,39}", re.ASCII)
 
 
 class RankWatch:
-    def __init__(self, state: NodeState, rank: Rank) -> None:
+    def __init__(self, state: NodeState, rank: Rank, *, learns: bool) -> None:
         self._node, self._rank = state, rank
+        self._excuses = ExcuseReader(learns=learns)
         self._alibi, self._signs, self._start_up_looks = Alibi(), SignReader(), StartUpLooks()
         self._communication = CommunicationWindow()
         self._state = RankState.STARTING
-        self._frame, self._frame_at = "", 0.0
+        self._frame, self._frame_at, self._excused = "", 0.0, (False, False)
         self.is_quiet = False  # so the sources should look at it more closely
         self.thread: int | None = None  # the one that trains
         self._loader: LoaderSeen | None = None
@@ -52,15 +54,19 @@ class RankWatch:
         self._start_up_look_is_due = is_starting(state, at) and self._start_up_looks.is_due(rank, at)
         record = rank.record
         may_wait = record is not None and (state is RankState.WAITING or is_starting(state, at))
-        waits = tuple(map(wait_of, record.pending)) if record and may_wait else ()
+        waits = waits_of(record.pending, current_stack(rank, at.now)) if record and may_wait else ()
         signs = self._signs.read(rank, state, waits, at)
-        stack = current_stack(rank, at.now) if quiet_for > at.threshold or signs else None
+        excuses = self._excuses.read(rank, state, at)
+        stands_still = bool(signs) or excuses.in_debugger
+        stack = current_stack(rank, at.now) if quiet_for > at.threshold or stands_still else None
         has_alibi = self._alibi.holds(rank, state, at)
         since = self._signs.connecting_since or at.progress
         if latest := current_stack(rank, at.now) or (rank.spied and rank.spied.stack):
             self.thread = latest.thread
         loader = rank.loader if stack and waits_for_loader(stack.frames) else None
         is_news = state != self._state or (loader is None) != (self._loader is None) or not self._frame
+        is_news |= (excuses.in_debugger, excuses.awaits_input) != self._excused
+        self._excused = excuses.in_debugger, excuses.awaits_input
         if is_news or (loader and loader.has_died) or at.now - self._frame_at > _FRAME_KEPT:
             self._frame, self._frame_at, self._loader = _line(stack, loader) if stack else "", at.now, loader
         self._state = state
@@ -83,7 +89,14 @@ class RankWatch:
             gpu_uuid=printable(rank.gpu_uuid),
             state=state,
             started=rank.started.wall_as_of(now),
-            last_progress=None if at.progress is None else max(round(now.wall - (now.mono - at.progress), 2), 0),
+            rejoined=_wall_time(rank.rejoined, now),
+            never_joined=rank.has_never_joined,
+            first_progress=_wall_time(record.first_progress if record else None, now),
+            last_progress=_wall_time(at.progress, now),
+            stood_still=round(max(at.age if since is None else at.now - since, 0), 1) if stands_still else 0,
+            timeout=record.timeout if record and signs else None,
+            **excuses._asdict(),
+            waits_to_be_fed=state is RankState.WAITING and waits_to_be_fed(waits, stack),
             has_hardware_trouble=bool(signs) and self._has_hardware_trouble(at, now),
             is_clear_of_driver=not (rank.backend == "nccl" and record and stack and may_be_in_the_driver(stack)),
             hides_starts=record is not None and record.hides_starts,
@@ -93,6 +106,7 @@ class RankWatch:
             allocation=_allocation(rank, pod, slurm),
             communication_share=self._communication.share(measuring) if measuring and measuring.progress else None,
             communication_seconds=measuring.communication_seconds if measuring else None,
+            feeding_seconds=record.feeding_seconds if record else 0,
             local_rank=environment.local_rank(rank.env),
             backend=rank.backend,
             torch=version[0] if version else "unknown",
@@ -101,6 +115,7 @@ class RankWatch:
             recorder_trouble=rank.recorder_trouble,
             frames=stack.frames if stack else (),
             worker_frames=loader.frames if loader else (),
+            thread_frames=stack.thread_frames if stack else (),
             native_frames=rank.spied.native if stack and rank.spied else (),
         )
 
@@ -140,6 +155,10 @@ class RankWatch:
         return None
 
 
+def _wall_time(mono: float | None, now: Instant) -> float | None:
+    return None if mono is None else max(round(now.wall - (now.mono - mono), 2), 0)
+
+
 def _allocation(rank: Rank, pod: Pod | None, slurm: SlurmJob | None) -> Allocation | None:
     on_ray = rank.process.ray or bool(rank.last_record and rank.last_record.ray)
     if pod:
@@ -151,4 +170,6 @@ def _allocation(rank: Rank, pod: Pod | None, slurm: SlurmJob | None) -> Allocati
 def _line(stack: Stack, loader: LoaderSeen | None) -> str:
     if loader and loader.frames:
         return f"{user_frame(loader.frames)} (in a DataLoader worker)"
+    if stack.thread_frames:
+        return f"{user_frame(stack.thread_frames)} (in a thread that it waits for)"
     return user_frame(stack.frames) + (" (a DataLoader worker has died)" if loader and loader.has_died else "")

@@ -49,6 +49,10 @@ class JobView(Struct, frozen=True, kw_only=True):
     restarts: int
     threshold: float
     paging: bool
+    bad_settings: tuple[str, ...]  # in words: variables of the job that cannot be read
+    was_interrupted: bool
+    owner: str
+    queue: str
     log: LogView
     blindness: Blindness | None
     # These two hold only where none of its ranks has been seen here.
@@ -67,7 +71,7 @@ class JobView(Struct, frozen=True, kw_only=True):
     @property
     def is_stalled(self) -> bool:
         """Also while ranks still wait in a job that is being ended, so that its page and its incident stay open."""
-        return self.verdict.status is Status.STALLED or self.evidence.waiting > 0
+        return self.verdict.status is Status.STALLED or (self.evidence.waiting > 0 and not self.verdict.excuse)
 
     @property
     def waiters(self) -> list[RankEvidence]:

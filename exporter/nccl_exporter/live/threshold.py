@@ -13,6 +13,10 @@ class StallPolicy(NamedTuple):
     after: float = 10.0
     cap: float = 60.0
 
+    @property
+    def learns(self) -> bool:
+        return self.cap > self.after
+
 
 def _normal(pauses: Iterable[float]) -> float:
     """A pause is normal once it has come twice. A single one may have been a stall that cleared."""

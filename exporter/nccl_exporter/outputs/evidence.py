@@ -56,4 +56,7 @@ def _job(job: JobView, shared: Mapping[Allocation | None, Allocation]) -> JobOnN
         last_step=job.training.total,
         step_seconds=job.training.step_seconds,
         blindness=REMEDIES[job.blindness] if job.blindness else "",
+        threshold=round(job.threshold, 1) if ranks else None,
+        is_muted=not job.paging,
+        bad_settings=job.bad_settings,
     )

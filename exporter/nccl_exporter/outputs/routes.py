@@ -29,7 +29,7 @@ class Routes:
         self._serves_evidence = evidence
         self._clock = clock
         registry = CollectorRegistry(auto_describe=False)
-        registry.register(SnapshotCollector(latest, groups=groups))
+        registry.register(SnapshotCollector(latest, groups=groups, clock=clock))
         ProcessCollector(registry=registry)
         self._metrics = make_wsgi_app(registry)
 

@@ -74,6 +74,9 @@ class JobSummary(Struct):
     partial: list[str]
     cannot_page: str | None = None  # why not, and what to do
     unreadable_recorders: list[str] = []  # each gives the version of PyTorch and the reason
+    threshold_seconds: float | None = None  # None for a job that is known from its log alone
+    muted: bool = False
+    bad_settings: tuple[str, ...] = ()
 
     @property
     def title(self) -> str:
@@ -84,7 +87,10 @@ class JobSummary(Struct):
         return self.verdict if self.step is None else f"{self.verdict} (step {self.step})"
 
     def notices(self) -> Iterator[tuple[str, bool]]:
-        """Sentences about what cannot be seen, each with whether it is alarming."""
+        """Sentences about its settings and what cannot be seen, each with whether it is alarming."""
+        if self.threshold_seconds is not None:
+            yield words.describe_threshold(self.threshold_seconds, is_muted=self.muted), False
+        yield from ((f"{problem}.", True) for problem in self.bad_settings)
         if self.cannot_page:
             yield f"A hang would not be seen from this node: {self.cannot_page}.", True
         yield from ((f"No sequence numbers: {trouble}.", True) for trouble in self.unreadable_recorders)
@@ -139,13 +145,16 @@ def _job(job: JobView, now: float) -> JobSummary:
             f"the probe cannot read the recorder of PyTorch {torch}, because {RECORDER_TROUBLES[reason]}"
             for torch, reason in job.unreadable_recorders
         ],
+        threshold_seconds=round(job.threshold, 1) if job.ranks else None,
+        muted=not job.paging,
+        bad_settings=job.bad_settings,
     )
 
 
 def describe_wait(rank: RankEvidence) -> str:
     wait = rank.waits[0] if rank.waits else Wait()
     if wait.seq is not None:
-        return printable(f"{wait.op or 'a collective'} {wait.seq} of group {wait.group}")
+        return printable(f"{wait.op or 'a collective'} {wait.seq} of group {words.describe_group(wait)}")
     if len(wait.peers) > 1:
         return f"a batch of sends and receives with ranks {rank_ranges(wait.peers)}"
     if wait.peers:
@@ -161,8 +170,12 @@ def describe_suspects(job: JobView) -> list[str]:
 
 def _verdict(job: JobView, now: float) -> str:
     verdict, log = job.verdict, job.log
+    if verdict.excuse:
+        return words.headline(verdict, job.evidence)
     if job.is_stalled:
         unnamed = "no suspect on this node" + ("" if verdict.kind is Kind.NONE else f" ({verdict.stall_cause})")
+        if verdict.kind is Kind.CYCLE:
+            unnamed = words.headline(verdict, job.evidence)
         return f"stalled for {now - job.stalled_since:.0f} s: {'; '.join(describe_suspects(job)) or unnamed}"
     if not verdict.failed:
         states = ", ".join(sorted(job.evidence.states))

@@ -1,9 +1,10 @@
 """Puts a Verdict into words, for every command. What is said of each kind and cause stands in blame's two tables."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from nccl_exporter.blame import JobEvidence, Kind, RankEvidence, Sign, Status, Verdict
 from nccl_exporter.blame.causes import CAUSES, RECORDER
+from nccl_exporter.blame.excuses import Excuse
 from nccl_exporter.blame.failures import current_failures
 from nccl_exporter.blame.suspicion import Side
 from nccl_exporter.events.hardware import Breakdown
@@ -23,10 +24,17 @@ TIMING_IS_OFF = (
 )
 STARTS_ARE_HIDDEN = "On nccl2, PyTorch does not tell a hung GPU from a network fault. Check both."
 NO_WATCHDOG = "No watchdog sees this wait, so it may never end."
+ALL_SPIN = "Every GPU is fully busy in something that no recorder sees, such as a graph replay."
 HOST_WAITS = "; its host waits at"  # The line of a rank whose host waits is not where it went wrong.
 SHARED_NAME = "several launches share this name, so no rank can be named; give each its own NCCL_EXPORTER_JOB"
 DOUBTED = "is behind, but a send or receive may be holding it up"
-_SHOWN = 6
+# Each follows "paused", and comes before the rank. The dashboards say them too.
+EXCUSES = {
+    Excuse.DEBUGGER: "in a debugger on",
+    Excuse.INPUT: "until input comes to",
+    Excuse.USUAL_WAIT: "in a wait that has ended by itself before, on",
+}
+_SHOWN, _LONGEST_CYCLE_SHOWN = 6, 64
 _QUIET_HEADLINES = {
     Status.UNKNOWN: "too little of it is in sight to tell how it is",
     Status.PAUSED: "no rank makes progress, and none is known to wait for another",
@@ -45,6 +53,8 @@ _NCCL2_RECORDER = (
 
 def headline(verdict: Verdict, job: JobEvidence) -> str:
     """Of a live job, in one clause that follows its status."""
+    if verdict.excuse:
+        return f"paused {EXCUSES[verdict.excuse]} {name_ranks(verdict.excused)}"
     if verdict.status in _QUIET_HEADLINES:
         return _QUIET_HEADLINES[verdict.status]
     if verdict.status is Status.FAILED:
@@ -57,6 +67,8 @@ def headline(verdict: Verdict, job: JobEvidence) -> str:
         return f"rank {rank.rank} on {rank.node} {_deed(verdict.kind, rank)}"
     if verdict.breakdowns:
         return f"{verdict.breakdowns[0].device} on {verdict.broken_node} {verdict.breakdowns[0].what}"
+    if verdict.kind is Kind.CYCLE:
+        return f"{name_ranks(verdict.foremost)} wait for each other in a cycle"
     return f"{verdict.kind.row.unnamed}, and none can be named"
 
 
@@ -64,8 +76,13 @@ def reasons(verdict: Verdict, job: JobEvidence) -> Iterator[str]:
     """Of a live job, in sentences: why these suspects, or why none."""
     for rank in job.select(verdict.suspects)[:_SHOWN]:
         yield _sentence(describe_suspect(verdict.kind, rank, f" on {place_of(rank)}"))
-    for side in verdict.sides[:_SHOWN]:
-        yield _sentence(describe_side(side))
+    for rank in job.select(verdict.excused)[:_SHOWN]:
+        yield f"Rank {rank.rank} on {place_of(rank)} is {f'at {rank.line}' if rank.line else 'held by a debugger'}."
+    if verdict.kind is Kind.CYCLE:
+        yield from map(_sentence, describe_cycle(verdict.sides)[:_LONGEST_CYCLE_SHOWN])
+        yield "One of them has left a call out, or made one too early. The other ranks only wait behind them."
+    else:
+        yield from (_sentence(describe_side(side)) for side in verdict.sides[:_SHOWN])
     for each in verdict.breakdowns[:_SHOWN]:
         yield f"On {verdict.broken_node}, {describe_breakdown(each)} as the stall began."
     if job.mixes_worlds:
@@ -105,6 +122,20 @@ def describe_side(side: Side) -> str:
     return f"{name_ranks(side.ranks)} called {describe_call(side.call)}"
 
 
+def describe_cycle(sides: Sequence[Side]) -> list[str]:
+    following = (*sides[1:], *sides[:1])
+    return [
+        f"{name_ranks(side.ranks)} {'waits' if side.count == 1 else 'wait'} for {name_ranks(awaited.ranks)} "
+        f"in {describe_call(side.call)}"
+        for side, awaited in zip(sides, following, strict=True)
+    ]
+
+
+def describe_threshold(seconds: float, *, is_muted: bool) -> str:
+    alerts = "It is muted, and raises no alert." if is_muted else "It is not muted."
+    return f"Threshold: {seconds:.0f} s without progress; NCCL_EXPORTER_STALL_AFTER changes it. {alerts}"
+
+
 def describe_breakdown(breakdown: Breakdown) -> str:
     return f"{breakdown.device} {breakdown.what}"
 
@@ -121,10 +152,14 @@ def call_parts(call: Wait, folded: int = 1) -> list[str]:
     if folded > 1:
         parts.append(f"{folded:,} separate calls")
     elif call.seq is not None:
-        parts.append(f"number {call.seq} of group {call.group}")
+        parts.append(f"number {call.seq} of group {describe_group(call)}")
     if call.line:
         parts.append(f"at {call.line}")
     return parts
+
+
+def describe_group(call: Wait) -> str:
+    return f"{call.group} ({call.group_title})" if call.group_title else f"{call.group}"
 
 
 def place_of(rank: RankEvidence) -> str:
@@ -143,6 +178,8 @@ def _deed(kind: Kind, rank: RankEvidence) -> str:
 def _why_nobody(job: JobEvidence) -> str:
     if job.unseen:
         return "The rank that holds it up may be one of those out of sight."
+    if all(Sign.SPINNING in rank.signs for rank in job.ranks):
+        return ALL_SPIN
     if job.waiting < len(job.ranks):
         return "Some ranks do not wait, but nothing shows that they hold the others up."
     if any(rank.hides_starts for rank in job.ranks):

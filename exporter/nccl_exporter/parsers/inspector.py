@@ -7,6 +7,7 @@ import msgspec
 from nccl_exporter.events.collectives import op_label
 from nccl_exporter.events.logs import Clock, CollectiveTimed
 
+_BY_GPU = "kernel_gpu"
 _Size = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 _Amount = Annotated[float, msgspec.Meta(ge=0, le=1e17)]
 
@@ -16,6 +17,7 @@ class _Collective(msgspec.Struct):
     coll_msg_size_bytes: _Size
     coll_exec_time_us: _Amount
     coll_busbw_gbs: _Amount | None = None
+    coll_timing_source: str = _BY_GPU
 
 
 class _PointToPoint(msgspec.Struct):
@@ -23,6 +25,7 @@ class _PointToPoint(msgspec.Struct):
     p2p_msg_size_bytes: _Size
     p2p_exec_time_us: _Amount
     p2p_busbw_gbs: _Amount | None = None
+    p2p_timing_source: str = _BY_GPU
 
 
 class _Metadata(msgspec.Struct):
@@ -39,7 +42,7 @@ _decode = msgspec.json.Decoder(_Record).decode
 
 
 def parse_inspector_line(text: bytes, line: int = 0) -> CollectiveTimed | None:
-    """None for anything but a timed operation. The record's rank is local to its communicator, so it is left out."""
+    """None for anything but an operation that the GPU timed. A record's rank is its communicator's, and left out."""
     try:
         record = _decode(text)
     except (ValueError, RecursionError):
@@ -47,7 +50,9 @@ def parse_inspector_line(text: bytes, line: int = 0) -> CollectiveTimed | None:
     timed = record.coll_perf or record.p2p_perf
     if timed is None:
         return None
-    op, size, microseconds, gigabytes_per_second = msgspec.structs.astuple(timed)
+    op, size, microseconds, gigabytes_per_second, timed_by = msgspec.structs.astuple(timed)
+    if timed_by != _BY_GPU:
+        return None
     written = record.metadata.dump_timestamp_us
     return CollectiveTimed(
         line=line,

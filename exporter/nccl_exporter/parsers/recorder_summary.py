@@ -13,7 +13,7 @@ from nccl_exporter.events.probe import Frame
 from nccl_exporter.events.recorder import GroupRecord, RecorderDump
 from nccl_exporter.parsers.frames import calling_line
 from nccl_exporter.text import printable
-from nccl_probe.probe_parts.entries import Entry, Operation, by_group, field, number, standing
+from nccl_probe.probe_parts.entries import Entry, Operation, by_group, field, group_title, number, standing
 
 _MAX_GROUPS = 32 * limits.GROUPS_PER_RANK  # Destroyed groups stay in a dump.
 
@@ -32,6 +32,7 @@ def summarise(document: object, file: str, rank: int | None) -> RecorderDump:
     by_index = by_group(entries)
     if max(len(status), len(config), len(by_index)) > _MAX_GROUPS:
         raise ValueError(f"the dump has more than {_MAX_GROUPS} process groups")
+    descriptions = {name: field(group, "desc", object, "") for name, group in config.items()}
     config = {name: field(group, "ranks", object, "") for name, group in config.items()}
     if sum(len(ranks) for ranks in config.values() if isinstance(ranks, str)) > 8 * limits.MIB:
         raise ValueError("the dump's process groups have too many members")
@@ -49,7 +50,7 @@ def summarise(document: object, file: str, rank: int | None) -> RecorderDump:
         is_timed = number(field(status.get(str(index), {}), "last_started_collective", object, -1)) >= 0
         own = by_index.get(index)
         if own:
-            group = _from_entries(group, own, counters, is_timed)
+            group = _from_entries(group, own, counters, is_timed, _title(descriptions.get(name), group))
         else:
             group = _from_hook_status(group, counters) if is_hooked else _from_status(group, counters)
         groups[f"#{index}" if name is None else name] = group
@@ -96,10 +97,18 @@ def _counters(status: object) -> Position:
     )
 
 
-def _from_entries(group: GroupRecord, entries: list[Entry], counters: Position, is_timed: bool) -> GroupRecord:
+def _title(description: object, group: GroupRecord) -> str:
+    if not group.members:
+        return ""
+    return group_title(printable(description, 60) if isinstance(description, str) else "", group.members)
+
+
+def _from_entries(
+    group: GroupRecord, entries: list[Entry], counters: Position, is_timed: bool, title: str
+) -> GroupRecord:
     found = standing(entries, counters.enqueued)
     comparable = entries[-1].p2p_seq is not None or not any(entry.is_transfer for entry in entries)
-    waits = [_collective(oldest, group.key if comparable else None) for oldest in found.unfinished[:1]]
+    waits = [_collective(oldest, group.key if comparable else None, title) for oldest in found.unfinished[:1]]
     waits += [_transfer(oldest, group) for oldest in found.transfers[:1]]
     has_started = any(each.last.has_started for each in (*found.unfinished, *found.transfers))
     synchronising = [each for each in found.collectives if comparable and op_label(each.op) in SYNCHRONISING_OPS]
@@ -123,25 +132,37 @@ def _from_entries(group: GroupRecord, entries: list[Entry], counters: Position, 
     )
 
 
-def _collective(operation: Operation, key: str | None) -> Wait:
+def _collective(operation: Operation, key: str | None, title: str) -> Wait:
     elements, dtype = operation.last.shape or (None, None)
-    frames = operation.last.frames()
     return Wait(
         op=op_label(operation.op) if operation.op else "",
         group=key,
+        group_title=title,
         seq=None if key is None else operation.number,
         elements=elements,
         dtype=dtype and printable(dtype),
         timeout=operation.last.timeout,
         order=operation.last.order,
-        line=calling_line(None if frames is None else [Frame(*frame) for frame in frames]),
+        line=_line(operation),
     )
+
+
+def _line(operation: Operation) -> str:
+    frames = operation.last.frames()
+    return calling_line(None if frames is None else [Frame(*frame) for frame in frames])
 
 
 def _transfer(operation: Operation, group: GroupRecord) -> Wait:
     peers, members = operation.peers, group.members
     peers = [members[peer] for peer in peers if peer < len(members)] if members or group.name != WORLD else peers
-    return Wait(op=op_label(operation.op), group=group.key, peers=tuple(sorted(peers)), timeout=operation.last.timeout)
+    return Wait(
+        op=op_label(operation.op),
+        group=group.key,
+        peers=tuple(sorted(peers)),
+        timeout=operation.last.timeout,
+        order=operation.last.order,
+        line=_line(operation),
+    )
 
 
 def _from_status(group: GroupRecord, counters: Position) -> GroupRecord:

@@ -136,7 +136,7 @@ def _scheduler_job(job: WholeJob, parts: Iterable[Part]) -> str:
 
 
 def _restarted_at(last: Incident, look: Look) -> float | None:
-    starts = (look.by_our_clock(rank.started) for rank in look.job.ranks.values()) if look.job else ()
+    starts = (look.by_our_clock(rank.attempt_began) for rank in look.job.ranks.values()) if look.job else ()
     return min((start for start in starts if start > last.opened), default=None)
 
 

@@ -21,15 +21,18 @@ _CALL_NUMBERS: dict[str, dict[Call, tuple[int, ...]]] = {
         "sleep": (35, 230),
         "futex": (202,),
         "socket": (7, 23, 42, 45, 47, 232, 270, 271, 281),
+        "input": (43, 61, 247, 288),
         "file": (0, 1, 3, 17, 18, 19, 20, 26, 40, 44, 46, 74, 75, 277, 295, 296, 306, 326),
     },
     "aarch64": {
         "sleep": (101, 115),
         "futex": (98,),
         "socket": (22, 72, 73, 203, 207, 212),
+        "input": (95, 202, 242, 260),
         "file": (57, 63, 64, 65, 66, 67, 68, 69, 70, 71, 82, 83, 84, 206, 211, 227, 267, 285),
     },
 }
+_READ_CALL = {"x86_64": 0, "aarch64": 63}
 _RESTARTED_CALL = {"x86_64": 219, "aarch64": 128}
 
 
@@ -167,14 +170,18 @@ class Procfs:
 
     def call(self, pid: int, task: str = "") -> Call:
         try:
-            number = self.read(pid, task + "syscall").split(maxsplit=1)[0]
-        except (OSError, IndexError):
+            number, *arguments = self.read(pid, task + "syscall").split()
+        except (OSError, ValueError):
             return "unknown"
         machine = os.uname().machine
         if number == b"running":
             return "running"
         if machine not in _CALL_NUMBERS or int(number) in (-1, _RESTARTED_CALL[machine]):
             return "unknown"
+        if int(number) == _READ_CALL[machine]:
+            with suppress(OSError, IndexError):
+                if os.readlink(f"{self.root}/{pid}/fd/{int(arguments[0], 16)}").startswith(("pipe:", "socket:")):
+                    return "input"
         return next((call for call, numbers in _CALL_NUMBERS[machine].items() if int(number) in numbers), "other")
 
     def source_line(self, pid: int, path: str, line: int) -> str:

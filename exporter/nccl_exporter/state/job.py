@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from nccl_exporter.events.base import Instant, JobKey
 from nccl_exporter.events.logs import CollectiveTimed, LogEvent, NonFiniteLoss, Progress, Transport
+from nccl_exporter.events.probe import surely_moved_at
 from nccl_exporter.events.ranks import Process, Proof
 from nccl_exporter.events.schedulers import Pod
 from nccl_exporter.state.job_log import JobLog
@@ -44,12 +45,31 @@ class Job:
 
     def ranks(self) -> list[Rank]:
         """One process for each rank: the best proven, and of equals the newest."""
-        ordered = sorted(self.members.values(), key=lambda rank: (rank.process.proof, rank.started))
+        ordered = sorted(self._unparked(), key=lambda rank: (rank.process.proof, rank.started))
         return [rank for _, rank in sorted({rank.number: rank for rank in ordered}.items())]
+
+    def _unparked(self) -> list[Rank]:
+        """Less the spares, and the processes that were left out when the others made a new group."""
+        members = list(self.members.values())
+        joins = [(rank.record.joined, rank) for rank in members if rank.record and rank.record.joined]
+        if not joins:
+            return members
+        joined, newest = max(joins, key=lambda join: join[0])
+        # A spare has the numbers that its launcher gave it, which count the spares too.
+        members = [rank for rank in members if not rank.has_never_joined or rank.world_size == newest.world_size]
+        earlier = {rank for rank in members if _moved_only_before(rank, joined)}
+        if not earlier:
+            return members
+        taken = {rank.number for rank in members if rank not in earlier}
+        # Until the new group makes progress, it may be waiting for those that it has room for.
+        is_under_way = newest.record is not None and newest.record.progress is not None
+        awaited = {rank for rank in earlier if rank.world_size == newest.world_size and rank.number not in taken}
+        parked = earlier if is_under_way else earlier - awaited
+        return [rank for rank in members if rank not in parked]
 
     def mixes_worlds(self) -> bool:
         """Live ranks of two launches under one name. One that stopped before the newest began is only a leftover."""
-        live = [rank for rank in self.members.values() if not rank.ended and rank.process.proof > Proof.LAUNCHED]
+        live = [rank for rank in self._unparked() if not rank.ended and rank.process.proof > Proof.LAUNCHED]
         newest = max((rank.started.mono for rank in live), default=0)
         current = [rank for rank in live if ((rank.record and rank.record.progress) or newest) >= newest]
         # One process can be seen in two ways, but not twice in one way.
@@ -79,6 +99,15 @@ class Job:
                 self.transports.add(event.name)
         return refused + self.log.dropped
 
+    def note_ranks_progress(self, now: Instant) -> None:
+        """On most nodes no rank logs steps, so only this shows that an error there was survived."""
+        if not self.members or not self.log.has_failed:
+            return
+        all_moved = min(((rank.record.progress or 0) if rank.record else 0 for rank in self.ranks()), default=0)
+        if all_moved and self.log.note_progress(now.wall - (now.mono - all_moved)):
+            self.log_events += 1
+            self.log_changes += 1
+
     def _note_progress(self, event: Progress, at: float, live: bool) -> None:
         if self.training.note_step(event, at, live):
             for rank in self.members.values():
@@ -94,3 +123,10 @@ class Job:
     @property
     def is_training(self) -> bool:
         return not self.needs_proof or self.log.is_training
+
+
+def _moved_only_before(rank: Rank, time: float) -> bool:
+    record = rank.record
+    if record is None or record.first_progress is None or record.progress is None:
+        return False
+    return surely_moved_at(record.first_progress, record.progress) < time

@@ -109,6 +109,14 @@ class JobLog:
             log.episode, log.has_begun = None, True
         add(self, event, Sighting(event, file, self._order, time, clock), log)
 
+    def note_progress(self, at: float) -> bool:
+        """Every rank has made progress as late as this, by the daemon's clock. Returns whether an error is survived."""
+        episodes = (log.episode for log in self._files.values() if log.episode and not log.episode.resumed)
+        survived = [each for each in episodes if each.last.time is not None and at - each.last.time > OUTLAST_SECONDS]
+        for episode in survived:
+            episode.resumed = True
+        return bool(survived)
+
     def last_runs(self) -> list[Sighting]:
         """The start of the last run, in each file that holds an earlier one."""
         return [log.last_run for log in self._files.values() if log.last_run]

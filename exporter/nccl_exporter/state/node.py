@@ -16,7 +16,8 @@ from nccl_exporter.events.hardware import PortsRead
 from nccl_exporter.events.logs import CollectiveTimed, Progress
 from nccl_exporter.events.ranks import LoaderSeen, Process, RankGone, RankSeen, StackTaken, UnnumberedSeen
 from nccl_exporter.events.schedulers import Pod, PodsScanned, PodsSeen, SlurmJob, SlurmJobsSeen
-from nccl_exporter.identity.jobs import LogOrigin, job_key, job_of_rank, origin_of_log, rendezvous
+from nccl_exporter.identity.environment import bad_settings
+from nccl_exporter.identity.jobs import LogOrigin, is_own_run_id, job_key, job_of_rank, origin_of_log, rendezvous
 from nccl_exporter.parsers.log_paths import POD_LOGS
 from nccl_exporter.state.dating import Dated, date_events
 from nccl_exporter.state.gpus import GpuState
@@ -128,6 +129,7 @@ class NodeState:
     def expire(self, now: Instant) -> None:
         self._place_unnumbered(now)
         for job in list(self.jobs.values()):
+            job.note_ranks_progress(now)
             if job.unnumbered or any(rank.ended is None for rank in job.members.values()):
                 job.active_at, job.written_at = now.mono, now.wall
             elif now.mono - job.active_at > self._retention or job.is_empty:
@@ -205,6 +207,8 @@ class NodeState:
             return
         if rank.job:
             self._leave(rank, self.jobs[rank.job], job)
+        if rank.job is None and (problems := bad_settings(rank.env)):
+            self.refusals.append(Dropped("state", "bad_setting", detail=f"job {key.name}: {'; '.join(problems)}"))
         rank.job = key
         for earlier in job.admit(rank):
             del self._ranks[earlier.process.key]
@@ -222,12 +226,17 @@ class NodeState:
 
     @staticmethod
     def _is_another_world(rank: Rank, job: Job) -> bool:
-        """Two launches side by side in one pod or allocation. An elastic restart keeps its run id."""
+        """Two launches side by side on one host, or in one pod or allocation."""
         port, run_id = rank.env.get("MASTER_PORT"), rank.env.get("TORCHELASTIC_RUN_ID", "none")
+
+        def is_restart_of(other: Rank) -> bool:
+            """An elastic restart changes the port, and keeps its run id and its launcher."""
+            has_its_launcher = rank.process.parent is not None and rank.process.parent == other.process.parent
+            has_its_id = run_id != "none" and run_id == other.env.get("TORCHELASTIC_RUN_ID")
+            return has_its_id and (is_own_run_id(run_id) or has_its_launcher)
+
         return port is not None and any(
-            other.ended is None
-            and other.env.get("MASTER_PORT", port) != port
-            and (run_id == "none" or run_id != other.env.get("TORCHELASTIC_RUN_ID"))
+            other.ended is None and other.env.get("MASTER_PORT", port) != port and not is_restart_of(other)
             for other in job.members.values()
         )
 

@@ -6,12 +6,13 @@ from nccl_exporter import limits
 from nccl_exporter.events.base import Instant, JobKey
 from nccl_exporter.events.gpus import GpuReading
 from nccl_exporter.events.probe import ProbeRecord, RecorderTrouble
-from nccl_exporter.events.ranks import LoaderSeen, Process, RankSeen, StackTaken
+from nccl_exporter.events.ranks import LoaderSeen, Process, Proof, RankSeen, StackTaken
 from nccl_exporter.identity import environment
 from nccl_exporter.state.signs import Signs
 
 # A probe writes every second. Silence for this long means that the GIL is held or the process is stopped.
 PROBE_SILENCE = 4.0
+_CLOCK_DOUBT = 1.0
 
 
 class Rank:
@@ -89,6 +90,16 @@ class Rank:
 
     def probe_is_fresh(self, now: float) -> bool:
         return self.record is not None and now - self.record.written < PROBE_SILENCE
+
+    @property
+    def rejoined(self) -> float | None:
+        """Where its process has had another default group: a time before any rank's progress in the present one."""
+        record = self.last_record
+        return record.joined - _CLOCK_DOUBT if record and record.has_rejoined and record.joined else None
+
+    @property
+    def has_never_joined(self) -> bool:
+        return self.process.proof is Proof.LAUNCHED and self.last_record is None and not self.ended
 
     @property
     def is_under_slurm(self) -> bool:

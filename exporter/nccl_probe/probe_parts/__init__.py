@@ -4,7 +4,7 @@ It sits one folder down because the folder above goes on a job's PYTHONPATH, whe
 of the job's. It is compiled in three stages, so that a process pays only for what it reaches:
 
     any Python        boot, pristine
-    torch imported    runner, settings
+    torch imported    runner, settings, naming
     a group is made   loop and the rest, in the probe's own thread
 
     loop      when to look, sample and publish          probe      what goes into a record
@@ -12,6 +12,7 @@ of the job's. It is compiled in three stages, so that a process pays only for wh
     recorder  the calls into PyTorch's recorder         entries    what its entries mean; `analyze` uses it too
     trainer   which thread runs the training loop       traffic    what it moves over its sockets
     gpu       which GPU is the rank's                   backends   which reader serves a group, or why none can
+    words     what the line that it is at calls         waits      what it waits for, and how long it has before
 
 There is one `reader.Reader` for each kind of recorder:
 

@@ -27,6 +27,7 @@ _EQUAL_INPUTS = (
 _ELEMENT_BYTES = {"Double": 8, "Long": 8, "Float": 4, "Int": 4, "Half": 2, "BFloat16": 2, "Short": 2}
 # A send captured in a CUDA graph never finishes. One that is really awaited is not passed by many later operations.
 _PASSED_AT_MOST = 8
+_MEMBERS_LISTED = 4
 _OWN_RECORDERS = ("", "nccl", "gloo", "xccl")
 
 
@@ -48,6 +49,20 @@ def number(value: object) -> int:
     if not isinstance(value, int) or abs(value) > 2**64:
         raise ValueError("the dump is damaged: a number is missing or is not a number")
     return value
+
+
+def group_title(description: str, members: Sequence[int]) -> str:
+    """PyTorch's description of a group, and its members, which are given in order."""
+    names = _name_members(members)
+    return names if description in ("", "undefined") else f"{description}: {names}"
+
+
+def _name_members(members: Sequence[int]) -> str:
+    if len(members) > 1 and members[-1] - members[0] == len(members) - 1:
+        return f"ranks {members[0]}-{members[-1]}"
+    if len(members) <= _MEMBERS_LISTED:
+        return f"{'rank' if len(members) == 1 else 'ranks'} {','.join(map(str, members))}"
+    return f"{len(members)} ranks, {members[0]},{members[1]},{members[2]},...,{members[-1]}"
 
 
 class Entry:

@@ -17,8 +17,11 @@ COMMUNICATION_FILES = (
 DISPATCHER_FILES = ("torch/_ops.py", "torch/_library/autograd.py")
 # Waits in the standard library have Python frames of their own, so any other `wait` is a Work's or a store's.
 STANDARD_WAITS = ("/threading.py", "/synchronize.py", "/connection.py")
-SOCKET_WORDS = ("recv", "recv_into", "send", "sendall", "connect")
+SOCKET_WORDS = ("recv", "recv_into", "send", "sendall", "connect", "select", "poll")
 TELLING_WORDS = ("wait", "wait_tensor", "sleep", "acquire", *SOCKET_WORDS)
+# Two more words. The line's last call is `get`, as of a queue written in C; it sleeps in a loop that looks for a file.
+GET, POLLING = "get", "polling"
+POLLED_NAMES = ("exists", "isfile", "isdir", "is_file", "is_dir", "listdir", "glob", "stat", "access")
 TRAINING_FILES = (*COMMUNICATION_FILES, "torch/autograd/__init__.py", "torch/optim/optimizer.py")
 
 _INSTALLED = re.compile(r"/(?:site|dist)-packages/([^/]+)")

@@ -6,7 +6,7 @@ import sys
 import weakref
 from typing import Any, NamedTuple
 
-from .entries import Operation
+from .entries import Operation, group_title
 from .recorder import Counters
 from .wire import MAX_PEERS, Json, clean
 
@@ -54,6 +54,14 @@ class Group:
         group = self.torch_group()
         return None if group is None else backend_of(group, self._device)
 
+    @property
+    def timeout(self) -> float | None:
+        timeout = getattr(getattr(self.backend(), "options", None), "_timeout", None)
+        return timeout.total_seconds() if timeout else None
+
+    def _title(self) -> str:
+        return group_title(clean(getattr(self.torch_group(), "group_desc", ""))[:60], sorted(self.members))
+
     def describe(self) -> Json:
         numbers = {"enqueued": self.enqueued, "completed": self.completed}
         return {"name": self.label, "torch_name": clean(self.name), "size": len(self.members), **numbers}
@@ -63,16 +71,16 @@ class Group:
 
     def unknown(self, seq: int | None) -> Json:
         """An operation that only the counters show."""
-        timeout = getattr(getattr(self.backend(), "options", None), "_timeout", None)
-        where = {"group": self.label, "seq": seq} if seq else {}
-        return {"op": "unknown", "timeout": timeout and timeout.total_seconds(), **where}
+        where = {"group": self.label, "seq": seq, "group_title": self._title()} if seq else {}
+        return {"op": "unknown", "timeout": self.timeout, **where}
 
     def pending(self, operation: Operation) -> Json:
-        pending: Json = {"op": clean(operation.op), "timeout": operation.last.timeout}
+        pending: Json = {"op": clean(operation.op), "timeout": operation.last.timeout, "order": operation.last.order}
         if self.counters.started >= 0:
             pending["started"] = operation.last.has_started
         if not operation.is_transfer:
-            shape, pending["order"] = operation.last.shape, operation.last.order
+            shape, pending["group_title"] = operation.last.shape, self._title()
             return dict(pending, group=self.label, seq=operation.number, shape=shape and f"{shape[0]} {shape[1]}")
+        pending["one_way"] = len(operation.parts) == 1
         peers = [peer for peer in map(self.global_rank, operation.peers[:MAX_PEERS]) if peer is not None]
         return dict(pending, peer=peers[0]) if len(peers) == 1 else dict(pending, batch_peers=peers)

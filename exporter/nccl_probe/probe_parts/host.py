@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-import dis
 import gc
+import re
 import sys
 from types import CodeType, FrameType
+from typing import Iterator
 
-from .frames import COMMUNICATION_FILES, DISPATCHER_FILES, SOCKET_WORDS, STANDARD_WAITS, TELLING_WORDS
+from .frames import COMMUNICATION_FILES, DISPATCHER_FILES, GET, SOCKET_WORDS, STANDARD_WAITS, Place
 from .pristine import get_ident
 from .trainer import Trainer, outwards
+from .waits import is_input_file, loads_or_saves, runs_a_future, seems_to_await_input, waits_for_future
 from .wire import Json, clean
+from .words import words_at
 
 _TRANSFERS = {"send": "send", "isend": "send", "recv": "recv", "irecv": "recv"}
 _TRANSFER_ARGUMENTS = ("src", "dst", "group", "group_src", "group_dst")
 _JOINING_ARGUMENTS = ("backend", "init_method", "rank", "timeout", "world_size")
+_HANDS_ON = re.compile(r"broadcast|(?<!reduce_)scatter|^i?send(?:_object_list)?$")
+_INPUT_NAMES = frozenset(("recv", "recv_into", "sleep"))
 
 
 def _innermost_frames() -> dict[int, FrameType]:
@@ -45,9 +50,40 @@ def is_plainly_elsewhere(stack: Json) -> bool:
     """The training thread runs Python, sleeps or takes a lock, so it is not in a call that waits for the GPU."""
     return not stack["blocked"] and bool(
         stack["interpreting"]
-        or set(stack["words"]).difference(SOCKET_WORDS)
+        or set(stack["words"]).difference(SOCKET_WORDS, [GET])
         or any(frame[0].endswith(STANDARD_WAITS) for frame in stack["frames"][:1])
     )
+
+
+def _places(top: FrameType | None) -> list[Place]:
+    return [(frame.f_code.co_filename, frame.f_code.co_name) for frame in outwards(top)]
+
+
+def _frames(top: FrameType | None) -> list[list[object]]:
+    return [[clean(f.f_code.co_filename), clean(f.f_code.co_name), f.f_lineno or 0] for f in outwards(top)]
+
+
+def _awaited_thread(top: FrameType, tops: dict[int, FrameType]) -> FrameType | None:
+    """The thread that `top` joins, or that runs the future which it waits for. It reads no variable of the job's."""
+    places = _places(top)
+    for frame, (file, function) in zip(outwards(top), places[:2]):
+        if function == "join" and file.endswith(STANDARD_WAITS[0]):
+            return tops.get(getattr(frame.f_locals.get("self"), "ident", 0))
+    if not waits_for_future(places):
+        return None
+    workers = [other for other in tops.values() if other is not top and runs_a_future(_places(other))]
+    if len(workers) > 1:
+        future = next(_owners(top, "/concurrent/futures/_base.py"), None)
+        workers = [
+            worker
+            for worker in workers
+            if future and any(getattr(item, "future", None) is future for item in _owners(worker, "/futures/thread.py"))
+        ]
+    return workers[0] if len(workers) == 1 else None
+
+
+def _owners(top: FrameType, file: str) -> Iterator[object]:
+    return (frame.f_locals.get("self") for frame in outwards(top) if frame.f_code.co_filename.endswith(file))
 
 
 class Host:
@@ -58,27 +94,11 @@ class Host:
         self._moved = 0.0
 
     def _words_at(self, frame: FrameType) -> list[str]:
-        """Which of the telling words the current line has used so far. A C call has no frame of its own."""
         key = (frame.f_code, frame.f_lasti)
         if key not in self._words:
-            line_starts = dict(dis.findlinestarts(key[0]))
-            words: list[str] = []
-            name = ""
-            for instruction in dis.get_instructions(key[0]):
-                if instruction.offset > key[1]:
-                    break
-                if instruction.offset in line_starts:
-                    words = []
-                name = instruction.opname
-                if name.startswith("LOAD_") and name != "LOAD_CONST" and instruction.argval in TELLING_WORDS:
-                    words.append(instruction.argval)
-            if name in ("BEFORE_WITH", "SETUP_WITH"):
-                words = ["with"]
-            elif name.startswith("JUMP"):
-                words = ["loop"]
             if len(self._words) > 256:
                 self._words.clear()
-            self._words[key] = sorted(set(words))
+            self._words[key] = words_at(*key)
         return self._words[key]
 
     def _communicating(self, frame: FrameType) -> bool:
@@ -90,6 +110,7 @@ class Host:
         return (
             ("wait" in code.co_names or "wait_tensor" in code.co_names)
             and not code.co_filename.endswith(STANDARD_WAITS)
+            and not is_input_file(code.co_filename)
             and any(word.startswith("wait") for word in self._words_at(frame))
         )
 
@@ -99,6 +120,21 @@ class Host:
         return frame is not None and (
             self._communicating(frame) or (in_flight and "torch/autograd/" in frame.f_code.co_filename)
         )
+
+    def feeds(self) -> bool:
+        """Whether the training thread awaits input now, in code that also hands something on to other ranks."""
+        top = _innermost_frames().get(self._trainer.thread)
+        if top is None:
+            return False
+        file = top.f_code.co_filename
+        may_tell = not _INPUT_NAMES.isdisjoint(top.f_code.co_names)
+        if not (may_tell or file.endswith(STANDARD_WAITS) or is_input_file(file)):
+            return False
+        places = _places(top)
+        if not seems_to_await_input(places, self._words_at(top) if may_tell else ()) or loads_or_saves(places):
+            return False
+        callers = (frame.f_code for frame in outwards(top) if not is_input_file(frame.f_code.co_filename))
+        return any(_HANDS_ON.search(name) for code in callers for name in code.co_names)
 
     def describe(self, now: float) -> tuple[Json, list[Json]]:
         """The training thread's stack, and the arguments of each send or receive that blocks a thread."""
@@ -111,9 +147,9 @@ class Host:
         if self._position not in (None, position):
             self._moved = now
         self._position = position
-        frames = [[clean(f.f_code.co_filename), clean(f.f_code.co_name), f.f_lineno or 0] for f in outwards(frame)]
         stack = {
-            "frames": frames,
+            "frames": _frames(frame),
+            "thread_frames": _frames(frame and _awaited_thread(frame, tops)),
             "thread": self._trainer.native_id(),
             "words": words,
             "blocked": bool(blocked),

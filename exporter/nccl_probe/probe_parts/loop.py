@@ -6,7 +6,7 @@ from typing import Any
 
 from .pristine import allocate_lock, monotonic, sleep, time
 from .probe import TICK, Probe
-from .publisher import THREAD_NAME, Publisher, name_thread
+from .publisher import Publisher
 from .settings import Settings
 from .wire import clean
 
@@ -27,7 +27,6 @@ class Loop:
         self._next_look: float | None = None
 
     def run(self) -> None:
-        name_thread(THREAD_NAME)
         phase, failures = 0.0, 0
         while not self._stopped:
             # Uneven ticks, so that samples do not fall into step with the training loop.

@@ -16,6 +16,7 @@ from .settings import Settings
 from .sockets import own_sockets
 from .timings import Timings
 from .traffic import Traffic
+from .waits import FED_OPS, PastWaits, loads_or_saves, seems_to_await_input
 from .wire import MAX_GROUPS, Json
 from .world import World, basic_identity, joining_identity
 
@@ -39,19 +40,25 @@ class Probe:
         self.record: Json = {"pid": os.getpid(), "start_ticks": int(stat_fields("self")[19])}
         self._progress: float | None = None
         self._pauses: list[tuple[float, float]] = []
+        self._past_waits = PastWaits()
+        self._is_feed_pause = False  # it awaits input, or waits to be fed
         self._calls_begun: int | None = None
         self._groups_used = self._unrecorded_moves = 0
         self._communication_unseen_since: float | None = None
         self._side_notes: list[str] = []
         self._has_joined = False
         self._joining: list[Json] = []  # the wait for the other ranks, before there is a first world
-        self._warm_until = self._sampled_at = self._ticked = self._communicating = self._joined_at = 0.0
+        self._warm_until = self._sampled_at = self._ticked = self._communicating = self._feeding = 0.0
+        self._joined_at = self._looked_at = 0.0
 
     def tick(self, now: float) -> None:
+        last_look, self._looked_at = self._looked_at or now, now
         if self._world and not self._world.is_current():
             self._leave_world(now)
         if not self._world and self._c10d.is_initialized():
-            self._join_world(now)
+            self._join_world(last_look, now)
+        elif self._world and self._world.was_resized():
+            self._begin_attempt(self._world, last_look, now)
         if not self._world:
             self._look_at_joining(now)
             return
@@ -84,10 +91,13 @@ class Probe:
             timeout = arguments["timeout"]
             self._joining = [{"op": "unknown", "timeout": timeout and timeout.total_seconds()}]
 
-    def _join_world(self, now: float) -> None:
+    def _join_world(self, last_look: float, now: float) -> None:
         self._world = World(self._c10d, self._readers)
+        self._begin_attempt(self._world, last_look, now)
+
+    def _begin_attempt(self, world: World, last_look: float, now: float) -> None:
+        self.record.update(world.identity, joined=last_look, has_rejoined=self._has_joined, first_progress=None)
         self._has_joined, self._joining = True, []
-        self.record.update(self._world.identity)
         self._progress = self._calls_begun = None
         self._unrecorded_moves = 0
         self._ticked = self._sampled_at = self._joined_at = now
@@ -122,10 +132,14 @@ class Probe:
         return min(filter(None, (reader.next_look(now) for reader in self._active())), default=None)
 
     def _note_progress(self, now: float) -> None:
-        if self._progress is not None and now - self._progress > FROZEN_AFTER:
+        # Waits for input have no rhythm to learn, and must not make the job's real hangs page later.
+        if self._progress is not None and now - self._progress > FROZEN_AFTER and not self._is_feed_pause:
             recent = [pause for pause in self._pauses if now - pause[1] < 3600]
             self._pauses = sorted([*recent, (round(now - self._progress, 1), now)], reverse=True)[:4]
-        self._progress = now
+        if self._progress is None:
+            self.record["first_progress"] = now
+        self._progress, self._is_feed_pause = now, False
+        self._past_waits.end_pause()
         self._host.note_progress()
         self._traffic.forget()
         for reader in self._active():
@@ -150,7 +164,10 @@ class Probe:
             shares = [reader.communicating(self._host, now) for reader in alike]
             share = None if None in shares else min(sum(filter(None, shares)), 1)
         self._communication_unseen_since = (self._communication_unseen_since or now) if share is None else None
-        self._communicating += (share or 0) * min(now - self._ticked, 3 * TICK)
+        elapsed = min(now - self._ticked, 3 * TICK)
+        self._communicating += (share or 0) * elapsed
+        if self._progress is not None and (share or 0) < 1 and self._host.feeds():
+            self._feeding += (1 - (share or 0)) * elapsed
 
     def _ring_length(self, reader: Reader[Any]) -> int:
         """Roughly, without reading it."""
@@ -223,13 +240,26 @@ class Probe:
             recorded = [(each["op"], each.get("peer")) for each in pending]
             by_stack = map(self._world.pending_transfer, transfers)
             pending += [each for each in by_stack if (each["op"], each["peer"]) not in recorded]
+        self._note_wait(stack, pending, now)
         return dict(
             self._record(now),
             stack=stack,
+            timeout=self._world.timeout if self._world and self._world.is_current() else None,
             work=dict(measure_work(), socket_bytes=self._traffic.total(own_sockets())) if has_begun else None,
             pending=pending[: 2 * MAX_GROUPS],
             unwatched=any(reader.is_unwatched for reader in self._active()),
         )
+
+    def _note_wait(self, stack: Json, pending: list[Json], now: float) -> None:
+        if pending or stack["blocked"]:
+            first = min(pending, key=lambda each: each.get("order") or 0, default={"op": ""})
+            self._is_feed_pause = first["op"] in FED_OPS
+            return
+        places = [(file, function) for file, function, _ in stack["frames"]]
+        self._is_feed_pause |= seems_to_await_input(places, stack["words"]) and not loads_or_saves(places)
+        lines = [(file, line) for file, _, line in stack["frames"]]
+        waited, longest = self._past_waits.look(lines, self._progress or self._joined_at, now)
+        stack.update(waited=round(waited, 1), longest_wait=round(longest, 1))
 
     def last_words(self, now: float) -> Json:
         """The record at exit."""
@@ -253,6 +283,7 @@ class Probe:
             progress=self._progress,
             pauses=[length for length, ended in self._pauses if now - ended < 3600],
             communication_seconds=round(self._communicating, 2),
+            feeding_seconds=round(self._feeding, 2),
             hides_communication=self._hides_communication(now),
             groups=[group.describe() for group in self._groups if group in shown],
             groups_left_out=len(self._groups) - len(shown),

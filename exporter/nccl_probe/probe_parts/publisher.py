@@ -7,14 +7,8 @@ import os
 from contextlib import suppress
 from posix import close  # gevent's `os.close` would start an event loop in a forked child.
 
+from .naming import THREAD_NAME, name_thread
 from .wire import Json, encode
-
-THREAD_NAME = "nccl_probe"
-
-
-def name_thread(name: str) -> None:
-    with suppress(OSError), open("/proc/thread-self/comm", "wb", buffering=0) as file:
-        file.write(name.encode())
 
 
 class Publisher:

@@ -90,9 +90,10 @@ class Reader(Generic[G]):
 
 
 def add_frames(pending: list[Json], entries: dict[int, list[Entry]]) -> None:
-    """Gives the earliest collective the frames of its call, which the host may have left long ago."""
-    calls = {each["order"]: each for each in pending if each.get("order") is not None}
+    """Gives the earliest call and the earliest collective their frames, which the host may have left long ago."""
+    ordered = sorted((each for each in pending if each.get("order") is not None), key=lambda each: each["order"])
+    calls = {each["order"]: each for each in ordered[:1] + [each for each in ordered if "seq" in each][:1]}
     for entry in chain(*entries.values()) if calls else ():
-        frames = entry.frames() if entry.order == min(calls) else None
+        frames = entry.frames() if entry.order in calls else None
         if frames is not None:
             calls[entry.order]["frames"] = [[clean(file), clean(name), max(line, 0)] for file, name, line in frames]

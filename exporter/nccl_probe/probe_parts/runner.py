@@ -12,6 +12,7 @@ import os
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Callable
 
+from .naming import THREAD_NAME, name_thread
 from .pristine import MAIN_THREAD, allocate_lock, get_ident, start_new_thread, switched_on
 from .settings import Settings
 
@@ -63,6 +64,8 @@ class Runner:
     def _run(self) -> None:
         # A signal delivered to this thread would not interrupt a system call of the main thread.
         _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
+        # The daemon reads a new thread's name only twice, and on a crowded node the next import can take longer.
+        name_thread(THREAD_NAME)
         from .loop import Loop
 
         self._loop = Loop(self._c10d, self._settings, self._main_thread)

@@ -67,7 +67,7 @@ class World:
         self.backend, self.main = self._choices(default)[0]  # the default group's backend, and its reader
         self._chosen: dict[Reader[Any] | Trouble, Backend] = {self.main: self.backend}
         self.bound_gpu: int | None = getattr(getattr(default, "bound_device_id", None), "index", None)
-        self.identity = {
+        self.identity: Json = {
             **basic_identity(c10d),
             "backend": self.backend.family,
             "hides_starts": self.backend.family == "nccl" and not self.backend.is_old_nccl,
@@ -102,6 +102,26 @@ class World:
         }
         return sorted(found - {self.limit()})
 
+    def was_resized(self) -> bool:
+        """Whether the default group has been given other members in place, since this was last asked."""
+        rank, size = self._c10d.get_rank(), self._c10d.get_world_size()
+        if (rank, size) == (self.identity["rank"], self.identity["world_size"]) or not 0 <= rank < size:
+            return False
+        self.identity.update(rank=rank, world_size=size)
+        self._renumber()
+        return True
+
+    def _renumber(self) -> None:
+        """After a shrink or a reconfiguration, torch's table still lists the default group's old ranks."""
+        size = self.identity["world_size"]
+        for _, group in self._known.get(self._default(), ()):
+            if len(group.members) != size or size - 1 not in group.members:
+                group.members = {rank: rank for rank in range(size)}
+
+    @property
+    def timeout(self) -> float | None:
+        return next((group.timeout for _, group in self._known.get(self._default(), ())), None)
+
     def is_current(self) -> bool:
         default = self._default()
         return default is not None and default is self._c10d.GroupMember.WORLD
@@ -113,6 +133,7 @@ class World:
             members = world.pg_group_ranks.get(group)
             if members and group not in self._known:
                 self._known[group] = self._follow(group, name, members)
+                self._renumber()
             followed += self._known.get(group, ())
         # While the world is being destroyed, its last groups stay.
         if self.is_current():
@@ -149,7 +170,13 @@ class World:
         if peer is None and call["group_" + side] is not None:
             members = self._c10d._world.pg_group_ranks.get(call["group"] or self._default(), {})
             peer = next((rank for rank, index in members.items() if index == call["group_" + side]), None)
-        return {"op": call["op"], "peer": peer if isinstance(peer, int) and peer >= 0 else None}
+        followed = self._known.get(call["group"] or self._default(), ())
+        return {
+            "op": call["op"],
+            "peer": peer if isinstance(peer, int) and peer >= 0 else None,
+            "one_way": True,
+            "timeout": next((group.timeout for _, group in followed), None),
+        }
 
 
 def _trouble_of(chosen: Reader[Any] | Trouble) -> Trouble | None:

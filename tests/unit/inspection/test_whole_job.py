@@ -47,6 +47,7 @@ def test_a_stall_fits_one_screen_with_the_suspect_first():
         "Stalled for 15 s. The watchdog fires in 9m 45s.",
         "Step 4, at 3.46 s a step.",
         "Ranks: 7 waiting, 1 stuck.",
+        "Threshold: 10 s without progress; NCCL_EXPORTER_STALL_AFTER changes it. It is not muted.",
         "",
         "Who waits for whom",
         "  ranks 0-4,6-7 wait for rank 5 in all_reduce (256 Float), number 5 of group dp-0-0, at model.py:31 in all_reduce",

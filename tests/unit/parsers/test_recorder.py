@@ -27,7 +27,11 @@ def test_every_encoding_gives_the_same_summary(encoding):
     (group,) = parse_dump(ENCODINGS[encoding], "trace_1").groups
     assert (group.name, group.members, group.position) == ("0", (0, 1), Position(9, 7))
     line = "distributed_c10d.py:3245 in all_reduce"
-    assert group.waits == (Wait(op="all_reduce", group="0", seq=8, elements=256, dtype="Float", order=8, line=line),)
+    assert group.waits == (
+        Wait(
+            op="all_reduce", group="0", group_title="ranks 0-1", seq=8, elements=256, dtype="Float", order=8, line=line
+        ),
+    )
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ def test_the_rank_that_waits_in_nothing_is_named():
     ]
     assert tuple((each.file, each.text) for each in citations_of(dumps)) == (
         ("trace_rank_2", "rank 2 is in no collective, and never started the awaited one"),
-        ("trace_rank_0", "ranks 0-1,3 wait in all_reduce (256 Float), number 10 of group 0"),
+        ("trace_rank_0", "ranks 0-1,3 wait in all_reduce (256 Float), number 10 of group 0 (ranks 0-3)"),
     )
 
 

@@ -133,7 +133,7 @@ def test_an_unfinished_collective_that_other_groups_have_pushed_out_of_the_ring(
     rank.after(1)
     rank.call()
     rank.run(20, group="7")
-    assert rank.after(4).pending == (Pending(op="unknown", group="0", seq=4, timeout=600),)
+    assert rank.after(4).pending == (Pending(op="unknown", group="0", group_title="ranks 0-7", seq=4, timeout=600),)
 
 
 @pytest.mark.parametrize(

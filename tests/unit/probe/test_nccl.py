@@ -63,7 +63,16 @@ def test_a_cpu_that_runs_ahead_waits_in_the_oldest_collective(rank):
     record = rank.after(4)
     assert numbers(record) == {"0": (13, 10)}
     assert record.pending == (
-        Pending(op="broadcast", group="0", seq=11, shape="262144 BFloat16", timeout=600, order=10, frames=()),
+        Pending(
+            op="broadcast",
+            group="0",
+            group_title="ranks 0-7",
+            seq=11,
+            shape="262144 BFloat16",
+            timeout=600,
+            order=10,
+            frames=(),
+        ),
     )
 
 
@@ -83,7 +92,7 @@ def test_an_unfinished_collective_that_other_groups_have_pushed_out_of_the_ring(
     rank.run(3)
     rank.enqueue()
     rank.run(20, group="7")
-    assert rank.after(4).pending == (Pending(op="unknown", group="0", seq=4, timeout=600),)
+    assert rank.after(4).pending == (Pending(op="unknown", group="0", group_title="ranks 0-7", seq=4, timeout=600),)
 
 
 def test_a_watchdog_that_retires_out_of_order_leaves_nothing_pending(rank):
@@ -103,7 +112,7 @@ def test_sends_do_not_count_as_collectives_and_a_peer_is_a_global_rank(rank):
     rank.transfer("recv 1<-0", group="3")
     record = rank.after(4)
     assert numbers(record)["3@1"] == (9, 9)
-    assert record.pending == (Pending(op="recv", peer=1, timeout=600),)
+    assert record.pending == (Pending(op="recv", peer=1, one_way=True, timeout=600, order=49, frames=()),)
 
 
 def test_the_entry_that_closes_a_batch_is_no_collective(rank):
@@ -111,7 +120,7 @@ def test_the_entry_that_closes_a_batch_is_no_collective(rank):
     for _ in range(30):
         batch = rank.transfer("recv 5<-4", batched=True)
         assert numbers(rank.after(0.4)) == numbers(record := rank.after(4)) == {"0": (10, 10)}
-        assert record.pending == (Pending(op="recv", peer=4, timeout=600),)
+        assert record.pending == (Pending(op="recv", peer=4, timeout=600, order=batch[0]["record_id"], frames=()),)
         rank.complete(batch)
         assert numbers(rank.after(0.4)) == numbers(record := rank.after(4)) == {"0": (10, 10)}
         assert record.pending == ()
@@ -120,7 +129,7 @@ def test_the_entry_that_closes_a_batch_is_no_collective(rank):
 def test_not_every_peer_of_an_unfinished_batch_is_late(rank):
     rank.run(10)
     rank.transfer("send 5->6", "recv 5<-4", batched=True)
-    assert rank.after(4).pending == (Pending(op="send", batch_peers=(4, 6), timeout=600),)
+    assert rank.after(4).pending == (Pending(op="send", batch_peers=(4, 6), timeout=600, order=12, frames=()),)
 
 
 @pytest.mark.parametrize("later_collectives", [0, 1, 30])
@@ -149,7 +158,7 @@ def test_a_transfer_that_a_later_one_has_passed_is_pending_though_the_counters_a
     rank.transfer("recv 5<-4")
     rank.complete(rank.transfer("send 5->6"))
     rank.stack = ASLEEP
-    assert rank.after(4).pending == (Pending(op="recv", peer=4, timeout=600),)
+    assert rank.after(4).pending == (Pending(op="recv", peer=4, one_way=True, timeout=600, order=1, frames=()),)
 
 
 def test_a_collective_that_shares_its_number_with_a_finished_send_is_pending(rank):
@@ -183,7 +192,7 @@ def test_a_first_collective_is_not_completed_while_the_host_is_inside_it(rank, i
     rank.stack = IN_TORCH
     record = rank.after(4)
     assert numbers(record)["7@4"] == (1, 0)
-    assert record.pending == (Pending(op="unknown", group="7@4", seq=1, timeout=600),)
+    assert record.pending == (Pending(op="unknown", group="7@4", group_title="ranks 4-5", seq=1, timeout=600),)
     assert rank.entry_dumps == []
     rank.stack = IN_SOME_CALL
     record = rank.after(1)
@@ -216,7 +225,7 @@ def test_the_counters_speak_until_the_driver_is_seen_to_answer(monkeypatch, answ
     rank.run(10)
     rank.enqueue()
     rank.driver_answers = answer
-    assert rank.after(4).pending == (Pending(op="unknown", group="0", seq=11, timeout=600),)
+    assert rank.after(4).pending == (Pending(op="unknown", group="0", group_title="ranks 0-7", seq=11, timeout=600),)
     rank.probe.sample(rank.now, 0)
     assert rank.entry_dumps == []
     rank.driver_answers = True

@@ -277,6 +277,6 @@ def test_a_crash_in_the_middle_of_an_action_never_repeats_it(tmp_path):
         scene.follow(100)
         job.resume()
         scene.follow(20)
-        job.halt(5)
+        job.halt(6)
         scene.follow(60)
         assert (scheduler.tries, results(scene)) == (1, [("requeue", "interrupted"), ("requeue", "refused")])

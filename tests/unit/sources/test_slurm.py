@@ -9,7 +9,7 @@ from nccl_exporter.sources.slurm.squeue import JobRecord, SqueueError, ask, pars
 
 SCOPE = "system.slice/slurmstepd.scope"
 SLUID = "sEKNKTV3WPV500"
-RUNNING = JobRecord("42", "physics", 2, terminating=False)
+RUNNING = JobRecord("42", "physics", 2, terminating=False, user="u1001", partition="gpu")
 
 
 def write_cgroup(root, path, *pids):
@@ -68,14 +68,14 @@ def test_cgroup_layouts(tmp_path, path, expected):
 @pytest.mark.parametrize(
     ("output", "cgroup_id", "expected"),
     [
-        ("42|42|N/A|RUNNING|N/A|2|physics\n", "42", RUNNING),
-        (f"{SLUID}|42|N/A|RUNNING|None|2|physics\n", SLUID, RUNNING),
-        ("43|43|N/A|CANCELLED|N/A|1|x\n42|42|N/A|RUNNING|N/A|2|physics\n", "42", RUNNING),
-        ("43|43|42|RUNNING|N/A|2|physics\n", "43", RUNNING),
-        ("42|42|N/A|RUNNING|N/A|2|(null)\n", "42", RUNNING._replace(account="")),
-        ("42|42|N/A|RUNNING|N/A|2|a|b\x1b\n", "42", RUNNING._replace(account="a|b?")),
-        ("42|42|N/A|COMPLETING|N/A|2|physics\n", "42", RUNNING._replace(terminating=True)),
-        ("42|42|N/A|RUNNING|2026-01-01T10:00:00|2|physics\n", "42", RUNNING._replace(terminating=True)),
+        ("42|42|N/A|RUNNING|N/A|2|u1001|gpu|physics\n", "42", RUNNING),
+        (f"{SLUID}|42|N/A|RUNNING|None|2|u1001|gpu|physics\n", SLUID, RUNNING),
+        ("43|43|N/A|CANCELLED|N/A|1|u1001|gpu|x\n42|42|N/A|RUNNING|N/A|2|u1001|gpu|physics\n", "42", RUNNING),
+        ("43|43|42|RUNNING|N/A|2|u1001|gpu|physics\n", "43", RUNNING),
+        ("42|42|N/A|RUNNING|N/A|2|u1001|gpu|(null)\n", "42", RUNNING._replace(account="")),
+        ("42|42|N/A|RUNNING|N/A|2|u1001|gpu|a|b\x1b\n", "42", RUNNING._replace(account="a|b?")),
+        ("42|42|N/A|COMPLETING|N/A|2|u1001|gpu|physics\n", "42", RUNNING._replace(terminating=True)),
+        ("42|42|N/A|RUNNING|2026-01-01T10:00:00|2|u1001|gpu|physics\n", "42", RUNNING._replace(terminating=True)),
     ],
     ids=["plain", "sluid", "array", "heterogeneous", "no-account", "odd-account", "cancelled", "grace-time"],
 )
@@ -91,7 +91,7 @@ def test_failures_name_their_cause(tmp_path):
 
 
 def test_a_steady_job_is_asked_about_once_in_two_minutes(node):
-    assert node.run() == (SlurmJob("42", "42", "physics"),)
+    assert node.run() == (SlurmJob("42", "42", "physics", owner="u1001", queue="gpu"),)
     node.run(1200)
     assert 8 <= node.questions <= 14
     assert node.health.up
@@ -119,9 +119,9 @@ def test_a_frozen_job_is_terminating_until_it_resumes_even_with_the_controller_d
     node.answer = SqueueError("down")
     freeze = node.root / SCOPE / "job_42/step_0/user/cgroup.freeze"
     freeze.write_text("1\n")
-    assert node.run() == (SlurmJob("42", "42", "physics", terminating=True),)
+    assert node.run() == (SlurmJob("42", "42", "physics", terminating=True, owner="u1001", queue="gpu"),)
     freeze.write_text("0\n")
-    assert node.run() == (SlurmJob("42", "42", "physics"),)
+    assert node.run() == (SlurmJob("42", "42", "physics", owner="u1001", queue="gpu"),)
 
 
 def test_a_controller_that_is_down_is_reported_and_not_hammered(node):

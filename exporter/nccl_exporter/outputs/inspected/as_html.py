@@ -7,7 +7,7 @@ from typing import NamedTuple
 from nccl_exporter import __version__
 from nccl_exporter.blame import RankEvidence
 from nccl_exporter.events.ranks import RankState
-from nccl_exporter.inspection.stack_tree import WORKER, stack_tree
+from nccl_exporter.inspection.stack_tree import BREAKS, stack_tree
 from nccl_exporter.inspection.wait_graph import wait_graph
 from nccl_exporter.inspection.whole_job import WholeJob
 from nccl_exporter.outputs import words
@@ -62,7 +62,7 @@ def one_job(job: WholeJob, template: str = _REPORT, styles: tuple[str, ...] = ()
         name_ranks=name_ranks,
         rank_ranges=rank_ranges,
         is_own=is_own,
-        worker=WORKER,
+        breaks=BREAKS,
         **more,
     )
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from nccl_exporter.blame import Status
+from nccl_exporter.blame import Kind, Status
 from nccl_exporter.inspection.formats import UnseenNode
 from nccl_exporter.inspection.stack_tree import merged_stacks
 from nccl_exporter.inspection.wait_graph import wait_graph
@@ -43,12 +43,20 @@ def one_job(job: WholeJob) -> str:
                 }
                 for row in wait_graph(job)
             ],
+            "cycle": [
+                {"ranks": side.ranks, "op": side.call.op or None, "line": side.call.line or None}
+                for side in job.verdict.sides
+                if job.verdict.kind is Kind.CYCLE
+            ],
+            "threshold_seconds": job.threshold,
+            "muted": job.is_muted,
             "hardware_events": findings.hardware_events(job),
             "stacks": [
                 {
                     "ranks": stack.ranks,
                     "frames": list(map(str, stack.frames)),
                     "worker_frames": list(map(str, stack.worker_frames)),
+                    "thread_frames": list(map(str, stack.thread_frames)),
                 }
                 for stack in merged_stacks(job)
             ],
@@ -66,6 +74,7 @@ def _summary(job: WholeJob) -> dict[str, object]:
         "training_job": job.key.name,
         "status": job.status,
         "summary": words.headline(job.verdict, job.evidence),
+        "paused_for": job.verdict.excuse,
         "suspect_ranks": job.verdict.suspects,
         "suspect_nodes": job.verdict.nodes,
         "world_size": job.evidence.world_size or None,

@@ -6,7 +6,7 @@ from itertools import groupby
 from nccl_exporter.blame import Status
 from nccl_exporter.events.probe import Frame
 from nccl_exporter.inspection.formats import UnseenNode
-from nccl_exporter.inspection.stack_tree import WORKER, Branch, stack_tree
+from nccl_exporter.inspection.stack_tree import BREAKS, Branch, stack_tree
 from nccl_exporter.inspection.wait_graph import wait_graph
 from nccl_exporter.inspection.whole_job import WholeJob
 from nccl_exporter.outputs import words
@@ -77,8 +77,8 @@ def _tree(job: WholeJob) -> Iterator[str]:
 def _frames(branch: Branch) -> Iterator[str]:
     """The job's own last frames, the one at which the branch parts from the others, and its end."""
     frames = branch.frames
-    own = [at for at, frame in enumerate(frames) if frame == WORKER or is_own(frame.file)]
-    kept = {*own[2 - _FRAMES :], *(at for at, frame in enumerate(frames) if frame == WORKER), 0, len(frames) - 1}
+    own = [at for at, frame in enumerate(frames) if frame in BREAKS or is_own(frame.file)]
+    kept = {*own[2 - _FRAMES :], *(at for at, frame in enumerate(frames) if frame in BREAKS), 0, len(frames) - 1}
     for is_kept, run in groupby(range(len(frames)), lambda at: at in kept):
         left_out = [frames[at] for at in run]
         yield from map(_short, left_out) if is_kept or len(left_out) == 1 else [f"... {len(left_out)} frames"]

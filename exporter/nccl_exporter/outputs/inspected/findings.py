@@ -17,7 +17,7 @@ _STRAGGLER_GAP = 0.15
 
 
 def situation(job: WholeJob) -> Iterator[str]:
-    """The time left, the progress, and the count of ranks."""
+    """The time left, the progress, the count of ranks, and the job's settings."""
     if job.stalled_for is not None:
         yield f"Stalled for {duration(job.stalled_for)}. {_time_left(job)}"
     elif job.status in (Status.STARTING, Status.PAUSED):
@@ -34,6 +34,9 @@ def situation(job: WholeJob) -> Iterator[str]:
         counts.append(f"{job.evidence.unseen:,} out of sight")
     if counts:
         yield f"Ranks: {', '.join(counts)}."
+    if job.threshold is not None:
+        yield words.describe_threshold(job.threshold, is_muted=job.is_muted)
+    yield from sorted({f"{problem}." for part in job.parts for problem in part.job.bad_settings})[:_SHOWN]
 
 
 def _time_left(job: WholeJob) -> str:

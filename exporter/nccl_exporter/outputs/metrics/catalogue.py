@@ -32,6 +32,11 @@ RANK_COMM_WAIT = Metric(
     RANK,
     "Time spent inside collectives, sends and receives, sampled by the probe. A straggler has the lowest rate.",
 )
+RANK_FEEDING = Metric(
+    "nccl_rank_feeding_seconds_total",
+    RANK,
+    "Time spent awaiting input that the rank then hands on to others, as a server's first rank does. Absent while 0.",
+)
 LAST_ENQUEUED = Metric(
     "nccl_last_enqueued_seqnum", (*RANK, "group"), "PyTorch's number of the last collective enqueued."
 )
@@ -55,7 +60,27 @@ JOB_LIVE_RANKS = Metric(
     "nccl_job_live_ranks", JOB_ON_NODE, "Ranks on this node that have neither exited nor begun terminating."
 )
 JOB_START = Metric(
-    "nccl_job_start_timestamp_seconds", JOB_ON_NODE, "The latest start of any of the job's ranks on this node."
+    "nccl_job_start_timestamp_seconds",
+    JOB_ON_NODE,
+    "The latest start of any of the job's ranks on this node. A process that replaces its default group starts anew.",
+)
+JOB_SURELY_MOVED = Metric(
+    "nccl_job_surely_moved_timestamp_seconds",
+    JOB_ON_NODE,
+    "Up to 3 s before the latest progress here. If the job starts anew elsewhere after this, these ranks are left out.",
+)
+JOB_UNJOINED = Metric(
+    "nccl_job_unjoined_world_size",
+    JOB_ON_NODE,
+    "The world size that the launcher gave, while no process of the job on this node has made a group.",
+)
+JOB_INTERRUPTED = Metric(
+    "nccl_job_interrupted_info",
+    JOB_ON_NODE,
+    "1 for about two minutes after steady progress here paused for over 10 s, as for a checkpoint.",
+)
+JOB_INFO = Metric(
+    "nccl_job_info", (*JOB_ON_NODE, "owner", "queue"), "The job's owner and queue, where the scheduler gives either."
 )
 JOB_RESTARTS = Metric(
     "nccl_job_restarts_total", JOB_ON_NODE, "Times that new processes replaced the job's ranks on this node."
@@ -166,6 +191,16 @@ CALL = Metric(
     "A waiting rank's oldest unfinished collective in a group. The place is first for the one that it called earliest, "
     "which has its line of code, and otherwise later. The value is the group's size.",
 )
+CALL_GROUP = Metric(
+    "nccl_waiting_call_group_info",
+    (*JOB_ON_NODE, "collective", "title"),
+    "PyTorch's description of the group of such a collective, and its members.",
+)
+CYCLE = Metric(
+    "nccl_cycle_info",
+    (*JOB_ON_NODE, "place", "text"),
+    "A cycle of waits that lies wholly on this node, with one series for each call on it, in words.",
+)
 CALL_ORDER = Metric(
     "nccl_waiting_call_order",
     (*JOB_ON_NODE, "one", "other"),
@@ -174,8 +209,8 @@ CALL_ORDER = Metric(
 SIGN_RANKS = Metric(
     "nccl_sign_ranks",
     (*JOB_ON_NODE, "sign"),
-    "Ranks on this node that bear a sign: waiting, waiting_unseen, started, start_unseen, spinning, connecting or "
-    "hardware_unseen.",
+    "Ranks on this node that bear a sign: waiting, waiting_unseen, started, start_unseen, spinning, "
+    "spinning_long, connecting or hardware_unseen.",
 )
 SIGN = Metric(
     "nccl_sign_info",
@@ -197,6 +232,19 @@ WAITING_RANKS = Metric(
     "nccl_waiting_ranks",
     (*JOB_ON_NODE, "op", "basis"),
     "Waiting ranks on this node, by the operation that they wait in (unknown where it cannot be seen).",
+)
+EXCUSED = Metric(
+    "nccl_excused_seconds",
+    (*RANK_ON_NODE, "reason", "frame"),
+    "How long a rank has stood still, where that may be no hang. The reason is debugger, input or usual_wait.",
+)
+LONGEST_WAIT = Metric(
+    "nccl_longest_wait_seconds", RANK_ON_NODE, "The longest wait at a halted rank's line that has ended by itself."
+)
+FEED_LEFT = Metric(
+    "nccl_feed_wait_left_seconds",
+    JOB_ON_NODE,
+    "How much longer the ranks here may wait for one that awaits input. It is 0 unless they all wait to be fed.",
 )
 STALL_START = Metric(
     "nccl_stall_start_timestamp_seconds", JOB_ON_NODE, "The last progress of the rank that has waited longest."
@@ -222,6 +270,7 @@ STALLED_GPU_SECONDS = Metric(
 
 # The exporter
 BUILD_INFO = Metric("nccl_exporter_build_info", ("version", "node"), "The exporter's version and node.")
+TIME = Metric("nccl_exporter_time_seconds", (), "The node's clock at the scrape, by which the rules correct its times.")
 COLLECTOR_UP = Metric("nccl_exporter_collector_up", ("collector",), "1 while the collector works.")
 COLLECTOR_EXPECTED = Metric(
     "nccl_exporter_collector_expected",

@@ -13,8 +13,10 @@ from nccl_exporter.outputs.metrics import gpus, jobs, ports, stalls
 from nccl_exporter.outputs.metrics.base import Buckets, Metric, Sample
 
 
-def samples(snapshot: Snapshot, *, groups: bool = True) -> Iterator[Sample]:
+def samples(snapshot: Snapshot, *, groups: bool = True, age: float = 0) -> Iterator[Sample]:
+    """`age` is that of the snapshot."""
     health = snapshot.health
+    yield m.TIME, (), round(snapshot.at.wall + age, 3)
     yield m.BUILD_INFO, (__version__, snapshot.node), 1
     for collector in health.collectors:
         yield m.COLLECTOR_UP, (collector.name,), collector.up
@@ -35,10 +37,10 @@ def samples(snapshot: Snapshot, *, groups: bool = True) -> Iterator[Sample]:
     yield from ports.samples(snapshot.ports)
 
 
-def families(snapshot: Snapshot, *, groups: bool = True) -> list[Family]:
+def families(snapshot: Snapshot, *, groups: bool = True, age: float = 0) -> list[Family]:
     # By label values, since two equal series would spoil the scrape for every job on the node.
     values: dict[Metric, dict[tuple[str, ...], float | Buckets]] = {}
-    for metric, labels, value in samples(snapshot, groups=groups):
+    for metric, labels, value in samples(snapshot, groups=groups, age=age):
         if value is not None:
             values.setdefault(metric, {})[labels] = value
     return [_family(metric, values[metric]) for metric in sorted(values)]
@@ -58,9 +60,14 @@ def _family(metric: Metric, values: dict[tuple[str, ...], float | Buckets]) -> F
 
 
 class SnapshotCollector(Collector):
-    def __init__(self, latest: Callable[[], Snapshot], *, groups: bool = True) -> None:
+    def __init__(
+        self, latest: Callable[[], Snapshot], *, groups: bool = True, clock: Callable[[], float] | None = None
+    ) -> None:
+        """`clock` is monotonic. Without it, each snapshot is taken to be fresh."""
+        self._clock = clock
         self._latest = latest
         self._groups = groups
 
     def collect(self) -> list[Family]:
-        return families(self._latest(), groups=self._groups)
+        snapshot = self._latest()
+        return families(snapshot, groups=self._groups, age=self._clock() - snapshot.at.mono if self._clock else 0)

@@ -29,6 +29,7 @@ def _job(job: JobView, node: str) -> Iterator[Sample]:
     here = (*job.key, node)
     yield m.WORLD_SIZE, job.key, job.evidence.world_size or None
     yield m.JOB_PAGING, here, job.paging
+    yield m.JOB_INFO, (*here, job.owner, job.queue), 1 if job.owner or job.queue else None
     yield m.MIXED_WORLDS, here, job.evidence.mixes_worlds or None
     yield m.JOB_UNWATCHED, (*here, job.blindness or ""), 1 if job.blindness else None
     for torch, reason in job.unreadable_recorders:
@@ -46,8 +47,11 @@ def _job(job: JobView, node: str) -> Iterator[Sample]:
         for state, count in job.evidence.states.items():
             yield m.JOB_RANKS, (*here, state.value), count
         yield m.JOB_LIVE_RANKS, here, sum(rank.state not in GONE_STATES for rank in job.ranks)
-        yield m.JOB_START, here, max(rank.started for rank in job.ranks)
+        yield m.JOB_START, here, max(rank.attempt_began for rank in job.ranks)
+        yield m.JOB_SURELY_MOVED, here, job.evidence.surely_moved_at
+        yield m.JOB_UNJOINED, here, job.evidence.world_size if all(rank.never_joined for rank in job.ranks) else None
         yield m.JOB_LAST_PROGRESS, here, max((r.last_progress for r in job.ranks if r.last_progress), default=None)
+        yield m.JOB_INTERRUPTED, here, job.was_interrupted or None
         yield m.JOB_RESTARTS, here, job.restarts
         yield m.STALL_THRESHOLD, here, job.threshold
 
@@ -62,6 +66,7 @@ def _rank(job: JobView, rank: RankEvidence, node: str) -> Iterator[Sample]:
     yield m.RANK_LAST_PROGRESS, labels, rank.last_progress
     yield m.RANK_EXIT, (*labels, node), rank.exit.at if rank.exit else None
     yield m.RANK_COMM_WAIT, labels, rank.communication_seconds
+    yield m.RANK_FEEDING, labels, rank.feeding_seconds or None
 
 
 def _logged(job: JobView, node: str) -> Iterator[Sample]:

@@ -3,9 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from nccl_exporter.blame import Sign
+from nccl_exporter.blame import Kind, Sign
 from nccl_exporter.blame.calls import call_orders, earliest_calls
 from nccl_exporter.blame.evidence import UNSURE_WAITS, shortest_timeout
+from nccl_exporter.blame.excuses import ASSUMED_TIMEOUT, excuses_of, feed_seconds_left, timeout_of
 from nccl_exporter.blame.failures import current_failures
 from nccl_exporter.blame.halted import Awaited, halted_on_this_node
 from nccl_exporter.blame.hardware import timely_breakdowns, unwatched_nodes
@@ -14,26 +15,40 @@ from nccl_exporter.blame.whose_fault import fault_of_rank
 from nccl_exporter.events.positions import Collective
 from nccl_exporter.events.ranks import RankState
 from nccl_exporter.live.snapshot import JobView
+from nccl_exporter.outputs import words
 from nccl_exporter.outputs.metrics import catalogue as m
 from nccl_exporter.outputs.metrics.base import Sample
 from nccl_exporter.text import printable
 
 _COUNTED = {Sign.WAITING, Sign.STARTED, *UNSURE_WAITS}
 _LISTED = {Sign.UNSTARTED, Sign.UNWATCHED, Sign.COMPUTING, Sign.LATE}
-_CALLS_PER_RANK, _ORDERS_PER_JOB = 8, 256
+_CALLS_PER_RANK, _ORDERS_PER_JOB, _LONGEST_CYCLE = 8, 256, 16
+# The rules must see a wait for this long before they page for it at half the timeout.
+_SPIN_LEAD = 55.0
 
 
 def samples(job: JobView, node: str) -> Iterator[Sample]:
+    yield from _excuses(job, node)
     if not job.evidence.has_signs:
         return
     yield from _ranks(job, node)
     yield from _signs(job, node)
     for breakdown, rank in timely_breakdowns(job.evidence).get(node, ()):
         yield m.BREAKDOWN, (*job.key, "" if rank is None else str(rank), node, breakdown.device, breakdown.what), 1
-    if job.is_stalled:
+    if job.is_stalled or job.evidence.waiting:
         yield from _verdict(job, node)
         yield from _awaited(job, node)
         yield from _calls(job, node)
+
+
+def _excuses(job: JobView, node: str) -> Iterator[Sample]:
+    for rank in job.ranks:
+        labels = (*job.key, str(rank.rank), node)
+        for excuse in excuses_of(rank):
+            yield m.EXCUSED, (*labels, excuse, rank.line), rank.stood_still
+        yield m.LONGEST_WAIT, labels, rank.longest_wait or None
+    if waiters := [rank for rank in job.ranks if Sign.WAITING in rank.signs]:
+        yield m.FEED_LEFT, (*job.key, node), round(feed_seconds_left(waiters), 1)
 
 
 def _ranks(job: JobView, node: str) -> Iterator[Sample]:
@@ -58,12 +73,17 @@ def _signs(job: JobView, node: str) -> Iterator[Sample]:
     counts = Counter[str](sign for rank in job.ranks for sign in rank.signs & _COUNTED)
     counts["waiting_unseen"] = sum(rank.waits_unseen for rank in job.ranks)
     counts["start_unseen"] = sum(rank.hides_starts and Sign.WAITING in rank.signs for rank in job.ranks)
+    counts["spinning_long"] = sum(
+        Sign.SPINNING in rank.signs and rank.stood_still >= (rank.timeout or ASSUMED_TIMEOUT) / 2 - _SPIN_LEAD
+        for rank in job.ranks
+    )
     counts["hardware_unseen"] = len(job.ranks) if unwatched_nodes(job.evidence) else 0
     for sign, count in sorted((+counts).items()):
         yield m.SIGN_RANKS, (*here, sign), count
     if unsure := [rank for rank in job.ranks if rank.signs & UNSURE_WAITS]:
         yield m.UNSURE_WAIT_START, here, min(rank.still_since for rank in unsure)
-        yield m.UNSURE_WAIT_TIMEOUT, here, shortest_timeout(unsure)
+        all_spin = all(Sign.SPINNING in rank.signs for rank in job.ranks)
+        yield m.UNSURE_WAIT_TIMEOUT, here, timeout_of(unsure) if all_spin else shortest_timeout(unsure)
 
 
 def _verdict(job: JobView, node: str) -> Iterator[Sample]:
@@ -71,6 +91,9 @@ def _verdict(job: JobView, node: str) -> Iterator[Sample]:
     yield m.STALL_START, here, job.stalled_since
     yield m.STALL_TIMEOUT, here, shortest_timeout(job.waiters)
     yield m.STALL_CAUSE, (*here, verdict.stall_cause), 1
+    if verdict.kind is Kind.CYCLE:
+        for place, text in enumerate(words.describe_cycle(verdict.sides)[:_LONGEST_CYCLE]):
+            yield m.CYCLE, (*here, f"{place:02}", printable(text, 500)), 1
     for rank in job.evidence.select(verdict.suspects):
         yield m.STALL_SUSPECT, (*job.key, str(rank.rank), node, verdict.kind.row.label or str(rank.state)), 1
 
@@ -101,6 +124,8 @@ def _calls(job: JobView, node: str) -> Iterator[Sample]:
         for collective, wait in sorted(calls.items(), key=lambda call: call[1].order or 0)[:_CALLS_PER_RANK]:
             call = (_name(collective), "first" if collective in earliest else "later", wait.op, wait.shape, wait.line)
             yield m.CALL, (*job.key, str(rank.rank), node, *call), job.evidence.group_sizes.get(collective[0])
+            if wait.group_title and collective in earliest:
+                yield m.CALL_GROUP, (*job.key, node, _name(collective), wait.group_title), 1
         for first, then in call_orders(rank):
             orders[tuple(map(_name, sorted((first, then))))].add(1 if first < then else -1)
     for pair, directions in sorted(orders.items())[:_ORDERS_PER_JOB]:

@@ -7,12 +7,24 @@ from msgspec import Struct, field
 from nccl_exporter.events.schedulers import Pod
 from nccl_exporter.identity.workloads import Owner, workload_of
 from nccl_exporter.parsers.durations import parse_duration
+from nccl_exporter.text import printable
 
 STALL_AFTER_ANNOTATION = "nccl-exporter/stall-after"
 PAGING_ANNOTATION = "nccl-exporter/paging"
 
 _SWITCHES = {"true": True, "on": True, "yes": True, "1": True, "false": False, "off": False, "no": False, "0": False}
 _SANDBOXES = re.compile(r"gvisor|runsc|kata|sandbox|microvm|firecracker")
+# Labels or annotations; the first that a pod has counts. Kubernetes itself does not record who made a pod.
+_OWNERS = ("nccl-exporter/owner", "yunikorn.apache.org/username", "owner", "user")
+_QUEUES = (
+    "nccl-exporter/queue",
+    "kueue.x-k8s.io/queue-name",
+    "kueue.x-k8s.io/local-queue-name",
+    "volcano.sh/queue-name",
+    "scheduling.volcano.sh/queue-name",
+    "kai.scheduler/queue",
+    "yunikorn.apache.org/queue",
+)
 _JOBSET_REPLICAS = "jobset.sigs.k8s.io/replicatedjob-replicas"
 
 
@@ -94,8 +106,15 @@ def describe(api_pod: ApiPod, owner_has_several: bool = False) -> tuple[Pod, lis
         has_siblings=(owner_has_several or metadata.labels.get(_JOBSET_REPLICAS, "1") != "1")
         and not (workload and workload.name.startswith("lws/")),
         is_sandboxed=api_pod.spec is not None and _SANDBOXES.search(api_pod.spec.runtime_class_name) is not None,
+        owner=_first_of(_OWNERS, metadata),
+        queue=_first_of(_QUEUES, metadata),
     )
     return pod, problems
+
+
+def _first_of(keys: tuple[str, ...], metadata: Metadata) -> str:
+    values = (metadata.labels.get(key) or metadata.annotations.get(key) for key in keys)
+    return printable(next(filter(None, values), ""))
 
 
 def _read_annotations(annotations: dict[str, str]) -> tuple[float | None, bool, list[str]]:

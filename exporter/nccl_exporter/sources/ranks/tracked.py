@@ -56,6 +56,7 @@ class TrackedProcess:
             started=time.time() if candidate.execs else started_at(self.start_ticks),
             proof=Proof.LAUNCHED,
             pid=pid,
+            parent=self.parent,
             env=env,
             pod_uid=pod_uid,
             slurm_id=slurm_id,

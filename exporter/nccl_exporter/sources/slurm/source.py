@@ -98,6 +98,8 @@ class SlurmSource(Source):
                 job_id=job.record.job_id if job.record else cgroup_id,
                 account=job.record.account if job.record else "",
                 terminating=job.frozen or (job.record is not None and job.record.terminating),
+                owner=job.record.user if job.record else "",
+                queue=job.record.partition if job.record else "",
             )
             for cgroup_id, job in self._jobs.items()
             if job.asked_at is not None

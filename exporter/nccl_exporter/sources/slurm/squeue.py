@@ -9,6 +9,7 @@ from nccl_exporter.text import printable
 _TIMEOUT_SECONDS = 10
 _NOT_SET = ("", "N/A", "None", "(null)", "0")
 _OPTION_VARIABLES = ("SQUEUE_", "SINFO_", "SCANCEL_", "SCONTROL_")
+_FIELDS = ("JobID", "HetJobID", "State", "PreemptTime", "NumNodes", "UserName", "Partition")
 _NOT_ENDING = ("RUNNING", "CONFIGURING", "RESIZING", "SIGNALING")
 
 
@@ -21,11 +22,13 @@ class JobRecord(NamedTuple):
     account: str
     nodes: int
     terminating: bool
+    user: str
+    partition: str
 
 
 def ask(squeue: str, cgroup_id: str) -> JobRecord:
     # Only a Slurm that names cgroups by SLUID knows that field. The account is free text, so it comes last.
-    fields = ("JobID" if cgroup_id.isdigit() else "SLUID", "JobID", "HetJobID", "State", "PreemptTime", "NumNodes")
+    fields = ("JobID" if cgroup_id.isdigit() else "SLUID", *_FIELDS)
     columns = "".join(f"{field}:0|," for field in fields) + "Account:0"
     flags = "--noheader", "--local", "--states=all", f"--jobs={cgroup_id}", f"--Format={columns}"
     return parse(run_slurm(squeue, *flags), cgroup_id)
@@ -64,9 +67,9 @@ def slurm_table(*command: str, columns: tuple[str, ...]) -> list[list[str]]:
 def parse(output: str, cgroup_id: str) -> JobRecord:
     """The number of an array or of a heterogeneous job brings its siblings' rows too."""
     for line in output.split("\n"):
-        row = [cell.strip() for cell in line.split("|", 6)]
-        if len(row) == 7 and row[0] == cgroup_id:
-            _, job_id, leader_id, state, preempt_time, nodes, account = row
+        row = [cell.strip() for cell in line.split("|", 8)]
+        if len(row) == 9 and row[0] == cgroup_id:
+            _, job_id, leader_id, state, preempt_time, nodes, user, partition, account = row
             return JobRecord(
                 # The components of a heterogeneous job have numbers of their own, but form one world.
                 job_id=job_id if leader_id in _NOT_SET else leader_id,
@@ -74,5 +77,7 @@ def parse(output: str, cgroup_id: str) -> JobRecord:
                 nodes=int(nodes) if nodes.isdecimal() else 1,
                 # A preempted job stays RUNNING through its grace time.
                 terminating=state not in _NOT_ENDING or preempt_time not in _NOT_SET,
+                user=printable(user),
+                partition=printable(partition),
             )
     raise SqueueError("squeue does not list a job that runs here: with PrivateData=jobs, run the exporter as root")

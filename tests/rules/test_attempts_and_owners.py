@@ -1,0 +1,118 @@
+"""Simulated jobs through the shipped rules: wrong clocks, other sizes, survived errors, and who is woken."""
+
+import pytest
+from msgspec.structs import replace
+
+from lab.prometheus import rule_files, tuned_rules
+from lab.simulation import replay
+from lab.simulation.incidents import scrape_of
+from lab.simulation.inspected import whole
+from lab.simulation.job import Job
+from lab.simulation.schedule import Layout
+from nccl_exporter.blame import Status
+from nccl_exporter.events.logs import Cause, Exit, Fault, Role, Severity
+from nccl_exporter.events.schedulers import PodsSeen
+from rules.sharding import PAGING_METRICS, WARNING_METRICS
+
+NAMED = "group by (rank) (max_over_time(nccl_rank:suspect:info[1h]))"
+FIRED = 'group by (alertname, severity, follows, owner, queue) (max_over_time(ALERTS{alertstate="firing"}[1h]))'
+
+
+class Story:
+    def __init__(self, ranks=8):
+        self.job, self.scrapes = Job(Layout(dp=ranks), per_node=4, start=100), {}
+        self.job.has_new_kernel = True
+
+    def run(self, seconds):
+        for _ in range(seconds):
+            self.job.run(1)
+            for node in self.job.nodes if self.job.now % 15 == 0 else ():
+                scrape = scrape_of(node, PAGING_METRICS | WARNING_METRICS) if node.reachable else {}
+                self.scrapes.setdefault(node.name, {})[int(self.job.now)] = scrape
+
+    def log(self, rank, event):
+        node = self.job.workers[rank].node
+        node.state.apply(self.job.logged(node, event), node.instant(self.job.now))
+
+    def ask(self, query, rules=None):
+        series, rules = list(replay.input_series(self.scrapes)), rules or rule_files()
+        found = replay.ask(series, {"it": query}, int(self.job.now), rule_files=rules)
+        return sorted(" ".join(value for key, value in labels.items() if key != "question") for labels, _ in found)
+
+
+@pytest.mark.parametrize("errors", [(0, -4), (30, 0), (-15, 15)])
+def test_a_wrong_clock_does_not_make_a_victim_the_first_to_exit(errors):
+    story = Story()
+    for node, error in zip(story.job.nodes, errors, strict=True):
+        node.clock_error = error
+    story.run(60)
+    story.job.kill(1, exit_code=1)
+    story.job.kill(6, after=3, exit_code=1)
+    story.run(70)
+    assert story.ask(NAMED) == ["1"]
+
+
+def test_after_a_restart_with_fewer_ranks_every_rank_is_in_sight():
+    story = Story(16)
+    story.run(30)
+    for rank in range(16):
+        story.job.kill(rank)
+    story.run(6)
+    story.job.launch(story.job.nodes[:2], Layout(dp=8))
+    story.run(40)
+    story.job.block_driver(5)
+    story.run(60)
+    assert story.ask(NAMED) == ["5"]
+
+
+def raises(rank):
+    return Fault(cause=Cause.APPLICATION_ERROR, role=Role.ORIGIN, severity=Severity.ERROR, rank=rank, summary="OSError")
+
+
+def test_an_exception_that_every_rank_outlasts_is_no_failure_even_when_they_later_pause():
+    story = Story()
+    story.run(60)
+    story.log(5, raises(5))
+    story.run(60)
+    story.job.halt_unseen(None, others="busy")
+    story.run(90)
+    assert (story.ask(FIRED), whole(story.job).status) == ([], Status.PAUSED)
+    assert not story.job.nodes[1].snapshot.jobs[0].log.failure
+
+
+def test_a_crash_warns_and_the_attempt_after_it_ends_well():
+    story = Story()
+    story.run(60)
+    story.log(5, raises(5))
+    for rank in range(8):
+        story.job.kill(rank, exit_code=1)
+    story.run(1)
+    story.job.launch(story.job.nodes)
+    story.run(1)
+    story.log(5, Exit(rank=5, code=1))  # The launcher's line is read once the next attempt has started.
+    story.run(20)
+    story.job.has_new_kernel = False
+    for rank in range(8):
+        story.job.kill(rank, exit_code=None)
+    story.run(40)
+    assert (story.ask(FIRED), whole(story.job).status) == (["NcclJobFailed warning"], Status.ENDED)
+
+
+@pytest.mark.parametrize(("fewest", "severity"), [(8, "critical"), (9, "warning")])
+def test_a_page_keeps_its_owner_queue_and_severity_when_the_nodes_go(tmp_path, fewest, severity):
+    story = Story()
+    story.run(5)
+    for node in story.job.nodes:
+        pods = tuple(replace(pod, owner="vision", queue="batch") for pod in node.state.pods.values())
+        node.state.apply(PodsSeen(pods), node.instant(story.job.now))
+    story.run(30)
+    story.job.halt(5)
+    story.run(60)
+    for node in story.job.nodes:
+        node.reachable = False
+    story.run(200)
+    assert story.ask(FIRED, tuned_rules(tmp_path, page_min_gpus=fewest)) == [
+        f"NcclJobStalled vision batch {severity}",
+        "NcclRankStalled vision batch info",
+        "NcclRanksUnreachable vision batch warning",
+    ]
