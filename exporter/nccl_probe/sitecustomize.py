@@ -969,7 +969,7 @@ class Host:
     def feeds(self) -> bool:
         """Whether the training thread awaits input now, in code that also hands something on to other ranks."""
         top = _innermost_frames().get(self._trainer.thread)
-        if top is None:
+        if top is None or top.f_code.co_filename.endswith(COMMUNICATION_FILES):
             return False
         file = top.f_code.co_filename
         may_tell = not _INPUT_NAMES.isdisjoint(top.f_code.co_names)

@@ -184,6 +184,7 @@ class Layouts:
 
     def megatron(self):
         """The same, on megatron-core's own groups and calls."""
+        vars(torch.jit).setdefault("script", torch.compile)  # It reads this name, which PyTorch 2.16 lacks.
         from megatron.core import ModelParallelConfig, parallel_state
         from megatron.core.pipeline_parallel.p2p_communication import P2PCommunicator
         from megatron.core.tensor_parallel import reduce_from_tensor_model_parallel_region as reduce

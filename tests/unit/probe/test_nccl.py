@@ -343,3 +343,31 @@ def test_before_its_first_collective_ends_a_rank_gives_its_stack_and_reads_no_en
     record = rank.after(4)
     assert (record.progress, [each.seq for each in record.pending], rank.entry_dumps) == (None, [1], [])
     assert record.stack.frames
+
+
+def test_a_default_group_that_shrinks_in_place_begins_a_new_attempt(rank):
+    rank.run(3)
+    before = rank.after(1)
+    rank.c10d.get_rank, rank.c10d.get_world_size = (lambda: 4), (lambda: 7)
+    shrunk = rank.after(1)
+    assert (before.has_rejoined, shrunk.has_rejoined, shrunk.progress) == (False, True, None)
+    assert (shrunk.rank, shrunk.world_size, shrunk.groups[0].size) == (4, 7, 7)
+    rank.run(3)
+    assert rank.after(1).first_progress > shrunk.joined >= before.first_progress
+
+
+def test_a_wait_to_be_fed_is_no_pause_to_learn_from(rank):
+    rank.run(3)
+    for title, pauses in (("nccl:broadcast", ()), ("nccl:all_reduce", (30,))):
+        work = rank.enqueue(title=title)
+        rank.after(30)
+        rank.complete(work)
+        assert rank.after(0).pauses == pauses
+
+
+def test_the_probe_remembers_how_long_a_wait_at_a_line_took(rank):
+    rank.run(3)
+    rank.stack = ASLEEP
+    assert [rank.after(10).stack.waited for _ in range(3)] == [10, 20, 30]
+    rank.run(1)
+    assert rank.after(4).stack.longest_wait == 30
