@@ -1,9 +1,10 @@
 """When a stall pages, and whose fault it looks like. `suspects.py` says who is named, and `page_text.py` how."""
 
+from nccl_exporter.blame.excuses import FEED_SECONDS, Excuse
 from nccl_exporter.blame.kinds import SLOW_STATES
 from rules import page_text
 from rules.clocks import corrected
-from rules.excuses import EXCUSED, IN_DEBUGGER
+from rules.excuses import EXCUSED, IN_DEBUGGER, offered
 from rules.labels import JOB, any_of
 from rules.model import Alert, Comment, Entry, Heading, Record
 from rules.settings import CONFIRM_SECONDS, NO_SUSPECT_SECONDS, TIMEOUT_RATIO
@@ -39,7 +40,8 @@ RULES: list[Entry] = [
     Heading("The page"),
     Comment("""
         Confidence sets the delay. In order: a sure suspect; broken hardware; a deadlock; a rank that alone is halted;
-        no suspect, unless the others wait for a slow start; anything else, at a share of the timeout, once a suspect
+        no suspect, unless the others wait for a slow start; no suspect, once a wait for input has had its time;
+        anything else, at a share of the timeout, once a suspect
         has had time to be confirmed.
     """),
     Record(
@@ -66,6 +68,10 @@ RULES: list[Entry] = [
                 nccl_node:superseded:info and on ({JOB}, node) nccl_node:waiting_ranks:max
               )
             )
+          )
+          or (
+            nccl_job:unexplained_wait:since_seconds <= time() - {CONFIRM_SECONDS}
+            and on ({JOB}) {offered(Excuse.INPUT)} >= {FEED_SECONDS:g}
           )
           or (
             time() - nccl_job:stall_start_timestamp_seconds:min

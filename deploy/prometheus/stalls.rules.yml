@@ -535,8 +535,8 @@ groups:
       # --- The page
 
       # Confidence sets the delay. In order: a sure suspect; broken hardware; a deadlock; a rank that alone is halted;
-      # no suspect, unless the others wait for a slow start; anything else, at a share of the timeout, once a suspect
-      # has had time to be confirmed.
+      # no suspect, unless the others wait for a slow start; no suspect, once a wait for input has had its time;
+      # anything else, at a share of the timeout, once a suspect has had time to be confirmed.
       - record: nccl_job:page_due:info
         expr: |-
           group by (cluster, training_namespace, training_job) (
@@ -560,6 +560,10 @@ groups:
                   nccl_node:superseded:info and on (cluster, training_namespace, training_job, node) nccl_node:waiting_ranks:max
                 )
               )
+            )
+            or (
+              nccl_job:unexplained_wait:since_seconds <= time() - scalar(max(nccl_setting:confirm_seconds))
+              and on (cluster, training_namespace, training_job) nccl_excused_seconds{reason="input"} >= 120
             )
             or (
               time() - nccl_job:stall_start_timestamp_seconds:min

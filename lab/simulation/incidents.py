@@ -117,7 +117,7 @@ class _Story:
         self.strike(culprit)
         self.wait(20)
         views = [view for node in job.nodes if node.reachable and node.snapshot for view in node.snapshot.jobs]
-        incident.waiters_in_sight = any(view.is_stalled for view in views)
+        incident.waiters_in_sight = any(view.is_stalled or view.evidence.waiting for view in views)
 
     def go_on(self):
         lasts = self.kind.lasts

@@ -1,6 +1,7 @@
 """Runs simulated incidents through the shipped rules in promtool, and reports what they concluded."""
 
 import json
+import os
 import re
 import subprocess
 import tempfile
@@ -155,7 +156,8 @@ def ask(series, questions, seconds, *, interval=1, program="promtool", rule_file
         path.write_text(json.dumps(suite))
         more = {"name": "more", "interval": "1m", "rules": list(more_rules)}
         path.with_name("more.yml").write_text(json.dumps({"groups": [more]}))
-        done = subprocess.run([require(program), "test", "rules", path], capture_output=True, text=True, check=False)
+        command, env = [require(program), "test", "rules", path], {**os.environ, "GOGC": "400"}  # It runs faster so.
+        done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
     _, got, answers = (done.stdout + done.stderr).partition("got: ")
     assert got or done.returncode == 0, done.stdout + done.stderr
     for labels, value in re.findall(r"\{(.*?)\} ([\dE.+-]+)", answers):

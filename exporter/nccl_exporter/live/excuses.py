@@ -12,6 +12,7 @@ from nccl_probe.probe_parts.waits import PastWaits
 # After its wait a rank has some work to do before it makes progress, and a person steps over slow lines.
 _LINGERS, _DEBUGGER_LINGERS = 25.0, 120.0
 _TRACED_FOR = 3.0  # strace and py-spy stop a process for moments only.
+_NOT_FOR_INPUT = (RankState.STARTING, RankState.WAITING, RankState.UNRESPONSIVE, RankState.TERMINATING)
 _NEVER = float("-inf")
 
 
@@ -45,14 +46,14 @@ class ExcuseReader:
             if awaits_input(stack, main_call(rank, stack)):
                 self._input_at = at.now
             longest, left = self._usual_wait(stack, at)
-        if state is RankState.RUNNING:
-            return Excuses()
+        # Its peers may count as waiting some seconds before it counts as halted.
+        has_no_input = at.now - self._input_at < _LINGERS and state not in _NOT_FOR_INPUT
         is_halted = state in (RankState.STUCK, RankState.BUSY)
         if is_halted and left > 0:
             self._grace_until = at.now + min(left, _LINGERS)
         return Excuses(
             in_debugger=at.now - self._debugger_at < _DEBUGGER_LINGERS,
-            awaits_input=is_halted and at.now - self._input_at < _LINGERS,
+            awaits_input=has_no_input,
             longest_wait=round(longest, 1) if is_halted else 0,
             grace=round(max(left, self._grace_until - at.now, 0), 1) if is_halted else 0,
         )
