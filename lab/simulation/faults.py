@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from lab.simulation.node import UNUSED_PORT, USED_PORT
+from lab.simulation.schedule import Counts
 
 SURE, UNSURE = 60, 150
 SHORT_TIMEOUT = 220.0
@@ -120,7 +121,7 @@ class Strike:
         """Another rank waits for a file that the culprit has yet to write."""
         poller = self._elsewhere()
         self.job.starve(self.culprit)
-        self.job.frozen[poller.rank].pending.clear()
+        self.job.frozen[poller.rank] = Counts()
         self.job.workers[self.culprit].doing, poller.doing = "stuck", "polling"
 
     def debugger(self):

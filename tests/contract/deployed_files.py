@@ -46,6 +46,7 @@ def evaluated_rules(folder):
     """What the rules make of a stall and then its timeout, of a stopped job's timeout, and of waits with no suspect."""
     stalled = stall(lambda rank: rank.pause()).scrape().samples
     series = {_selector(sample.name, sample.labels): f"{sample.value}x20" for sample in stalled}
+    del series["nccl_exporter_time_seconds{}"]  # The times below are by promtool's clock.
     stopped, lost, waiting = ({"training_namespace": "team", "training_job": name} for name in "abc")
     series |= {
         _selector("nccl_last_timeout_timestamp_seconds", {**stopped, "training_job": "llama"}): "_x15 150x5",

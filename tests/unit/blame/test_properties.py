@@ -64,7 +64,10 @@ def analysed(logs, dumps):
 
 def test_dumps_and_logs_give_the_live_suspects_or_fewer_and_together_lose_none(seed):
     incident, job = incident_of(seed)
-    live = set(judge(JobEvidence.join(*job.evidence_by_node())).suspects)
+    evidence = JobEvidence.join(*job.evidence_by_node())
+    # Logs and dumps hold no stacks, so they cannot tell a rank that awaits input from one that hangs.
+    awaiting = {rank.rank for rank in evidence.ranks if rank.awaits_input}
+    live, may_be_named = set(judge(evidence).suspects) | awaiting, incident.may_be_named | awaiting
     logs, dumps = aftermath.logs_of(job), aftermath.dumps_of(job)
     by_logs, by_dumps = analysed(logs, ()), analysed({}, dumps.values())
     # A launcher's log gives exit codes that a daemon may have missed.
@@ -74,5 +77,5 @@ def test_dumps_and_logs_give_the_live_suspects_or_fewer_and_together_lose_none(s
         assert by_dumps == live == incident.culprits
     some = random.Random(seed).sample(list(dumps.values()), len(dumps) // 2)
     # A left-behind rank's dump shows it waiting, which rightly outweighs its silence until its peers' dumps come.
-    assert (set() if incident.fault == "left_behind" else by_logs) <= analysed(logs, some) <= incident.may_be_named
-    assert by_logs | by_dumps <= analysed(logs, dumps.values()) <= incident.may_be_named
+    assert (set() if incident.fault == "left_behind" else by_logs) <= analysed(logs, some) <= may_be_named
+    assert by_logs | by_dumps <= analysed(logs, dumps.values()) <= may_be_named

@@ -29,7 +29,8 @@ def test_every_incident_gets_the_judges_verdict_and_no_missing_node_adds_a_suspe
     seen, verdict = whole(job), judge(JobEvidence.join(*job.evidence_by_node()))
     assert (seen.verdict.suspects, seen.verdict.broken_node) == (verdict.suspects, verdict.broken_node)
     assert set(seen.verdict.suspects) <= incident.may_be_named
-    assert seen.status is Status.STALLED or incident.fault in HARMLESS
+    is_too_early = incident.fault in ("dead_socket", "all_spin")  # It has stood still for 20 s.
+    assert seen.status is (Status.PAUSED if is_too_early else Status.STALLED) or incident.fault in HARMLESS
     assert as_text.one_job(seen).count("\n") < 50
     assert json.loads(as_json.one_job(seen))["suspect_ranks"] == list(verdict.suspects)
     assert as_html.one_job(seen).count(' suspect" title=') == len(verdict.suspects)
@@ -169,7 +170,8 @@ def test_a_wrong_clock_does_not_make_the_victims_exit_the_first():
     job.kill(5), job.kill(1, after=2.5, exit_code=1)
     job.run(15)
     [seen] = jobs_of(on_one_clock([Timed(node, 7.0, 7.01) for node in answers(job.nodes)]), (), 0)
-    assert (whole(job).verdict.suspects, seen.verdict.suspects) == ((1,), (5,))
+    [uncorrected] = jobs_of(answers(job.nodes), (), 0)
+    assert (uncorrected.verdict.suspects, seen.verdict.suspects) == ((1,), (5,))
 
 
 def test_a_slow_answer_is_not_taken_for_a_wrong_clock():
