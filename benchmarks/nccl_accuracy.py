@@ -45,7 +45,8 @@ def measure(count, names, seed, side_by_side, each_layout=False):
 
     def run(index):
         name, folder = drawn[index], Path(tempfile.mkdtemp())
-        outcome = hangs.run(table[name], folder, f"{seed} {index}", forks=True, disturbed=True)
+        # A forked rank that never joins has no number that the daemon could see.
+        outcome = hangs.run(table[name], folder, f"{seed} {index}", forks=bool(table[name].fault), disturbed=True)
         is_late = outcome.hang.within and not outcome.is_in_time
         if names or is_late or outcome.innocents or outcome.missing_words or not outcome.is_exact:
             print(f"{name}: {outcome._replace(hang=None)}, missing {outcome.missing_words}", flush=True)

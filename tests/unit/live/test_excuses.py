@@ -2,6 +2,9 @@
 
 import pytest
 
+from lab.daemon import Metrics
+from lab.simulation.job import Job
+from lab.simulation.schedule import Layout
 from nccl_exporter.blame import Status
 from nccl_exporter.events.probe import Frame, Stack, Work
 from nccl_exporter.events.ranks import Activity
@@ -198,3 +201,11 @@ def test_a_pause_after_steady_progress_is_an_interruption_and_a_long_step_is_not
     assert interrupted()
     node.tick(135)
     assert not interrupted()
+
+
+@pytest.mark.parametrize(("timeout", "exported"), [(180, 180), (86400, None)])
+def test_ranks_that_make_a_group_at_start_up_take_the_default_groups_timeout_only_if_it_is_short(timeout, exported):
+    job = Job(Layout(dp=4), timeout=timeout)
+    job.halt_unseen(3, others="unseen")
+    job.run(30)
+    assert Metrics(job.nodes[0].scrape()).value("nccl_unsure_wait_timeout_seconds") == exported

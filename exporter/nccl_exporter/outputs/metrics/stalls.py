@@ -82,8 +82,10 @@ def _signs(job: JobView, node: str) -> Iterator[Sample]:
         yield m.SIGN_RANKS, (*here, sign), count
     if unsure := [rank for rank in job.ranks if rank.signs & UNSURE_WAITS]:
         yield m.UNSURE_WAIT_START, here, min(rank.still_since for rank in unsure)
-        all_spin = all(Sign.SPINNING in rank.signs for rank in job.ranks)
-        yield m.UNSURE_WAIT_TIMEOUT, here, timeout_of(unsure) if all_spin else shortest_timeout(unsure)
+        # The default group's timeout may not be this wait's. It delays no page that an assumed one would send.
+        timeout, all_spin = timeout_of(unsure), all(Sign.SPINNING in rank.signs for rank in job.ranks)
+        stands_in = all_spin or (timeout is not None and timeout < ASSUMED_TIMEOUT)
+        yield m.UNSURE_WAIT_TIMEOUT, here, timeout if stands_in else shortest_timeout(unsure)
 
 
 def _verdict(job: JobView, node: str) -> Iterator[Sample]:
