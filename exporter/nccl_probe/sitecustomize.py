@@ -1721,7 +1721,8 @@ class Probe:
         self._joined_at = self._looked_at = 0.0
 
     def tick(self, now: float) -> None:
-        last_look, self._looked_at = self._looked_at or now, now
+        # The first look can come long after the group was made, and tells nothing of when that was.
+        last_look, self._looked_at = self._looked_at or None, now
         if self._world and not self._world.is_current():
             self._leave_world(now)
         if not self._world and self._c10d.is_initialized():
@@ -1760,11 +1761,11 @@ class Probe:
             timeout = arguments["timeout"]
             self._joining = [{"op": "unknown", "timeout": timeout and timeout.total_seconds()}]
 
-    def _join_world(self, last_look: float, now: float) -> None:
+    def _join_world(self, last_look: float | None, now: float) -> None:
         self._world = World(self._c10d, self._readers)
         self._begin_attempt(self._world, last_look, now)
 
-    def _begin_attempt(self, world: World, last_look: float, now: float) -> None:
+    def _begin_attempt(self, world: World, last_look: float | None, now: float) -> None:
         self.record.update(world.identity, joined=last_look, has_rejoined=self._has_joined, first_progress=None)
         self._has_joined, self._joining = True, []
         self._progress = self._calls_begun = None

@@ -124,7 +124,7 @@ class ProbeRecord(Struct, frozen=True, kw_only=True):
     notes: Annotated[tuple[Text, ...], Meta(max_length=8)] = ()  # what else it cannot give, and why
     off: Text | None = None  # why the probe has switched itself off
     # Of its present default group. A process may make one after another.
-    joined: Seconds | None = None  # the last look before it had that group
+    joined: Seconds | None = None  # the last look before it had that group, if there was one
     has_rejoined: bool = False  # it had another before
     first_progress: Seconds | None = None
     progress: Seconds | None = None  # None until a first operation completes

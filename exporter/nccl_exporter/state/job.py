@@ -51,7 +51,7 @@ class Job:
     def _unparked(self) -> list[Rank]:
         """Less the spares, and the processes that were left out when the others made a new group."""
         members = list(self.members.values())
-        joins = [(rank.record.joined, rank) for rank in members if rank.record and rank.record.joined]
+        joins = [(rank.record.joined or 0, rank) for rank in members if rank.record]
         if not joins:
             return members
         joined, newest = max(joins, key=lambda join: join[0])
@@ -62,7 +62,8 @@ class Job:
             return members
         taken = {rank.number for rank in members if rank not in earlier}
         # Until the new group makes progress, it may be waiting for those that it has room for.
-        is_under_way = newest.record is not None and newest.record.progress is not None
+        has_regrouped = any(rank.rejoined is not None for rank in members)
+        is_under_way = has_regrouped and newest.record is not None and newest.record.progress is not None
         awaited = {rank for rank in earlier if rank.world_size == newest.world_size and rank.number not in taken}
         parked = earlier if is_under_way else earlier - awaited
         return [rank for rank in members if rank not in parked]

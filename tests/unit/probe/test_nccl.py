@@ -350,6 +350,7 @@ def test_a_default_group_that_shrinks_in_place_begins_a_new_attempt(rank):
     before = rank.after(1)
     rank.c10d.get_rank, rank.c10d.get_world_size = (lambda: 4), (lambda: 7)
     shrunk = rank.after(1)
+    assert before.joined is None  # It had its group at the first look.
     assert (before.has_rejoined, shrunk.has_rejoined, shrunk.progress) == (False, True, None)
     assert (shrunk.rank, shrunk.world_size, shrunk.groups[0].size) == (4, 7, 7)
     rank.run(3)

@@ -84,3 +84,15 @@ def test_two_launchers_with_one_stock_run_id_are_two_jobs_and_a_restart_is_one()
     node = Node()
     assert launch(node, "29500", 7) == launch(node, "29501", 7) == ["1/head"]
     assert launch(node, "29600", 8) == ["1/head", "1/head/head:29600"]
+
+
+def test_no_rank_of_a_job_with_one_group_is_parked_because_another_probe_started_late():
+    node = Node()
+    *waiters, late = node.launch()
+    node.tick(2)
+    late.joined = node.mono + 1
+    late.pause()
+    for rank in waiters:
+        rank.wait()
+    node.tick(15)
+    assert (node.states(), node.suspects()) == (["waiting", "waiting", "waiting", "stuck"], (3,))
