@@ -655,6 +655,7 @@ from __future__ import annotations
 
 import sys
 import weakref
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from .entries import Operation, group_title
@@ -707,8 +708,10 @@ class Group:
 
     @property
     def timeout(self) -> float | None:
-        timeout = getattr(getattr(self.backend(), "options", None), "_timeout", None)
-        return timeout.total_seconds() if timeout else None
+        # A group that is written in Python has no backend object, and not every backend has options.
+        with suppress(AttributeError, RuntimeError):
+            return float(self.backend().options._timeout.total_seconds())
+        return None
 
     def _title(self) -> str:
         return group_title(clean(getattr(self.torch_group(), "group_desc", ""))[:60], sorted(self.members))
