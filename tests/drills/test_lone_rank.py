@@ -50,7 +50,8 @@ def test_on_nccl2_entries_are_read_while_the_driver_blocks_and_the_watchdog_is_s
 def test_entries_are_not_read_while_the_driver_blocks_and_the_counters_answer(on_nccl, tmp_path, timing):
     found = on_nccl("blocked_driver", timing=timing)
     assert found["dumps"] == ["counters"]
-    assert found["pending"] == [{"op": "unknown", "group": "0", "seq": 1001, "timeout": 600, "started": timing or None}]
+    place = {"group": "0", "group_title": "default_pg: rank 0", "seq": 1001}
+    assert found["pending"] == [{"op": "unknown", **place, "timeout": 600, "started": timing or None}]
     assert [(op["op"], op["seq"]) for op in found["pending_after"]] == [("all_reduce", 1001)]
     assert [(context.gpu, "probe" in context.thread) for context in stand_in.contexts(tmp_path / "gpus")] == [
         (2, False)
