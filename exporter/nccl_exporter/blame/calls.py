@@ -1,7 +1,7 @@
 """When every rank waits: did they make different calls?"""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
@@ -94,12 +94,18 @@ def earliest_calls(rank: RankEvidence) -> dict[Collective, Wait]:
     return calls
 
 
+def coming_collectives(rank: RankEvidence) -> Iterable[Collective]:
+    """In each group, the collective that the rank waits in or will call next."""
+    coming = {group: at.enqueued + 1 for group, at in (rank.positions or {}).items() if at.enqueued is not None}
+    coming |= {wait.group: wait.seq for wait in rank.waits if wait.group is not None and wait.seq is not None}
+    return coming.items()
+
+
 def call_orders(rank: RankEvidence) -> Iterator[tuple[Collective, Collective]]:
     """Pairs of collectives: the rank waits in the first, and comes to the second only after it."""
     firsts = earliest_calls(rank)
-    later = {group: at.enqueued + 1 for group, at in (rank.positions or {}).items() if at.enqueued is not None}
-    later |= {wait.group: wait.seq for wait in rank.waits if wait.group is not None and wait.seq is not None}
+    later = coming_collectives(rank)
     if len(firsts) > MOST_UNORDERED:
         return
     for first in firsts:
-        yield from ((first, then) for then in later.items() if then not in firsts)
+        yield from ((first, then) for then in later if then not in firsts)

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 
-from nccl_exporter.blame.calls import MOST_UNORDERED, call_orders, earliest_calls, with_lines
+from nccl_exporter.blame.calls import MOST_UNORDERED, call_orders, coming_collectives, earliest_calls, with_lines
 from nccl_exporter.blame.evidence import JobEvidence, RankEvidence
 from nccl_exporter.blame.suspicion import Side, Suspicion
 from nccl_exporter.events.logs import Cause
@@ -77,9 +77,7 @@ def _graph(job: JobEvidence, firsts: dict[int, dict[_Call, Wait]]) -> _Graph:
 def _later_collectives(rank: RankEvidence, own: dict[_Call, Wait]) -> Iterator[_Call]:
     yield from ((*then, 0) for _, then in call_orders(rank))
     if own and not any(group for group, _, _ in own):  # It waits in transfers.
-        coming = {group: at.enqueued + 1 for group, at in (rank.positions or {}).items() if at.enqueued is not None}
-        coming |= {wait.group: wait.seq for wait in rank.waits if wait.group is not None and wait.seq is not None}
-        yield from ((group, seq, 0) for group, seq in coming.items())
+        yield from ((group, seq, 0) for group, seq in coming_collectives(rank))
 
 
 def _later_transfers(rank: RankEvidence, calls: list[_Call], firsts: dict[int, dict[_Call, Wait]]) -> Iterator[_Call]:
