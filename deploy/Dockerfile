@@ -16,7 +16,7 @@ RUN python3 -m venv /opt/nccl-exporter \
 FROM ${BASE}
 LABEL org.opencontainers.image.title="nccl-exporter" \
       org.opencontainers.image.description="Finds the rank that hangs a GPU training job, and tells Prometheus" \
-      org.opencontainers.image.licenses="Apache-2.0"
+      org.opencontainers.image.licenses="Apache-2.0 AND LGPL-2.1-or-later AND LGPL-3.0-or-later"
 # The root is read-only at run time, so a base that ships no bytecode would compile it at every start.
 RUN python3 -c "import compileall, sysconfig, re; compileall.compile_dir(sysconfig.get_path('stdlib'), quiet=2, rx=re.compile('/(site-packages|idlelib|tkinter|lib2to3|tests?)/'))"
 COPY --from=build /opt/nccl-exporter /opt/nccl-exporter

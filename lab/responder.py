@@ -18,26 +18,28 @@ def delivery(*jobs, namespace="research", alertname="NcclJobStalled", status="fi
     return json.dumps({"version": "4", "status": status, "receiver": "responder", "alerts": alerts}).encode()
 
 
-def with_responder(config, url, group_interval="15s", **route):
+def with_responder(config, url, group_interval="15s", token=None, **route):
     """An Alertmanager config, with the route that docs/responder.md gives."""
     matchers = ['alertname =~ "NcclJobStalled|NcclWatchdogTimeout|NcclJobFailed"']
     route |= {"matchers": matchers, "receiver": "responder", "group_wait": "0s", "group_interval": group_interval}
     config["route"]["routes"].insert(0, route | {"continue": True})
-    config["receivers"].append({"name": "responder", "webhook_configs": [{"url": f"{url}/webhook"}]})
+    webhook = {"url": f"{url}/webhook"} | ({"http_config": {"authorization": {"credentials": token}}} if token else {})
+    config["receivers"].append({"name": "responder", "webhook_configs": [webhook]})
     return config
 
 
 class Client:
-    def __init__(self, url):
-        self.url = url
+    def __init__(self, url, token=None):
+        self.url, self.token = url, token
+        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
 
     def get(self, path):
-        return fetch(self.url + path, timeout=60)
+        return fetch(urllib.request.Request(self.url + path, headers=self._headers), timeout=60)
 
     def post(self, body):
         """The status and the text."""
         try:
-            return 200, fetch(urllib.request.Request(f"{self.url}/webhook", body), timeout=120)
+            return 200, fetch(urllib.request.Request(f"{self.url}/webhook", body, self._headers), timeout=120)
         except urllib.error.HTTPError as error:
             return error.code, error.read().decode()
 

@@ -6,6 +6,7 @@ from rules.templates import NODE_DASHBOARD
 
 # Gives the series before it the label `node`.
 WITH_NODE = "* on (cluster, instance) group_left (node) nccl_exporter:node:info"
+_ERRORS = 'nccl_exporter_dropped_total{reason=~"parser_error|internal_error"}'
 
 TARGETS: list[Entry] = [
     Comment("The node behind each target, remembered while the target is down. Scrapes need not add a node label."),
@@ -71,6 +72,24 @@ RULES: list[Entry] = [
         severity="warning",
         summary="The exporter on {{ $labels.node }} cannot keep up with the logs",
         description="{{ humanize1024 $value }}B are unread, so timeouts and failures are seen late.",
+        dashboard=NODE_DASHBOARD,
+    ),
+    Comment("One error costs a moment's input. Errors in two spans of five minutes are lasting."),
+    Alert(
+        "NcclExporterDropsInput",
+        f"""
+        group by (cluster, node, collector, reason) (
+          (
+            increase(nccl_exporter_dropped_total{{reason=~"too_many_jobs|too_many_processes"}}[5m]) > 0
+            or increase({_ERRORS}[5m]) > 0 and increase({_ERRORS}[5m] offset 5m) > 0
+          )
+          {WITH_NODE}
+        )
+        """,
+        for_="1m",
+        severity="warning",
+        summary="The exporter on {{ $labels.node }} turns input away: {{ $labels.reason }}",
+        description="A job there could hang or fail with no alert. The exporter's log says what was dropped.",
         dashboard=NODE_DASHBOARD,
     ),
     Alert(

@@ -44,6 +44,9 @@ RULES: list[Entry] = [
             increase(nccl_responder_webhooks_total{result="retry"}[4m]) > 0, "problem", "sight", "", ""
           )
           or label_replace(
+            increase(nccl_responder_webhooks_total{result="unauthorized"}[4m]) > 0, "problem", "token", "", ""
+          )
+          or label_replace(
             increase(nccl_responder_actions_total{result="failed"}[30m]) > 0
             or increase(nccl_responder_errors_total[30m]) > 0,
             "problem", "action", "", ""
@@ -56,6 +59,7 @@ RULES: list[Entry] = [
         The responder {{ if eq $labels.problem "down" }}is down
         {{- else if eq $labels.problem "storage" }}cannot write to its database
         {{- else if eq $labels.problem "sight" }}cannot record the pages that it is sent
+        {{- else if eq $labels.problem "token" }}is sent pages without its token
         {{- else }}could not act{{ end }}
         """,
         description="Pages still come, but incidents may go unrecorded and hung jobs untouched. Its log says why.",

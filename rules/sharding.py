@@ -7,6 +7,7 @@ from rules.files import FILES
 from rules.writer import to_yaml
 
 _RAW_SERIES = re.compile(r"\bnccl_[a-z_]+\b(?!:)")
+_FOR_INSPECT = "nccl_exporter_address_info"
 
 
 def _read_by(file_name: str) -> set[str]:
@@ -66,7 +67,7 @@ remote_write:
     write_relabel_configs:
       - source_labels: [__name__, alertname]
         action: keep
-        regex: {_regex(PAGING_METRICS, "ALERTS;NcclGpu.+")}
+        regex: {_regex(PAGING_METRICS | {_FOR_INSPECT}, "ALERTS;NcclGpu.+")}
 
   # For the warnings about jobs, stragglers among them. Paging works without it.
   - name: warnings

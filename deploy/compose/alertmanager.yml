@@ -20,6 +20,8 @@ receivers:
   - name: responder
     webhook_configs:
       - url: http://responder:10129/webhook
+        http_config:
+          authorization: {credentials_file: /etc/nccl-exporter/token}
   - name: on-call
     # webhook_configs:
     #   - url: https://example.org/alerts

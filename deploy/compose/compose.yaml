@@ -4,11 +4,32 @@
 name: nccl-exporter
 
 services:
+  # Makes the token that guards stacks and incidents, once. Only the services that mount its volume can read it.
+  token:
+    build:
+      context: ../..
+      dockerfile: deploy/Dockerfile
+    entrypoint: [sh, -ec]
+    command:
+      - test -s token || { head -c 33 /dev/urandom | base64 >new; chmod 0444 new; mv new token; }
+    working_dir: /etc/nccl-exporter
+    user: "0:0"
+    cap_drop: [ALL]
+    network_mode: none
+    volumes:
+      - token:/etc/nccl-exporter
+
   exporter:
     build:
       context: ../..
       dockerfile: deploy/Dockerfile
     command: ["--logs=${TRAINING_LOGS:?set TRAINING_LOGS to the absolute path of the folder with your jobs' logs}"]
+    environment:
+      NCCL_EXPORTER_PATH_SYSFS: /host/sys
+      # The image has no squeue.
+      NCCL_EXPORTER_COLLECTOR_SLURM: "false"
+    depends_on: &token
+      token: {condition: service_completed_successfully}
     restart: unless-stopped
     # What it takes to find the host's ranks and read them, and to go by the host's name.
     pid: host
@@ -23,6 +44,9 @@ services:
       - ${TRAINING_LOGS}:${TRAINING_LOGS}:ro
       # Holds the file that makes it let go of the GPUs for a reset.
       - /run/nccl-exporter:/run/nccl-exporter:ro
+      # A container's own sysfs has no counters for RDMA ports.
+      - /sys:/host/sys:ro
+      - token:/etc/nccl-exporter:ro
     ports: ["127.0.0.1:10128:10128"]
 
   responder:
@@ -34,12 +58,14 @@ services:
       - --prometheus=http://prometheus:9090
       - --storage.path=/var/lib/nccl-responder
       - --web.listen-address=:10129
+    depends_on: *token
     restart: unless-stopped
     cap_drop: [ALL]
     security_opt: ["no-new-privileges=true"]
     read_only: true
     volumes:
       - responder:/var/lib/nccl-responder
+      - token:/etc/nccl-exporter:ro
     ports: ["127.0.0.1:10129:10129"]
 
   prometheus:
@@ -53,10 +79,12 @@ services:
 
   alertmanager:
     image: docker.io/prom/alertmanager:v0.28.1
+    depends_on: *token
     restart: unless-stopped
     volumes:
       - ./alertmanager.yml:/etc/alertmanager/alertmanager.yml:ro
       - alertmanager:/alertmanager
+      - token:/etc/nccl-exporter:ro
     ports: ["127.0.0.1:9093:9093"]
 
   grafana:
@@ -79,3 +107,4 @@ volumes:
   prometheus:
   alertmanager:
   responder:
+  token:

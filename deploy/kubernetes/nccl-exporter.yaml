@@ -17,6 +17,31 @@ metadata:
     app.kubernetes.io/name: nccl-exporter
     app.kubernetes.io/version: 0.2.0
 ---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: "nccl-exporter-token"
+  namespace: "nccl-exporter"
+  labels:
+    app.kubernetes.io/instance: nccl-exporter
+    app.kubernetes.io/name: nccl-exporter
+    app.kubernetes.io/version: 0.2.0
+automountServiceAccountToken: false
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  name: "nccl-exporter-token"
+  namespace: "nccl-exporter"
+  labels:
+    app.kubernetes.io/instance: nccl-exporter
+    app.kubernetes.io/name: nccl-exporter
+    app.kubernetes.io/version: 0.2.0
+    nccl-exporter/token: "true"
+  annotations:
+    kubernetes.io/service-account.name: nccl-exporter-token
+type: kubernetes.io/service-account-token
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -158,9 +183,14 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: spec.nodeName
+            - name: NCCL_EXPORTER_WEB_ADVERTISE_IP
+              valueFrom:
+                fieldRef:
+                  fieldPath: status.podIP
             - {name: NCCL_EXPORTER_COLLECTOR_SLURM, value: "false"}
             - {name: NCCL_EXPORTER_LOGS, value: "/var/log/pods"}
             - {name: NCCL_EXPORTER_LOG_LEVEL, value: "info"}
+            - {name: NCCL_EXPORTER_PATH_SYSFS, value: "/host/sys"}
             - {name: NCCL_EXPORTER_WEB_LISTEN_ADDRESS, value: ":10128"}
             - {name: NVIDIA_VISIBLE_DEVICES, value: all}
             - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
@@ -214,10 +244,19 @@ spec:
           volumeMounts:
             - {name: pod-logs, mountPath: /var/log/pods, readOnly: true}
             - {name: run, mountPath: /run/nccl-exporter, readOnly: true}
+            - {name: sys, mountPath: /host/sys, readOnly: true}
+            - {name: token, mountPath: /etc/nccl-exporter/token, subPath: token, readOnly: true}
       volumes:
         - name: pod-logs
           hostPath: {path: /var/log/pods, type: Directory}
         - name: run
           hostPath: {path: /run/nccl-exporter, type: DirectoryOrCreate}
+        # A pod's own sysfs has no counters for RDMA ports.
+        - name: sys
+          hostPath: {path: /sys, type: Directory}
+        - name: token
+          secret:
+            secretName: "nccl-exporter-token"
+            items: [{key: token, path: token}]
         - name: probe
           hostPath: {path: "/var/lib/nccl-exporter/probe", type: DirectoryOrCreate}

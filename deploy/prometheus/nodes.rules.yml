@@ -213,6 +213,29 @@ groups:
             {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-node?var-node={{ urlquery $labels.node }}
             {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
+      # One error costs a moment's input. Errors in two spans of five minutes are lasting.
+      - alert: NcclExporterDropsInput
+        expr: |-
+          group by (cluster, node, collector, reason) (
+            (
+              increase(nccl_exporter_dropped_total{reason=~"too_many_jobs|too_many_processes"}[5m]) > 0
+              or increase(nccl_exporter_dropped_total{reason=~"parser_error|internal_error"}[5m]) > 0 and increase(nccl_exporter_dropped_total{reason=~"parser_error|internal_error"}[5m] offset 5m) > 0
+            )
+            * on (cluster, instance) group_left (node) nccl_exporter:node:info
+          )
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: 'The exporter on {{ $labels.node }} turns input away: {{ $labels.reason }}'
+          description: A job there could hang or fail with no alert. The exporter's log says what was dropped.
+          runbook_url: |-
+            {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#ncclexporterdropsinput
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=114984{{ end }}
+          dashboard_url: |-
+            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-node?var-node={{ urlquery $labels.node }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
+
       - alert: NcclSettingsMissing
         expr: absent(nccl_setting:confirm_seconds)
         for: 5m

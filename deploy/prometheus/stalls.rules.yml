@@ -1107,7 +1107,8 @@ groups:
           description: |-
             {{- $job := printf "cluster=%q,training_namespace=%q,training_job=%q" $labels.cluster $labels.training_namespace $labels.training_job -}}
             {{- range printf `count(group by (rank) (nccl_watchdog_timeouts_total{%s,rank!=""} > 0))` $job | query -}}
-              Ranks that logged a timeout: {{ if ge .Value 768.0 }}at least {{ end }}{{ .Value }}.
+              Ranks that logged a timeout:
+              {{- if printf `nccl_watchdog_timeouts_total{%s,rank=""} > 0` $job | query }} at least{{ end }} {{ .Value }}.
             {{ end }}
             {{- range printf "nccl_job:root_cause:timestamp_seconds{%s}" $job | query -}}
               Cause in the logs: {{ .Labels.cause }}.

@@ -39,15 +39,15 @@ remote_write:
         action: keep
         regex: "\
           nccl_awaited_batch_peer;|nccl_awaited_peer;|nccl_awaited_seqnum;|nccl_breakdown_info;|\
-          nccl_cycle_info;|nccl_excused_seconds;|nccl_exporter_build_info;|nccl_exporter_time_seconds;|\
-          nccl_failed_link_timestamp_seconds;|nccl_failure_suspect_info;|nccl_feed_wait_left_seconds;|\
-          nccl_gpu_info;|nccl_halted_info;|nccl_halted_seqnum;|nccl_job_info;|\
-          nccl_job_last_progress_timestamp_seconds;|nccl_job_live_ranks;|nccl_job_mixed_worlds_info;|\
-          nccl_job_paging_enabled;|nccl_job_ranks;|nccl_job_start_timestamp_seconds;|\
-          nccl_job_surely_moved_timestamp_seconds;|nccl_job_unjoined_world_size;|\
-          nccl_last_failure_timestamp_seconds;|nccl_last_timeout_timestamp_seconds;|\
-          nccl_longest_wait_seconds;|nccl_quoted_timeouts_info;|nccl_rank_exit_code;|\
-          nccl_rank_exit_timestamp_seconds;|nccl_rank_info;|nccl_reached_seqnum;|\
+          nccl_cycle_info;|nccl_excused_seconds;|nccl_exporter_address_info;|nccl_exporter_build_info;|\
+          nccl_exporter_time_seconds;|nccl_failed_link_timestamp_seconds;|nccl_failure_suspect_info;|\
+          nccl_feed_wait_left_seconds;|nccl_gpu_info;|nccl_halted_info;|nccl_halted_seqnum;|\
+          nccl_job_info;|nccl_job_last_progress_timestamp_seconds;|nccl_job_live_ranks;|\
+          nccl_job_mixed_worlds_info;|nccl_job_paging_enabled;|nccl_job_ranks;|\
+          nccl_job_start_timestamp_seconds;|nccl_job_surely_moved_timestamp_seconds;|\
+          nccl_job_unjoined_world_size;|nccl_last_failure_timestamp_seconds;|\
+          nccl_last_timeout_timestamp_seconds;|nccl_longest_wait_seconds;|nccl_quoted_timeouts_info;|\
+          nccl_rank_exit_code;|nccl_rank_exit_timestamp_seconds;|nccl_rank_info;|nccl_reached_seqnum;|\
           nccl_replayed_failure_timestamp_seconds;|nccl_sign_info;|nccl_sign_ranks;|nccl_stall_cause_info;|\
           nccl_stall_start_timestamp_seconds;|nccl_stall_suspect_info;|nccl_stall_threshold_seconds;|\
           nccl_stall_timeout_seconds;|nccl_training_step;|nccl_uncounted_seqnum;|\

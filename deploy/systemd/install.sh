@@ -26,6 +26,18 @@ runuser -u "$service" -- "$prefix/bin/nccl-exporter" --version ||
     fail "the user $service cannot run $python: name one outside /root in PYTHON, and remove $prefix/bin"
 ln -sf "$prefix/bin/nccl-exporter" /usr/local/bin/nccl-exporter
 
+# The token that guards stacks. Root and this group may read it, and an upgrade keeps it.
+token=/etc/nccl-exporter/token
+getent group nccl-evidence >/dev/null || groupadd --system nccl-evidence
+usermod --append --groups nccl-evidence "$service"
+if [ ! -s $token ]; then
+    install -D -m 0600 /dev/null $token.new
+    "$python" "$checkout/deploy/systemd/make-token.py" >$token.new
+    mv $token.new $token
+fi
+chown root:nccl-evidence $token
+chmod 0640 $token
+
 "$prefix/bin/nccl-exporter" install-probe "$prefix/probe"
 # Renamed into place: a task that finds no prolog, or half of one, fails.
 install -m 0755 "$checkout/deploy/slurm/task-prolog.sh" "$prefix/task-prolog.sh.new"

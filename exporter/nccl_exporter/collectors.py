@@ -103,7 +103,11 @@ COLLECTORS = {
         "map pods to workloads", _kubernetes, remedy="Its service account must be allowed to list and watch pods."
     ),
     "slurm": Collector("map Slurm jobs to accounts", _slurm),
-    "infiniband": Collector("read the state and counters of RDMA ports", _infiniband),
+    "infiniband": Collector(
+        "read the state and counters of RDMA ports",
+        _infiniband,
+        remedy="In a container, mount all of the host's /sys, and name it with --path.sysfs.",
+    ),
     "kernel": Collector(
         "read Xids and OOM kills from the kernel log",
         _kernel,

@@ -6,6 +6,7 @@ import re
 import socket
 from collections.abc import Callable, Iterator
 from dataclasses import fields
+from ipaddress import ip_address
 from pathlib import Path
 from typing import IO, Any, NoReturn, TypeVar
 
@@ -17,6 +18,7 @@ from nccl_exporter.parsers.durations import parse_duration
 from nccl_exporter.parsers.log_paths import POD_LOGS
 from nccl_exporter.parsers.progress import compile_step_pattern
 from nccl_exporter.settings import Settings
+from nccl_exporter.tokens import INSTALLED, read_token
 
 T = TypeVar("T")
 
@@ -151,8 +153,14 @@ def add_web_settings(parser: Parser, address: str) -> None:
     add("--web.config.file", "TLS settings, in the format of exporter-toolkit", dest="web_config", metavar="FILE")
 
 
+def add_token_setting(parser: Parser) -> None:
+    summary = f"the token that guards stacks (default: {INSTALLED}, or else one of this user's own)"
+    parser.setting("--token-file", summary, dest="token", type=checked(read_token), metavar="FILE")
+
+
 def add_client_settings(parser: Parser) -> None:
     """For the commands that ask the nodes."""
+    add_token_setting(parser)
     for name, whom in (("nodes", "the nodes"), ("prometheus", "Prometheus")):
         summary = f"TLS settings and credentials for {whom}, as in a scrape job"
         parser.setting(f"--{name}.config.file", summary, dest=f"{name}_config", metavar="FILE")
@@ -180,12 +188,15 @@ def daemon_parser(prog: str = "nccl-exporter", description: str = "") -> Parser:
     folder = {"type": checked(_folder), "metavar": "DIR"}
     parser.add_argument("--version", action="version", version=f"nccl-exporter {__version__}")
     add_web_settings(parser, ":10128")
-    switch(
-        "--web.evidence",
-        "serve /evidence, which `inspect` reads and which shows the stacks of stalled ranks",
-        "serves_evidence",
-        default=True,
+    add(
+        "--web.advertise-ip",
+        "where `inspect` reaches this daemon, if its Prometheus has no list of targets",
+        dest="advertised_ip",
+        type=checked(ip_address),
+        metavar="IP",
     )
+    switch("--web.evidence", "serve /evidence, which `inspect` reads", "serves_evidence", default=True)
+    add_token_setting(parser)
     add(
         "--logs",
         f"a log file, glob or folder to follow (repeatable; default: {POD_LOGS} where it exists)",

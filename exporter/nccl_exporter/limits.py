@@ -35,4 +35,8 @@ PROMETHEUS_ANSWER_BYTES = 256 * MIB
 BUNDLE_BYTES = 512 * MIB
 WEBHOOK_BYTES = 4 * MIB
 WEBHOOK_JOBS = 1024  # in one delivery, and being looked at together
+# The budget of the whole node. Past it, the largest job loses detail.
+LOG_DETAILS = 200_000  # ranks, timeouts, counters and errors that are kept from logs
+HELD_LOG_EVENTS = 32_768  # of logs whose job is not yet known
+OPTIONAL_SERIES = 20_000  # for each group, each rank in a log, and latency
 LISTED_RANKS = 768  # of those that a job's logs name; the others' timeouts are counted together

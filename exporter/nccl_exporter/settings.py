@@ -2,6 +2,9 @@
 
 import re
 from dataclasses import dataclass
+from ipaddress import IPv4Address, IPv6Address
+
+from nccl_exporter.tokens import Token
 
 
 @dataclass(frozen=True)
@@ -9,6 +12,8 @@ class Settings:
     address: tuple[str, int]
     web_config: str | None
     serves_evidence: bool
+    token: Token | None
+    advertised_ip: IPv4Address | IPv6Address | None
     logs: list[str]
     step_patterns: list[re.Pattern[bytes]]
     node: str

@@ -2,24 +2,28 @@
 
 from collections import Counter
 
-from prometheus_client import generate_latest
-
 from nccl_exporter import collectors
 from nccl_exporter.events.base import CollectorHealth, Instant
 from nccl_exporter.events.gpus import GpuReading, GpusRead, XidReported
 from nccl_exporter.events.hardware import PortReading, PortsRead
 from nccl_exporter.events.xids import xid_severity
-from nccl_exporter.inspection.wire import encode_node
 from nccl_exporter.live.assessor import Assessor
 from nccl_exporter.live.threshold import StallPolicy
-from nccl_exporter.outputs.evidence import node_evidence
-from nccl_exporter.outputs.metrics.exposition import SnapshotCollector
+from nccl_exporter.outputs.evidence import Evidence
+from nccl_exporter.outputs.metrics.exposition import families
+from nccl_exporter.outputs.metrics.scrape import Scrape
+from nccl_exporter.outputs.public import without_code
 from nccl_exporter.state.node import NodeState
 
 COLLECTORS = [name for name in collectors.COLLECTORS if name != "slurm"]
 GIB = 2**30
 POLL_SECONDS = 10
 USED_PORT, UNUSED_PORT = "mlx5_0", "mlx5_1"
+
+
+def scrape_of(snapshot, *, groups=True):
+    scrape = Scrape(families(snapshot, groups=groups), is_openmetrics=False, is_gzipped=False)
+    return b"".join(scrape.body(snapshot.at.wall)).decode()
 
 
 class Node:
@@ -61,15 +65,13 @@ class Node:
         self.snapshot, _, errors = self._assessor.assess(now)
         assert not errors, errors
 
-    def collector(self, *, groups=True):
-        return SnapshotCollector(lambda: self.snapshot, groups=groups)
-
     def scrape(self, *, groups=True):
-        return generate_latest(self.collector(groups=groups)).decode()
+        return scrape_of(self.snapshot, groups=groups)
 
-    def evidence(self, job=None):
+    def evidence(self, job=None, *, is_limited=False):
         """As `/evidence` serves it."""
-        return encode_node(node_evidence(self.snapshot, self.snapshot.at.mono, job))
+        snapshot = without_code(self.snapshot) if is_limited else self.snapshot
+        return Evidence(snapshot, is_limited=is_limited).encode(snapshot.at.mono, job)
 
     def raise_xid(self, gpu, time):
         at, uuid = self.instant(time).wall, self.gpu_uuid(gpu)

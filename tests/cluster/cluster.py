@@ -1,5 +1,6 @@
 """The one-node cluster, driven as an administrator would: with kubectl and helm."""
 
+import base64
 import contextlib
 import json
 import os
@@ -81,12 +82,12 @@ class Cluster:
         return run(require("helm"), *arguments, "--namespace", NAMESPACE, env=self.env)
 
     @contextlib.contextmanager
-    def release(self, *settings):
-        repository, tag = EXPORTER.split(":")
+    def release(self, *settings, chart=CHART, image=EXPORTER):
+        repository, tag = image.split(":")
         own = [f"image.repository={repository}", f"image.tag={tag}", "probe.admissionPolicy.enabled=true"]
         values = [f"--set={setting}" for setting in (*own, *settings)]
         try:
-            self.helm("install", RELEASE, CHART, "--create-namespace", "--wait", "--timeout=150s", *values)
+            self.helm("install", RELEASE, chart, "--create-namespace", "--wait", "--timeout=150s", *values)
             self.await_rollout()
             yield
         except BaseException:
@@ -102,6 +103,9 @@ class Cluster:
     def await_rollout(self):
         """Helm's wait allows one unavailable pod, which on one node is all of them."""
         self.kubectl("rollout", "status", "-n", NAMESPACE, f"daemonset/{RELEASE}", "--timeout=150s")
+
+    def token(self):
+        return base64.b64decode(self.get("secret", "-n", NAMESPACE, f"{RELEASE}-token")["data"]["token"]).decode()
 
     def exporter_pods(self):
         return self.get("pods", "-n", NAMESPACE, "-l=app.kubernetes.io/name=nccl-exporter")["items"]

@@ -15,6 +15,7 @@ ROOT = Path(__file__).resolve().parents[2]
 CACHE = TOOLS / "cluster"
 KUBERNETES, WHEELS = CACHE / "kubernetes", CACHE / "wheels"
 BASE, PAUSE, EXPORTER = "localhost/base:test", "localhost/pause:test", "localhost/nccl-exporter:test"
+RELEASED, RELEASED_COMMIT = "localhost/nccl-exporter:released", "8d4b085"
 DEBIAN_PACKAGES = "buildah runc debootstrap containerd containernetworking-plugins iproute2 openssl"
 
 
@@ -55,9 +56,16 @@ def debian_root():
     return root
 
 
-def wheels():
+def released_checkout(folder):
+    folder.mkdir()
+    run("git", "archive", f"--output={folder}.tar", RELEASED_COMMIT, cwd=ROOT)
+    run("tar", "-xf", f"{folder}.tar", "-C", folder)
+    return folder
+
+
+def wheels(checkout=ROOT):
     """The product's dependencies and its build backend, so that an install needs no network."""
-    run(sys.executable, "-m", "pip", "download", "--quiet", "--dest", WHEELS, "hatchling", ROOT)
+    run(sys.executable, "-m", "pip", "download", "--quiet", "--dest", WHEELS, "hatchling", checkout)
     return WHEELS
 
 
@@ -75,12 +83,13 @@ def build_images(scratch):
     pause = buildah("from", "--pull-never", BASE)
     buildah("config", "--entrypoint", '["sleep", "infinity"]', pause)
     buildah("commit", "--rm", pause, PAUSE)
-    buildah(
-        *("bud", "--isolation=chroot", "--pull-never", "--volume", f"{wheels()}:/wheels:ro"),
-        *(f"--build-arg={argument}" for argument in (f"BASE={BASE}", "PIP_NO_INDEX=1", "PIP_FIND_LINKS=/wheels")),
-        *("--file", ROOT / "deploy/Dockerfile", "--tag", EXPORTER, ROOT),
-    )
-    archives = {image: scratch / f"{re.split('[/:]', image)[1]}.tar" for image in (BASE, PAUSE, EXPORTER)}
+    for image, checkout in ((EXPORTER, ROOT), (RELEASED, released_checkout(scratch / "released"))):
+        buildah(
+            *("bud", "--isolation=chroot", "--pull-never", "--volume", f"{wheels(checkout)}:/wheels:ro"),
+            *(f"--build-arg={argument}" for argument in (f"BASE={BASE}", "PIP_NO_INDEX=1", "PIP_FIND_LINKS=/wheels")),
+            *("--file", checkout / "deploy/Dockerfile", "--tag", image, checkout),
+        )
+    archives = {image: scratch / f"{re.sub('[/:]', '-', image)}.tar" for image in (BASE, PAUSE, EXPORTER, RELEASED)}
     for image, archive in archives.items():
         buildah("push", image, f"docker-archive:{archive}:{image}")
     return list(archives.values())

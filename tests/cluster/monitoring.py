@@ -8,9 +8,13 @@ from lab.prometheus import Prometheus
 from tests.cluster.cluster import NAMESPACE, RELEASE
 
 
+def write_rules(cluster, folder):
+    (folder / "rules.yml").write_text(yaml.safe_dump(cluster.get("prometheusrule", "-n", NAMESPACE, RELEASE)["spec"]))
+
+
 def operator_prometheus(cluster, folder, alertmanager=None, address=None):
     """What the Prometheus Operator would make of the PodMonitor and the PrometheusRule in the cluster."""
-    (folder / "rules.yml").write_text(yaml.safe_dump(cluster.get("prometheusrule", "-n", NAMESPACE, RELEASE)["spec"]))
+    write_rules(cluster, folder)
     monitor = cluster.get("podmonitor", "-n", NAMESPACE, RELEASE)["spec"]
     (endpoint,) = monitor["podMetricsEndpoints"]
     wanted = {f"label_{re.sub('[./]', '_', name)}": value for name, value in monitor["selector"]["matchLabels"].items()}

@@ -1,7 +1,9 @@
 """A real Slurm of two nodes on one host, with nccl-exporter installed."""
 
+import json
 import re
 import shutil
+import subprocess
 import sysconfig
 from contextlib import contextmanager
 
@@ -41,6 +43,12 @@ def as_the_unit(node):
 def as_user(node, user):
     identity = [f"--reuid={user}", f"--regid={user}", "--clear-groups"]
     return node.inside("setpriv", *identity, "env", "-i", "PATH=/usr/bin:/usr/local/bin")
+
+
+def inspect_json(node, job, user):
+    command = [*as_user(node, user), "nccl-exporter", "inspect", job, "--format=json"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    return json.loads(done.stdout or "{}") | {"exit": done.returncode, "error": done.stderr}
 
 
 def submit(node, *options, script, user="trainer"):

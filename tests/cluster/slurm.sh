@@ -11,7 +11,7 @@ ip link set lo up
 ip link add node0 type bridge
 ip addr add 192.0.2.1/32 dev node0
 ip link set node0 up
-for folder in /run /mnt; do mount -t tmpfs -o mode=0755 none $folder; done
+for folder in /run /mnt /home; do mount -t tmpfs -o mode=0755 none $folder; done
 for folder in /etc /opt /usr/local/bin /var/log; do
     mkdir -p /run/upper$folder /run/work$folder
     mount -t overlay -o lowerdir=$folder,upperdir=/run/upper$folder,workdir=/run/work$folder none $folder
@@ -19,14 +19,16 @@ done
 echo "192.0.2.1 node1" >/run/hosts
 mount --bind /run/hosts /etc/hosts
 
-for user in trainer visitor; do useradd --no-create-home $user; done
+useradd --create-home trainer
+useradd --no-create-home visitor
 mkdir -m 0777 /mnt/job /mnt/packages
 mount --bind -o ro "$packages" /mnt/packages
 cp "$checkout/tests/cluster/train.py" /mnt/job
+mungekey --create --force --keyfile /etc/munge/munge.key
 PYTHON=/usr/bin/python3 PIP_NO_INDEX=1 PIP_FIND_LINKS=$wheels "$checkout/deploy/systemd/install.sh"
 
 mkdir -p /run/munge /run/slurm/{controller,node1,node2}
-mungekey --create --keyfile /run/munge/key
+install -m 0600 /etc/munge/munge.key /run/munge/key
 munged --force --key-file /run/munge/key --seed-file /run/munge/seed --log-file "$state/munge.log"
 cat >/etc/slurm/slurm.conf <<END
 ClusterName=test

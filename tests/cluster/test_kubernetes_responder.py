@@ -79,7 +79,7 @@ class Job:
         return {pod for pod in pods if pod.startswith(f"{self.name}-")}
 
 
-def release(cluster, folder, port, actions):
+def provide_volume(cluster, folder):
     """This cluster has no provisioner, so the claim gets a volume by hand."""
     folder.mkdir()
     shutil.chown(folder, 65532)
@@ -87,6 +87,10 @@ def release(cluster, folder, port, actions):
     cluster.create(
         {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"generateName": "data-"}, "spec": spec}
     )
+
+
+def release(cluster, folder, port, actions):
+    provide_volume(cluster, folder)
     settings = "enabled=true", f"prometheusUrl=http://{NODE_ADDRESS}:{port}", f"actions={{{actions}}}"
     return cluster.release(*(f"responder.{setting}" for setting in settings))
 
@@ -102,11 +106,13 @@ def test_a_hung_job_that_opted_in_is_restarted_and_no_other_is_touched(cluster, 
     port = free_port()
     with release(cluster, tmp_path / "data", port, "event,delete-pod"):
         [pod] = cluster.get("pods", "-n", NAMESPACE, f"-l=app.kubernetes.io/name={RESPONDER}")["items"]
-        responder = Client(f"http://{pod['status']['podIP']}:10129")
+        responder = Client(f"http://{pod['status']['podIP']}:10129", cluster.token())
         assert (may(cluster, "delete", "pods", "-A"), may(cluster, "list", "pods", "-A")) == (True, False)
         assert not may(cluster, "patch", "nodes", "--subresource=status")
         route = {"receiver": "nobody", "group_by": ["..."], "routes": []}
-        routes = with_responder({"route": route, "receivers": [{"name": "nobody"}]}, responder.url)
+        routes = with_responder(
+            {"route": route, "receivers": [{"name": "nobody"}]}, responder.url, token=responder.token
+        )
         with (
             Alertmanager(routes) as alertmanager,
             operator_prometheus(cluster, tmp_path, alertmanager, address=f"{NODE_ADDRESS}:{port}"),

@@ -1,6 +1,5 @@
 """The install script, the TaskProlog and the Slurm source on a real Slurm, with the unit's user and capabilities."""
 
-import json
 import re
 import subprocess
 
@@ -9,7 +8,7 @@ import pytest
 from lab.daemon import Daemon
 from lab.servers import wait_until
 from tests.cluster.images import ROOT, run
-from tests.cluster.slurm import as_the_unit, as_user, start_slurm, submit
+from tests.cluster.slurm import as_the_unit, inspect_json, start_slurm, submit
 
 pytestmark = pytest.mark.cluster
 
@@ -77,9 +76,7 @@ for job in SlurmSource("node1").poll(time.monotonic)[0]: print(job.account, job.
 
 def test_two_users_inspect_their_own_jobs_with_no_root_and_no_installed_daemon(node):
     def inspect(user):
-        command = [*as_user(node, user), "nccl-exporter", "inspect", numbers[user], "--format=json"]
-        done = subprocess.run(command, capture_output=True, text=True)
-        seen[user] = json.loads(done.stdout or "{}") | {"exit": done.returncode, "error": done.stderr}
+        seen[user] = inspect_json(node, numbers[user], user)
         return seen[user]
 
     def wait_for(user, **expected):
@@ -99,6 +96,9 @@ export PYTHONPATH=/mnt/packages MASTER_ADDR=node1 MASTER_PORT=$((29500 + SLURM_J
     node.path(f"/mnt/job/hang-{numbers['trainer']}").touch()
     wait_for("trainer", status="stalled", exit=1, suspect_ranks=[1], unseen_nodes=[])
     assert seen["trainer"]["ranks"][1]["line"] == "train.py:17 in load_batch"
+    assert (len(seen["trainer"]["stacks"]), seen["trainer"]["stacks_withheld"]) == (2, None)
+    theirs = inspect_json(node, numbers["trainer"], "visitor")
+    assert (theirs["suspect_ranks"], theirs["stacks"]) == ([1], [])
     assert inspect("visitor")["status"] == "running"
 
     assert all("nccl_exporter serve" in processes_of(user) for user in numbers)

@@ -1,5 +1,6 @@
 """The responder on a real Slurm, behind a real Prometheus and Alertmanager with the shipped timings."""
 
+import json
 import os
 import re
 import shlex
@@ -14,7 +15,8 @@ from lab.servers import free_port, wait_until
 from nccl_exporter.responder.actions.slurm import Slurm
 from nccl_exporter.responder.records import Action
 from tests.cluster.images import ROOT, WHEELS, run
-from tests.cluster.slurm import as_the_unit, start_slurm, submit
+from tests.cluster.slurm import as_the_unit, as_user, inspect_json, start_slurm, submit
+from tests.cluster.tenant import IN_A_STACK, READ_ALL
 from tests.support.inspected import stalled
 from tests.support.responding import break_port, responding
 from tests.support.slurm_commands import OPTED_IN
@@ -38,6 +40,15 @@ def field(node, job, name):
     return run(*node.inside("squeue", "--noheader", "--states=all", f"--jobs={job}", f"--Format={name}:0")).strip()
 
 
+def install_responder(node):
+    """Gives its program."""
+    offline = "PYTHON=/usr/bin/python3", "PIP_NO_INDEX=1", f"PIP_FIND_LINKS={WHEELS}"
+    run(*node.inside("env", *offline, ROOT / "deploy/systemd/install.sh", "responder"))
+    unit = node.path("/etc/systemd/system/nccl-responder.service").read_text()
+    [program] = re.findall(r"^ExecStart=(\S+) respond", unit, re.MULTILINE)
+    return program
+
+
 def test_a_hung_job_that_opted_in_is_requeued_and_no_other_is_touched(node, tmp_path):
     def start(*options):
         return submit(node, "--nodes=2", *options, script=BATCH)
@@ -45,10 +56,7 @@ def test_a_hung_job_that_opted_in_is_requeued_and_no_other_is_touched(node, tmp_
     def trains(job, attempt=0):
         return "step 5 " in node.path(f"/mnt/job/{job}-{attempt}.log").read_text()
 
-    offline = "PYTHON=/usr/bin/python3", "PIP_NO_INDEX=1", f"PIP_FIND_LINKS={WHEELS}"
-    run(*node.inside("env", *offline, ROOT / "deploy/systemd/install.sh", "responder"))
-    unit = node.path("/etc/systemd/system/nccl-responder.service").read_text()
-    [program] = re.findall(r"^ExecStart=(\S+) respond", unit, re.MULTILINE)
+    program = install_responder(node)
     port, route = free_port(), {"receiver": "nobody", "group_by": ["..."], "routes": []}
     routes = with_responder({"route": route, "receivers": [{"name": "nobody"}]}, f"http://127.0.0.1:{port}")
     with (
@@ -84,6 +92,42 @@ def test_a_hung_job_that_opted_in_is_requeued_and_no_other_is_touched(node, tmp_
         others = [(field(node, job, "State"), field(node, job, "RestartCnt")) for job in (unwilling, *namesakes)]
         assert others == [("RUNNING", "0")] * 3
     run(*node.inside("scancel", willing, unwilling, *namesakes))
+
+
+def test_as_installed_root_and_the_responder_get_a_jobs_stacks_and_a_second_tenant_gets_none(node, tmp_path):
+    token = node.path("/etc/nccl-exporter/token")
+    first = token.read_text()
+    token.unlink()  # The responder's machine works out the same one by itself.
+    program = install_responder(node)
+    assert token.read_text() == first
+    run(*node.inside("install", "-d", "-o", "nccl-responder", "/run/incidents"))
+    as_its_user = node.inside("setpriv", "--reuid=nccl-responder", "--regid=nccl-responder", "--init-groups", program)
+    port, route = free_port(), {"receiver": "nobody", "group_by": ["..."], "routes": []}
+    routes = with_responder({"route": route, "receivers": [{"name": "nobody"}]}, f"http://127.0.0.1:{port}")
+    # In this private network the daemon can have its usual address.
+    unit = "--web.listen-address=:10128"
+    with (
+        Daemon(unit, collectors=None, command=as_the_unit(node), port=10128) as daemon,
+        Alertmanager(routes) as alertmanager,
+        Prometheus(["127.0.0.1:10128"], alertmanager=alertmanager, scrape="15s", evaluation="10s") as prometheus,
+        Responder(prometheus.url, "/run/incidents", port=port, command=as_its_user) as responder,
+    ):
+        job = submit(node, "--nodes=2", script=BATCH)
+        wait_until(lambda: "step 5 " in node.path(f"/mnt/job/{job}-0.log").read_text(), "the job", 180)
+        node.path(f"/mnt/job/hang-{job}-0").touch()
+        responder.wait_for(bool, "the incident", 120)
+        assert IN_A_STACK in responder.get("/incidents/1")
+        assert IN_A_STACK in str(inspect_json(node, job, "root")["stacks"])
+        theirs = inspect_json(node, job, "visitor")
+        assert (theirs["suspect_ranks"], theirs["ranks"][1]["line"]) == ([1], "train.py:17 in load_batch")
+        urls = [daemon.url + path for path in ("/", "/status", "/evidence", "/metrics")]
+        urls += [
+            responder.url + path for path in ("/", "/incidents/1", "/incidents/1/bundle.json.gz", "/api/incidents")
+        ]
+        answers = run(*as_user(node, "visitor"), "python3", "-c", READ_ALL, *urls)
+        assert [status for status, _ in json.loads(answers).values()] == [200] * 4 + [401] * 4
+        assert (IN_A_STACK in answers + str(theirs), first.strip() in daemon.log + responder.log) == (False, False)
+    run(*node.inside("scancel", job))
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ import yaml
 from lab.prometheus import DEPLOY, rule_files
 from lab.toolchain import require
 from nccl_exporter.commands import respond
+from nccl_exporter.tokens import INSTALLED, read_token
 
 FOLDER = DEPLOY / "compose"
 SERVICES = yaml.safe_load((FOLDER / "compose.yaml").read_text())["services"]
@@ -54,7 +55,26 @@ def test_the_responder_takes_its_flags_and_finds_prometheus():
     args = respond.parser().parse_args(SERVICES["responder"]["command"][1:])
     assert_serves(args.prometheus.removeprefix("http://"))
     assert_serves(f"responder:{args.address[1]}")
-    assert SERVICES["responder"]["volumes"] == [f"responder:{args.folder}"]
+    assert SERVICES["responder"]["volumes"][0] == f"responder:{args.folder}"
+
+
+def test_one_token_is_made_once_and_reaches_all_who_need_it(tmp_path):
+    maker, made = SERVICES["token"], []
+    for _ in range(2):
+        subprocess.run([*maker["entrypoint"], *maker["command"]], cwd=tmp_path, check=True)
+        made.append(read_token(tmp_path / INSTALLED.name))
+    assert (made[0], maker["volumes"]) == (made[1], [f"token:{maker['working_dir']}"])
+    for service in ("exporter", "responder", "alertmanager"):
+        assert f"token:{INSTALLED.parent}:ro" in SERVICES[service]["volumes"]
+        assert SERVICES[service]["depends_on"] == {"token": {"condition": "service_completed_successfully"}}
+    receivers = yaml.safe_load((FOLDER / "alertmanager.yml").read_text())["receivers"]
+    [hook] = [hook for each in receivers for hook in each.get("webhook_configs", ())]
+    assert hook["http_config"]["authorization"]["credentials_file"] == str(INSTALLED)
+
+
+def test_the_exporter_reads_the_hosts_sysfs():
+    exporter = SERVICES["exporter"]
+    assert f"/sys:{exporter['environment']['NCCL_EXPORTER_PATH_SYSFS']}:ro" in exporter["volumes"]
 
 
 def test_grafana_is_provisioned_with_prometheus_and_the_dashboards():

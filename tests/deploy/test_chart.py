@@ -13,6 +13,7 @@ from kubernetes_validate import validate
 import nccl_exporter
 from lab.prometheus import rule_files
 from lab.toolchain import require
+from nccl_exporter.tokens import INSTALLED
 
 ROOT = Path(__file__).resolve().parents[2]
 CHART = ROOT / "deploy/helm/nccl-exporter"
@@ -202,3 +203,25 @@ def test_every_alert_has_a_namespace_and_each_namespace_can_have_its_route():
     assert config["metadata"]["namespace"] == "research"
     assert config["spec"]["receivers"] == [{"name": "team", "webhookConfigs": [{"url": "http://pager.test"}]}]
     assert (config["spec"]["route"]["receiver"], config["spec"]["route"]["groupBy"][-1]) == ("team", "training_job")
+
+
+def mounted_at(spec, path):
+    [mount] = [each for each in spec["containers"][0]["volumeMounts"] if each["mountPath"] == str(path)]
+    assert mount["readOnly"]
+    return next(volume for volume in spec["volumes"] if volume["name"] == mount["name"])
+
+
+@pytest.mark.parametrize("profile", PROFILES)
+def test_the_daemon_gets_the_hosts_sysfs_its_own_address_and_a_token_that_no_file_holds(profile):
+    pod, secret = pod_of(f"profile={profile}"), the("Secret", render(f"profile={profile}"))
+    assert mounted_at(pod["spec"], environment(pod)["NCCL_EXPORTER_PATH_SYSFS"])["hostPath"]["path"] == "/sys"
+    assert "NCCL_EXPORTER_WEB_ADVERTISE_IP" in environment(pod)
+    assert mounted_at(pod["spec"], INSTALLED)["secret"]["secretName"] == secret["metadata"]["name"]
+    assert not secret.keys() & {"data", "stringData"}
+    account = secret["metadata"]["annotations"]["kubernetes.io/service-account.name"]
+    assert account not in str(the("ClusterRoleBinding", render(f"profile={profile}"))["subjects"])
+
+
+def test_a_secret_of_your_own_takes_the_place_of_the_charts():
+    assert "Secret" not in {document["kind"] for document in render("token.existingSecret=own")}
+    assert mounted_at(pod_of("token.existingSecret=own")["spec"], INSTALLED)["secret"]["secretName"] == "own"

@@ -4,7 +4,8 @@ import pytest
 from kubernetes_validate import validate
 
 from nccl_exporter.commands import respond
-from tests.deploy.test_chart import CHART, EVERYTHING, helm, render, the
+from nccl_exporter.tokens import INSTALLED
+from tests.deploy.test_chart import CHART, EVERYTHING, helm, mounted_at, render, the
 
 ON = ("responder.enabled=true", "responder.prometheusUrl=http://prometheus:9090")
 FILES = tuple(f"responder.configSecret.{key}={key}.yml" for key in ("name", "web", "nodes", "prometheus"))
@@ -16,6 +17,16 @@ def own(*settings):
 
 def test_it_is_off_by_default_and_changes_nothing_of_the_daemons():
     assert [each for each in render(*ON) if each not in own()] == render()
+
+
+# `--reuse-values` leaves out the values that an earlier chart lacked.
+@pytest.mark.parametrize("settings", [(), ("token=null", "responder.networkPolicy=null")])
+def test_by_default_it_has_the_daemons_token_and_admits_only_the_monitoring_namespace(settings):
+    volume = mounted_at(the("Deployment", own(*settings))["spec"]["template"]["spec"], INSTALLED)
+    assert volume["secret"]["secretName"] == the("Secret", render(*ON, *settings))["metadata"]["name"]
+    [rule] = the("NetworkPolicy", own(*settings))["spec"]["ingress"]
+    assert rule["from"] == [{"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "monitoring"}}}]
+    assert "NetworkPolicy" not in {each["kind"] for each in own("responder.networkPolicy.enabled=false")}
 
 
 def test_with_everything_on_it_validates_and_the_program_takes_its_flags():

@@ -2,9 +2,13 @@
 
 import ctypes
 import os
+import select
+import signal
 import socket
 import subprocess
 import sys
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -74,3 +78,34 @@ def test_a_job_that_would_adopt_the_daemon_gets_none():
     with launch(free_port(), lambda: ctypes.CDLL(None).prctl(set_child_subreaper, 1, 0, 0, 0)) as job:
         out, err = job.communicate(timeout=60)
     assert (out, "no daemon" in err) == ("no child\n", True)
+
+
+def daemon_of(job):
+    """It is nobody's child, but its last argument is the job's pid."""
+    for path in Path("/proc").glob("[0-9]*/cmdline"):
+        with suppress(OSError):
+            if path.read_bytes().endswith(f"--exit-with={job.pid}\0".encode()):
+                return int(path.parent.name)
+    raise AssertionError("the job has no daemon")
+
+
+@pytest.mark.parametrize(
+    ("number", "how"), [(signal.SIGKILL, "was killed by signal 9"), (signal.SIGTERM, "exited with 0")]
+)
+def test_a_daemon_that_dies_says_so_once_in_the_jobs_output(number, how):
+    with launch(port := free_port()) as job:
+        wait_until(lambda: fetch(f"http://127.0.0.1:{port}/healthz"), "the daemon")
+        os.kill(daemon_of(job), number)
+        assert select.select([job.stderr], [], [], 60)[0]
+        out, err = job.communicate(timeout=60)
+    assert (job.returncode, out, err.count("\n"), how in err) == (7, "no child\n", 1, True), err
+
+
+def test_a_frozen_daemon_does_not_keep_the_jobs_output_open():
+    with launch(port := free_port()) as job:
+        wait_until(lambda: fetch(f"http://127.0.0.1:{port}/healthz"), "the daemon")
+        os.kill(daemon := daemon_of(job), signal.SIGSTOP)
+        try:
+            assert job.communicate(timeout=60) == ("no child\n", "")
+        finally:
+            os.kill(daemon, signal.SIGCONT)

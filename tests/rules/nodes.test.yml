@@ -165,6 +165,35 @@ tests:
               runbook_url: http://localhost:3000/d/nccl-runbooks?viewPanel=288755
               dashboard_url: *dashboard
 
+  - name: input that is dropped, where that means blindness
+    interval: 1m
+    input_series:
+      - *node
+      - {series: 'nccl_exporter_dropped_total{instance="a:10128",collector="state",reason="too_many_jobs"}', values: 60+60x3 240x30}
+      - {series: 'nccl_exporter_dropped_total{instance="a:10128",collector="logs",reason="parser_error"}', values: 0x9 1+1x20}
+      - {series: 'nccl_exporter_dropped_total{instance="a:10128",collector="state",reason="internal_error"}', values: 0x9 1x20}
+      - {series: 'nccl_exporter_dropped_total{instance="a:10128",collector="state",reason="old_job"}', values: 0+9x30}
+    alert_rule_test:
+      - eval_time: 3m
+        alertname: NcclExporterDropsInput
+        exp_alerts:
+          - exp_labels: {node: a, collector: state, reason: too_many_jobs, severity: warning}
+            exp_annotations:
+              summary: 'The exporter on a turns input away: too_many_jobs'
+              description: &dropped A job there could hang or fail with no alert. The exporter's log says what was dropped.
+              runbook_url: http://localhost:3000/d/nccl-runbooks?viewPanel=114984
+              dashboard_url: *dashboard
+      - {eval_time: 13m, alertname: NcclExporterDropsInput, exp_alerts: []}
+      - eval_time: 16m
+        alertname: NcclExporterDropsInput
+        exp_alerts:
+          - exp_labels: {node: a, collector: logs, reason: parser_error, severity: warning}
+            exp_annotations:
+              summary: 'The exporter on a turns input away: parser_error'
+              description: *dropped
+              runbook_url: http://localhost:3000/d/nccl-runbooks?viewPanel=114984
+              dashboard_url: *dashboard
+
   - name: the settings are loaded
     interval: 1m
     alert_rule_test:

@@ -50,6 +50,7 @@ tests:
       - {series: 'up{job="any",instance="r"}', values: 1x9 0x9}
       - {series: nccl_responder_storage_failing, values: 0x9 1x9}
       - {series: 'nccl_responder_webhooks_total{result="retry"}', values: 0 1x8 2+4x9}
+      - {series: 'nccl_responder_webhooks_total{result="unauthorized"}', values: 0x9 1+1x9}
       - {series: 'nccl_responder_actions_total{result="failed"}', values: 0x9 1x9}
     alert_rule_test:
       - {eval_time: 6m, alertname: NcclResponderFailing, exp_alerts: []}
@@ -70,6 +71,11 @@ tests:
           - exp_labels: {problem: sight, severity: warning}
             exp_annotations:
               summary: The responder cannot record the pages that it is sent
+              description: *failing
+              runbook_url: http://localhost:3000/d/nccl-runbooks?viewPanel=18684
+          - exp_labels: {problem: token, severity: warning}
+            exp_annotations:
+              summary: The responder is sent pages without its token
               description: *failing
               runbook_url: http://localhost:3000/d/nccl-runbooks?viewPanel=18684
           - exp_labels: {problem: action, severity: warning}

@@ -1,15 +1,14 @@
 """Drives the pure state and verdict with made-up ranks and an injected clock."""
 
 from msgspec.structs import replace
-from prometheus_client import generate_latest
 
 from lab.daemon import Metrics
+from lab.simulation.node import scrape_of
 from nccl_exporter.events.base import CollectorHealth, Instant
 from nccl_exporter.events.probe import Frame, Group, Pending, ProbeRecord, Stack, Work
 from nccl_exporter.events.ranks import Process, Proof, RankGone, RankSeen
 from nccl_exporter.live.assessor import Assessor
 from nccl_exporter.live.threshold import StallPolicy
-from nccl_exporter.outputs.metrics.exposition import SnapshotCollector
 from nccl_exporter.state.node import NodeState
 
 EPOCH = 1_800_000_000.0
@@ -70,7 +69,7 @@ class Node:
         return self.job.verdict.suspects if self.job.is_stalled else ()
 
     def scrape(self, groups=True):
-        return Metrics(generate_latest(SnapshotCollector(lambda: self.snapshot, groups=groups)).decode())
+        return Metrics(scrape_of(self.snapshot, groups=groups))
 
 
 class FakeRank:

@@ -93,6 +93,11 @@ rbac:
   # A ClusterRole to list and watch pods, and to read their Jobs and StatefulSets, which give each job its name.
   create: true
 
+token:
+  # Stacks and incidents are shown only with a token. Kubernetes makes it, for a service account that has no rights.
+  # To use your own, name a Secret with the key `token` and the label nccl-exporter/token=true.
+  existingSecret: ""
+
 tls:
   # A Secret with tls.crt and tls.key. Empty serves plain HTTP.
   secretName: ""
@@ -170,7 +175,10 @@ responder:
     web: ""  # --web.config.file: its own TLS and client certificates
     nodes: ""  # --nodes.config.file: needed if the daemons serve TLS
     prometheus: ""  # --prometheus.config.file
-  # With networkPolicy.enabled, who may reach it besides networkPolicy.from, such as an ingress controller.
+  networkPolicy:
+    # Admit only networkPolicy.from and alsoAdmit. It holds whether or not networkPolicy.enabled is set.
+    enabled: true
+  # Who else may reach it, such as an ingress controller.
   alsoAdmit: []
   extraArgs: []
   nodeSelector: {}

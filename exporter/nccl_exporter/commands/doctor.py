@@ -19,7 +19,7 @@ def run(settings: Settings) -> int:
     """Exit status 1 when something needs fixing."""
     summary = look_around(settings, seconds=8)
     try:
-        daemon = ask_daemon(settings.address)
+        daemon = ask_daemon(settings)
     except OSError:
         daemon = None
     # The daemon is what pages, and it may follow other logs than this look does.

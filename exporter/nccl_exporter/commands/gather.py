@@ -5,6 +5,7 @@ import asyncio
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import NamedTuple
 
 from rich.console import Console
@@ -14,9 +15,11 @@ from nccl_exporter.inspection.formats import NodeEvidence, UnseenNode
 from nccl_exporter.outputs.inspected import findings
 from nccl_exporter.sources.inputs import InputError
 from nccl_exporter.sources.remote.client import Client, load_client
+from nccl_exporter.sources.remote.cluster_tokens import cluster_tokens
 from nccl_exporter.sources.remote.nodes import NodeAsker
 from nccl_exporter.sources.remote.prometheus import Prometheus
 from nccl_exporter.sources.remote.targets import SLURM_JOB, Target, listed_targets, slurm_targets
+from nccl_exporter.tokens import readable_tokens
 
 _NAME_LOOKUPS_AT_ONCE = 64
 
@@ -40,7 +43,7 @@ def gather(args: argparse.Namespace) -> Answers:
 
 
 async def _gather(args: argparse.Namespace) -> Answers:
-    client, wanted = load_client(args.nodes_config), args.job or None
+    client, wanted = load_client(args.nodes_config, readable_tokens(args.token)), args.job or None
     slurm = SLURM_JOB.fullmatch(wanted or "")
     prometheus = args.prometheus and Prometheus(args.prometheus, load_client(args.prometheus_config), args.timeout)
     if prometheus:
@@ -53,6 +56,9 @@ async def _gather(args: argparse.Namespace) -> Answers:
     else:
         raise InputError("say where the nodes are with --nodes or --prometheus, or give a Slurm job id")
     nodes, unseen = await _ask(targets, wanted, client, args.timeout)
+    shows_stacks = wanted or args.save or args.format == "html"
+    if shows_stacks and not args.token and _is_kept_back_in_pods(nodes) and (tokens := cluster_tokens()):
+        nodes, unseen = await _ask(targets, wanted, replace(client, tokens=tuple(tokens)), args.timeout)
     if not nodes:
         error = InputError("no node answered")
         for line in findings.by_reason((each.node, each.reason) for each in unseen):
@@ -65,6 +71,10 @@ async def _gather(args: argparse.Namespace) -> Answers:
         silent = {each.node for each in unseen}
         nodes, _ = await _ask([each for each in targets if each.name not in silent], None, client, args.timeout)
     return Answers(nodes, unseen, round(time.time(), 2), wanted)
+
+
+def _is_kept_back_in_pods(nodes: list[NodeEvidence]) -> bool:
+    return any(rank.pod for node in nodes if node.is_limited for job in node.jobs for rank in job.evidence.ranks)
 
 
 async def _ask(

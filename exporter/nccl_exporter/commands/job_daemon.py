@@ -1,6 +1,7 @@
 """`run --daemon`: a daemon of the user's own beside a job. Whatever goes wrong with it, the job still runs."""
 
 import ctypes
+import json
 import os
 import socket
 import subprocess
@@ -8,6 +9,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
+from nccl_exporter.commands import daemon_keeper
 from nccl_exporter.commands.probe import warn_job
 from nccl_exporter.config import DEFAULT_ADDRESS, daemon_parser
 from nccl_exporter.identity import environment
@@ -16,9 +18,6 @@ from nccl_exporter.outputs.tls import load_web_config
 
 _PR_GET_CHILD_SUBREAPER = 37
 _LAUNCHERS_OF_NODES = ("srun", "mpirun", "mpiexec")
-# The shell leaves at once, so the job has no child that it did not start. Slurm sends these to every process of a
-# job, to ask for a checkpoint.
-_DETACHED = ("/bin/sh", "-c", 'trap "" HUP USR1 USR2; "$@" &', "sh")
 
 
 def start_beside(command: Sequence[str]) -> None:
@@ -39,10 +38,9 @@ def start_beside(command: Sequence[str]) -> None:
         load_web_config(settings.web_config or "")
         host, port = _free_address(settings.address)
         flags = f"--web.listen-address={host}:{port}", "--processes.own-user", f"--exit-with={os.getpid()}"
-        # It holds none of the job's pipes, which a launcher would wait for.
-        quiet = subprocess.DEVNULL
-        daemon = *_DETACHED, sys.executable, "-P", "-m", "nccl_exporter", "serve", *flags
-        subprocess.run(daemon, stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True, check=False)
+        daemon = json.dumps([sys.executable, "-P", "-m", "nccl_exporter", "serve", *flags])
+        keeper = sys.executable, "-I", "-S", daemon_keeper.__file__
+        subprocess.run(keeper, input=daemon, text=True, stdout=subprocess.DEVNULL, start_new_session=True, check=False)
     except Exception as error:
         warn_job(f"the job runs with no daemon on this node: {error}")
 

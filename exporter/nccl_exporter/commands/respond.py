@@ -27,6 +27,7 @@ from nccl_exporter.config import (
 from nccl_exporter.daemon.journal import log, start_logging
 from nccl_exporter.outputs.tls import TlsSettings, load_web_config
 from nccl_exporter.parsers.durations import parse_duration
+from nccl_exporter.responder.access import Access
 from nccl_exporter.responder.actions import kubernetes, slurm
 from nccl_exporter.responder.actions.actor import Actor, Policy
 from nccl_exporter.responder.actions.kubernetes_api import KubernetesApi
@@ -41,6 +42,7 @@ from nccl_exporter.responder.web import Routes, renewing_context
 from nccl_exporter.sources.inputs import InputError
 from nccl_exporter.sources.remote.client import load_client
 from nccl_exporter.sources.remote.prometheus import Prometheus
+from nccl_exporter.tokens import Token, readable_tokens, server_tokens
 
 _PRUNE_EVERY = 10.0
 _DESCRIPTION = """\
@@ -119,14 +121,16 @@ def run(args: argparse.Namespace) -> int:
     try:
         tls = load_web_config(args.web_config or "")
         prometheus = Prometheus(args.prometheus, load_client(args.prometheus_config), args.timeout)
-        poller = JobPoller(prometheus, args.cluster, load_client(args.nodes_config), args.timeout)
+        tokens = server_tokens(args.token)
+        nodes = load_client(args.nodes_config, readable_tokens(args.token))
+        poller = JobPoller(prometheus, args.cluster, nodes, args.timeout)
         schedulers = _schedulers(args.actions, args.namespaces, args.requeue_delay)
         store = Store(args.folder)
     except (ValueError, InputError, SchedulerError, StorageError) as error:
         raise UsageError(str(error)) from None
     with closing(store):
         gc.set_threshold(100_000)  # A large job's report would otherwise spend a fifth of its time in the collector.
-        asyncio.run(_serve(args, store, poller, schedulers, tls))
+        asyncio.run(_serve(args, store, poller, schedulers, tls, tokens))
     return 0
 
 
@@ -145,6 +149,7 @@ async def _serve(
     poller: JobPoller,
     schedulers: dict[Action, Scheduler],
     tls: TlsSettings | None,
+    tokens: list[Token],
 ) -> None:
     stopped = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -152,8 +157,9 @@ async def _serve(
     counters, budget = Counters(schedulers), journal.Budget(args.per_job, args.in_all)
     actor = Actor(store, schedulers, Policy(budget, args.after, args.is_dry_run), counters)
     recorder = Recorder(store, poller, actor, counters, args.interval)
-    app = Routes(store, recorder, counters, budget, args.cluster).application(tls)
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=5, keepalive_timeout=75)
+    access = Access(tokens, listens_on=lambda: [address[0] for address in runner.addresses])
+    app = Routes(store, recorder, counters, budget, args.cluster).application(access, tls)
+    runner: web.AppRunner = web.AppRunner(app, access_log=None, shutdown_timeout=5, keepalive_timeout=75)
     async with AsyncExitStack() as stack:
         stack.push_async_callback(recorder.stop)
         await runner.setup()
@@ -166,6 +172,7 @@ async def _serve(
         start_logging(args.log_level)
         log.info("nccl-exporter %s responds on %s:%d, with %s", __version__, host, runner.addresses[0][1], store.path)
         log.info("actions: %s%s", ", ".join(schedulers) or "none", " (dry run)" if args.is_dry_run else "")
+        log.info("signing in takes %s", tokens[0] if tokens else "a client certificate: no token can be read or made")
         stack.callback(asyncio.create_task(_tidy(store, Retention(args.kept_for, args.size_cap))).cancel)
         await recorder.resume()
         await stopped.wait()

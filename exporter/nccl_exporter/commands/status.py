@@ -12,18 +12,24 @@ from nccl_exporter.daemon.loop import StateLoop
 from nccl_exporter.outputs.status import print_status
 from nccl_exporter.outputs.summary import NodeSummary, summarise
 from nccl_exporter.settings import Settings
+from nccl_exporter.tokens import CHALLENGE_HEADER, proof_header, readable_tokens
 
 # Long enough to tell a busy rank from a stuck one.
 _LOOK_SECONDS = 6.0
 
 
-def ask_daemon(address: tuple[str, int]) -> NodeSummary:
-    """Raises OSError if no daemon answers there."""
-    host, port = address
+def ask_daemon(settings: Settings) -> NodeSummary:
+    """Raises OSError if no daemon answers."""
+    host, port = settings.address
     connection = http.client.HTTPConnection("127.0.0.1" if host in ("", "0.0.0.0", "::") else host, port, timeout=5)
     try:
         connection.request("GET", "/status")
-        return msgspec.json.decode(connection.getresponse().read(), type=NodeSummary)
+        peer, response = connection.sock.getpeername()[:2], connection.getresponse()
+        body = response.read()
+        if (challenge := response.getheader(CHALLENGE_HEADER)) and (tokens := readable_tokens(settings.token)):
+            connection.request("GET", "/status", headers=proof_header(tokens, challenge, *peer))
+            body = connection.getresponse().read()
+        return msgspec.json.decode(body, type=NodeSummary)
     except (http.client.HTTPException, msgspec.DecodeError):
         raise OSError("what answers is not a working nccl-exporter on plain HTTP") from None
     finally:
@@ -49,7 +55,7 @@ def look_around(settings: Settings, seconds: float) -> NodeSummary:
 def run(settings: Settings, output: str) -> int:
     caveats = []
     try:
-        summary = ask_daemon(settings.address)
+        summary = ask_daemon(settings)
     except OSError as error:
         host, port = settings.address
         problem = f"no answer from a daemon at {host}:{port} ({error.strerror or error})"

@@ -21,11 +21,16 @@ class PortReading(Struct, frozen=True, kw_only=True):
     def name(self) -> str:
         return f"{self.device} port {self.port}"
 
+    @property
+    def counts_traffic(self) -> bool:
+        return self.transmitted_bytes is not None or self.received_bytes is not None
+
 
 class PortsRead(Event, frozen=True):
-    """Every port. None when sysfs could not be read."""
+    """Every port that could be read. None when sysfs could not be."""
 
     ports: tuple[PortReading, ...] | None
+    unreadable: frozenset[str] = frozenset()  # devices
 
     def coalesce_key(self) -> Hashable:
         return "ports"

@@ -1,6 +1,6 @@
 """Sorts out the answers that are not about the job as it runs now. `rules/attempts.py` does the same for the page."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from nccl_exporter.blame import RankEvidence
@@ -22,15 +22,18 @@ class Part(NamedTuple):
         return max((rank.attempt_began for rank in self.ranks), default=0)
 
 
-def without_repeats(parts: Iterable[Part]) -> list[Part]:
-    """Of each node, the answer with most ranks. A node may be asked under two addresses, or have two daemons."""
+def without_repeats(parts: Sequence[Part]) -> list[Part]:
+    """Of each node, the fullest answer. A node may be asked under two addresses, or have two daemons."""
     kept = []
     seen: set[object] = set()
-    for part in sorted(parts, key=lambda part: -len(part.ranks)):
-        marks: set[object] = {(part.node.node, rank.rank, rank.pid) for rank in part.ranks} or {part.node.node}
+    without_pids = {part.node.node for part in parts if part.node.is_limited}
+    for part in sorted(parts, key=lambda part: (-len(part.ranks), part.node.is_limited)):
+        node = part.node.node
+        processes = ((node, rank.rank, None if node in without_pids else rank.pid) for rank in part.ranks)
+        marks: set[object] = {*processes} or {node}
         if seen.isdisjoint(marks):
             kept.append(part)
-            seen |= marks
+            seen.update(marks)
     return kept
 
 

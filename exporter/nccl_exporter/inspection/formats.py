@@ -74,6 +74,7 @@ class NodeEvidence(Struct, frozen=True, kw_only=True):
     time: Seconds  # of the daemon's last look
     age: Seconds  # of that look, when it was served
     blind_spots: tuple[str, ...] = ()
+    is_limited: bool = False  # it was asked with no credential, and so holds no stacks
     jobs: tuple[JobOnNode, ...]
 
 

@@ -23,7 +23,7 @@ class WholeJob:
 
     def __init__(self, bundle: Bundle) -> None:
         self.bundle, self.title, self.unseen_nodes = bundle, bundle.job, bundle.unseen_nodes
-        answers = without_repeats(Part(node, job) for node in bundle.nodes for job in node.jobs)
+        answers = without_repeats([Part(node, job) for node in bundle.nodes for job in node.jobs])
         self.parts, self.earlier_parts = by_attempt(answers)
         self.evidence = self._join()
         self.verdict = judge(self.evidence)
@@ -62,6 +62,11 @@ class WholeJob:
     @property
     def threshold(self) -> float | None:
         return max((part.job.threshold for part in self.parts if part.job.threshold), default=None)
+
+    @property
+    def is_limited(self) -> bool:
+        """Whether some node kept its ranks' stacks back, for want of a credential."""
+        return any(part.node.is_limited and part.ranks for part in self.parts)
 
     @property
     def is_muted(self) -> bool:

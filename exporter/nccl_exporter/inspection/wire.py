@@ -1,5 +1,6 @@
 """A node's evidence as JSON, version 1, which gives each rank in two parts: what is judged, and its details."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -35,8 +36,13 @@ _OF_FAILURE = ("cause", "at", "timed_out_at", "suspects", "is_symptom")
 _SIGNS, _STATES, _CAUSES = frozenset(Sign), frozenset(RankState), frozenset(Cause)
 
 
-def encode_node(node: NodeEvidence) -> bytes:
-    return msgspec.json.encode(asdict(node) | {"jobs": list(map(_as_sent, node.jobs))}, order="deterministic")
+def encode_node(node: NodeEvidence, more_jobs: Iterable[msgspec.Raw] = ()) -> bytes:
+    jobs = [*map(encode_job, node.jobs), *more_jobs]
+    return msgspec.json.encode(asdict(node) | {"jobs": jobs}, order="deterministic")
+
+
+def encode_job(job: JobOnNode) -> msgspec.Raw:
+    return msgspec.Raw(msgspec.json.encode(_as_sent(job), order="deterministic"))
 
 
 def encode_bundle(bundle: Bundle) -> bytes:

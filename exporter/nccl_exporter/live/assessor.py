@@ -15,6 +15,7 @@ from nccl_exporter.live.incidents import Incident, Incidents
 from nccl_exporter.live.log_watch import LogWatch
 from nccl_exporter.live.rank_state import Situation
 from nccl_exporter.live.rank_watch import RankWatch
+from nccl_exporter.live.series_budget import within_series_budget
 from nccl_exporter.live.snapshot import JobView, LogView, Snapshot
 from nccl_exporter.live.threshold import StallPolicy, threshold
 from nccl_exporter.state.job import Job
@@ -38,6 +39,7 @@ class Assessor:
         self._native_stacks = native_stacks
         self._watches: dict[JobKey, _JobWatch] = {}
         self._incidents = Incidents()
+        self._abridged: set[JobKey] = set()
 
     def assess(self, now: Instant) -> Assessment:
         state = self._state
@@ -61,10 +63,15 @@ class Assessor:
                 requests.append(watch.loader_request(now.mono))
                 requests.append(watch.stack_request(now.mono, stalled=view.is_stalled, native=self._native_stacks))
         incidents = self._incidents.update(jobs, now)
+        exported = within_series_budget(jobs)
+        abridged = {job.key for job in exported if job.is_abridged}
+        for key in abridged - self._abridged:
+            errors.append(Dropped("state", "series_budget", detail=f"the optional series of job {key.name}"))
+        self._abridged = abridged
         snapshot = Snapshot(
             node=state.node,
             at=now,
-            jobs=tuple(jobs),
+            jobs=exported,
             gpus=state.gpus.view(),
             ports=state.ports.readings,
             health=state.health.view(now.mono),

@@ -46,7 +46,8 @@ def _failure_in(log: JobLog, node: str) -> LoggedFailure | None:
     logs, _, verdict = account_of_log(log, whole_job=False)
     if not verdict.failed:
         return None
-    suspects = verdict.suspects[: limits.LISTED_RANKS // 4]
+    # The first error may be among those that were cut.
+    suspects = () if log.is_cut else verdict.suspects[: limits.LISTED_RANKS // 4]
     return LoggedFailure(node=node, cause=verdict.cause, suspects=suspects, is_symptom=logs.has_only_symptoms)
 
 

@@ -63,6 +63,7 @@ class JobView(Struct, frozen=True, kw_only=True):
     transports: tuple[str, ...]
     durations: Mapping[tuple[str, str, str], Histogram]
     bus_bandwidth: Mapping[tuple[str, str], float]
+    is_abridged: bool = False  # its optional series are left out, as the node is over its budget
 
     @property
     def ranks(self) -> tuple[RankEvidence, ...]:

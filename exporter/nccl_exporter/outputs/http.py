@@ -132,7 +132,7 @@ class WebServer:
                 return
             head += received
         if end and end.start() < limits.HTTP_HEAD_BYTES:
-            yield from self._send(client, self._answer(head[: end.start()].decode("latin-1"), client.host))
+            yield from self._send(client, self._answer(head[: end.start()].decode("latin-1"), client))
         else:
             yield from self._send(client, _refusal("431 Request Header Fields Too Large"))
         # Closing with input unread would reset the connection, and could cut the response short.
@@ -150,12 +150,15 @@ class WebServer:
             unsent = unsent[sent:]
         client.response_bytes = 0
 
-    def _answer(self, head: str, host: str) -> bytes:
+    def _answer(self, head: str, client: _Client) -> bytes:
         try:
             environ = _parse_request(head)
         except ValueError:
             return _refusal("400 Bad Request")
-        environ["REMOTE_ADDR"], environ["SERVER_PORT"] = host, str(self.port)
+        environ["REMOTE_ADDR"], environ["SERVER_PORT"] = client.host, str(self.port)
+        environ["SERVER_ADDR"] = client.sock.getsockname()[0]
+        if isinstance(client.sock, ssl.SSLSocket) and client.sock.getpeercert():
+            environ["SSL_CLIENT_VERIFY"] = "SUCCESS"
         environ["wsgi.url_scheme"] = "https" if self._tls else "http"
         try:
             return _call(self._app, environ)

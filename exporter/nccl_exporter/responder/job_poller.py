@@ -21,8 +21,8 @@ from nccl_exporter.sources.remote.nodes import NodeAsker
 from nccl_exporter.sources.remote.prometheus import (
     JOB_SERIES,
     NODE_SERIES,
+    DaemonUrls,
     Prometheus,
-    ScrapedUrls,
     locate,
     require_one_cluster,
     selector,
@@ -68,7 +68,7 @@ class JobPoller:
         self._prometheus, self._cluster, self._nodes = prometheus, cluster, nodes
         self._timeout, self._clock = timeout, clock
         self._turns, self._refreshing = asyncio.Semaphore(_LOOKS_AT_ONCE), asyncio.Lock()
-        self._addresses: ScrapedUrls = {}
+        self._addresses = DaemonUrls({}, {})
         self._addresses_at = float("-inf")
 
     async def look(self, key: JobKey) -> Look:
@@ -78,7 +78,7 @@ class JobPoller:
                 series = await self._prometheus.recent_series(JOB_SERIES, **labels)
                 if not series:
                     return Look(self._clock())
-                targets = locate(series, await self._scraped_urls(), self._nodes.scheme)
+                targets = locate(series, await self._daemon_urls(), self._nodes.scheme)
                 firing = selector("ALERTS", alertstate="firing", **labels)
                 found = await self._prometheus.query(f"{firing} or {selector(_PAGE_DUE, **labels)}")
             except InputError as error:
@@ -88,13 +88,14 @@ class JobPoller:
         alerts = frozenset(each["alertname"] for each in found).intersection(INCIDENT_ALERTS)
         return Look(asked, job, tuple(targets), problem, alerts, any(each["__name__"] == _PAGE_DUE for each in found))
 
-    async def _scraped_urls(self) -> ScrapedUrls:
+    async def _daemon_urls(self) -> DaemonUrls:
         async with self._refreshing:
             if not 0 <= self._clock() - self._addresses_at < _ADDRESSES_KEPT:
                 # Another cluster has the same job ids, and may have the same node names.
                 if self._cluster is None:
                     require_one_cluster(await self._prometheus.query(f"group by (cluster) ({NODE_SERIES})"))
-                self._addresses, self._addresses_at = await self._prometheus.scraped_urls(), self._clock()
+                self._addresses = await self._prometheus.daemon_urls(self._cluster, self._nodes.scheme)
+                self._addresses_at = self._clock()
             return self._addresses
 
     async def _ask(self, targets: list[Target], key: JobKey, now: float) -> tuple[WholeJob | None, str]:

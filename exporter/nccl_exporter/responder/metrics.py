@@ -39,7 +39,7 @@ class Counters:
             "budget_spent", "1 while nothing more is done for a job, or, with no job, for the cluster.", "scheduler_job"
         )
         # An increase shows only in a series that was there before.
-        for result in ("recorded", "ignored", "retry", "malformed"):
+        for result in ("recorded", "ignored", "retry", "malformed", "unauthorized"):
             self.webhooks.labels(result)
         for kind in ("scheduler", "internal"):
             self.errors.labels(kind)

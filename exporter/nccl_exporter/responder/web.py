@@ -18,6 +18,7 @@ from nccl_exporter.events.base import JobKey
 from nccl_exporter.inspection.formats import job_title
 from nccl_exporter.outputs.tls import TlsSettings
 from nccl_exporter.responder import api, pages
+from nccl_exporter.responder.access import Access
 from nccl_exporter.responder.metrics import Counters
 from nccl_exporter.responder.query import Query, parse_query
 from nccl_exporter.responder.recorder import Delivery, Recorder
@@ -46,12 +47,15 @@ class Routes:
         self._store, self._recorder, self._counters = store, recorder, counters
         self._budget, self._cluster, self._clock = budget, cluster, clock
         self._scraping, self._rendering = asyncio.Lock(), asyncio.Semaphore(2)
+        self._has_refused_a_webhook = False
 
-    def application(self, tls: TlsSettings | None = None) -> web.Application:
+    def application(self, access: Access, tls: TlsSettings | None = None) -> web.Application:
         @web.middleware
         async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
             if tls and not tls.admits(request.get_extra_info("ssl_object")):
                 raise web.HTTPForbidden(text="this client certificate is not among the allowed\n")
+            if not await access.admits(request):
+                raise self._challenge(request)
             try:
                 return await handler(request)
             except StorageError as error:
@@ -76,6 +80,15 @@ class Routes:
             ]
         )
         return app
+
+    def _challenge(self, request: web.Request) -> web.HTTPUnauthorized:
+        if request.path == "/webhook":
+            self._counters.webhooks.labels("unauthorized").inc()
+            if not self._has_refused_a_webhook:
+                log.warning("a webhook came without the token; Alertmanager's receiver needs it in http_config")
+            self._has_refused_a_webhook = True
+        text = "Sign in with any user name, and the responder's token as the password. Its log names the file.\n"
+        return web.HTTPUnauthorized(text=text, headers={"WWW-Authenticate": 'Basic realm="nccl-exporter"'})
 
     async def _webhook(self, request: web.Request) -> web.Response:
         try:

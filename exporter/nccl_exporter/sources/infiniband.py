@@ -9,12 +9,12 @@ from nccl_exporter.sources.base import Source, poll
 from nccl_exporter.text import printable
 
 POLL_SECONDS = 10.0
-# Not local_ack_timeout_err, which a crash at the other end raises too.
+# Not local_ack_timeout_err, which a crash at the other end raises too. Nor rnr_nak_retry_err, which only means that
+# the receiver was not ready.
 _FATAL_COUNTERS = (
     "counters/link_downed",
     "counters/excessive_buffer_overrun_errors",
     "counters/local_link_integrity_errors",
-    "hw_counters/rnr_nak_retry_err",
 )
 
 
@@ -30,16 +30,34 @@ class InfinibandSource(Source):
     def poll(self, emit: Emit) -> float:
         try:
             devices = sorted(self._devices.iterdir())
-            ports = tuple(_read_port(state.parent) for each in devices for state in sorted(each.glob("ports/*/state")))
         except OSError as error:
-            absent = isinstance(error, FileNotFoundError) and error.filename == str(self._devices)
-            detail = "this node has no RDMA devices" if absent else f"cannot read {error.filename}: {error.strerror}"
+            absent = isinstance(error, FileNotFoundError)
+            detail = "this node has no RDMA devices" if absent else _describe(error)
             emit(PortsRead(None))
             emit(CollectorHealth(self.name, up=False, detail=detail, expected=not absent))
-        else:
-            emit(PortsRead(ports))
-            emit(CollectorHealth(self.name, up=True))
+            return POLL_SECONDS
+        ports: list[PortReading] = []
+        unreadable: dict[str, str] = {}
+        for device in devices:
+            try:
+                ports += [_read_port(folder) for folder in sorted((device / "ports").iterdir())]
+            except OSError as error:
+                unreadable[printable(device.name)] = _describe(error)
+        problems = [*unreadable.values(), *_without_counters(ports)]
+        emit(PortsRead(tuple(ports) if ports or not unreadable else None, frozenset(unreadable)))
+        emit(CollectorHealth(self.name, up=not problems, detail="; ".join(problems)))
         return POLL_SECONDS
+
+
+def _describe(error: OSError) -> str:
+    return f"cannot read {error.filename}: {error.strerror}"
+
+
+def _without_counters(ports: list[PortReading]) -> list[str]:
+    """Outside the host's network namespace, sysfs shows a port's state and none of its counters."""
+    has_any = any(port.counts_traffic for port in ports)
+    names = [port.name for port in ports if not port.counts_traffic and (port.is_active or not has_any)]
+    return [f"no traffic counters for {', '.join(names)}, so a failure there is never named"] if names else []
 
 
 def _read_port(folder: Path) -> PortReading:

@@ -1,6 +1,7 @@
 """Keeps the latest sequence numbers that each rank has logged for each process group."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -26,6 +27,13 @@ class CounterBook:
     def __iter__(self) -> Iterator[KnownCounters]:
         for groups in self._by_rank.values():
             yield from groups
+
+    def __len__(self) -> int:
+        return self._size
+
+    def cut(self, keep: int) -> None:
+        self._by_rank = {owner: groups[:1] for owner, groups in islice(self._by_rank.items(), keep)}
+        self._size = len(self._by_rank)
 
     def add(self, event: SeqNums, sighting: Sighting, episode: Episode | None, rank: int | None) -> None:
         owner = (event.group_rank,) if rank is None else rank

@@ -1,6 +1,7 @@
 """One spell of trouble in one log: from the first sign of it until training resumes or the job is started again."""
 
 from collections.abc import Sequence
+from itertools import islice
 
 from msgspec import Struct
 
@@ -75,6 +76,17 @@ class Episode:
     @property
     def size(self) -> int:
         return len(self.faults) + len(self.exits) + len(self.stopped_pids)
+
+    def cut(self, keep: int) -> None:
+        """What victims printed goes first."""
+        causes_first = sorted(self.faults.items(), key=lambda each: _is_of_victim(each[1].event))
+        kept = {key for key, _ in causes_first[:keep]}
+        self.faults = {key: seen for key, seen in self.faults.items() if key in kept}
+        self.exits = dict(islice(self.exits.items(), keep))
+        self.stopped_pids = set(islice(self.stopped_pids, keep))
+        self._exited, self._troubled = set(islice(self._exited, keep)), set(islice(self._troubled, keep))
+        self._at_latest_seq = set(islice(self._at_latest_seq, keep))
+        self.before = None
 
     def touch(self, sighting: Sighting, severity: Severity) -> None:
         if sighting.clock or not self.last.clock:
@@ -200,6 +212,10 @@ def latest_of(episodes: Sequence[Episode]) -> list[Episode]:
         return restarted or retried or episode.is_long_before(rival.last)
 
     return [episode for episode in alive if not is_superseded(episode)]
+
+
+def _is_of_victim(event: LogEvent) -> bool:
+    return isinstance(event, Fault) and event.role is Role.VICTIM
 
 
 def _is_first_hand(event: LogEvent) -> bool:

@@ -100,6 +100,11 @@ class Job:
                 self.transports.add(event.name)
         return refused + self.log.dropped
 
+    def cut_log(self, keep: int) -> None:
+        self.log.cut(keep, {rank.number for rank in self.members.values()})
+        self.log_events += 1
+        self.log_changes += 1
+
     def note_ranks_progress(self, now: Instant) -> None:
         """On most nodes no rank logs steps, so only this shows that an error there was survived."""
         if not self.members or not self.log.has_failed:

@@ -1,6 +1,7 @@
 """Gathers the log events of one job: bounded, with each fact kept once. `analyze` and the daemon share it."""
 
 from collections.abc import Callable, Iterable, Mapping, Set
+from itertools import islice
 from typing import Any
 
 from msgspec.structs import replace
@@ -31,6 +32,7 @@ from nccl_exporter.state.timeouts import KnownTimeout, TimeoutBook
 
 _ROOM_FOR_CAUSES = 1024  # kept free of what victims print
 _RANKS_PER_NODE = 8
+_ERROR_WEIGHT = 2  # An error keeps its text.
 _TEARDOWN = (Cause.RENDEZVOUS_FAILURE, Cause.NETWORK_ERROR, Cause.NCCL_ERROR, Cause.TERMINATED)
 
 
@@ -67,11 +69,39 @@ class JobLog:
         self._first_ranks: dict[str, int | None] = {}  # each launcher's; None where a file mixes several nodes
         self._last_advance: Sighting | None = None
         self._last_progress: Progress | None = None
-        self._order = self._kept = self._dropped = self._forgot_before = 0
+        self._order = self._kept = self._dropped = self._forgot_before = self._cut_at = 0
+        self._retired = 0  # the size of earlier episodes, to which timeouts and counters may still refer
 
     @property
     def dropped(self) -> int:
         return self._dropped + self._timeouts.dropped + self._counters.dropped
+
+    @property
+    def size(self) -> int:
+        """How many details it keeps, in all."""
+        of_errors = _ERROR_WEIGHT * (self._kept + self._retired)
+        return len(self._ranks) + len(self.done_ranks) + len(self._timeouts) + len(self._counters) + of_errors
+
+    @property
+    def is_cut(self) -> bool:
+        """Whether the latest failure has lost details."""
+        return bool(self._cut_at) and any(episode.first.order <= self._cut_at for episode in self.latest_episodes())
+
+    def cut(self, keep: int, ranks_in_sight: Set[int]) -> None:
+        """Keeps the first `keep` details of each kind, and the count of timeouts."""
+        kept = {*islice(self._ranks, keep), *ranks_in_sight}
+        self._ranks = {rank: order for rank, order in self._ranks.items() if rank in kept}
+        self.done_ranks = {rank: seen for rank, seen in self.done_ranks.items() if rank in kept}
+        self._timeouts.cut(keep, kept)
+        self._counters.cut(keep)
+        current = {log.episode for log in self._files.values() if log.episode}
+        for episode in current:
+            episode.cut(max(keep // len(current), 1))
+        earlier = {known.episode for known in self._timeouts} | {known.episode for known in self._counters}
+        for each in earlier - current:
+            if each:
+                each.cut(0)
+        self._kept, self._retired, self._cut_at = sum(episode.size for episode in current), 0, self._order
 
     @property
     def finished(self) -> bool:
@@ -189,7 +219,9 @@ class JobLog:
         if episode is not None:
             self._check_resumed(episode)
         if episode is None or anew or episode.is_ended_by(sighting):
-            self._kept -= episode.size if episode else 0
+            if episode:
+                self._kept -= episode.size
+                self._retired += episode.size
             episode = log.episode = Episode(sighting, log.attempt, episode)
             episode.may_be_prelude = not log.has_begun
             self._forget_earlier_runs(log)
@@ -229,6 +261,8 @@ class JobLog:
         if event.rank is None and event.local_rank is not None:
             event = replace(event, rank=self.rank_of(sighting) if log.attempt.launcher in self._first_ranks else None)
         known = self._timeouts.find(event)
+        if known is None and self._timeouts.repeats_one_cut(event):
+            return
         if known and known.is_printed_again_by(event, sighting, log.episode, log.attempt):
             self._timeouts.complete(known, event)
             self._global_rank(event, sighting)

@@ -23,6 +23,7 @@ from nccl_exporter.state.dating import Dated, date_events
 from nccl_exporter.state.gpus import GpuState
 from nccl_exporter.state.health import Health
 from nccl_exporter.state.job import Job
+from nccl_exporter.state.memory_budget import keep_within_budget
 from nccl_exporter.state.pod_watch import PodWatch
 from nccl_exporter.state.ports import PortState
 from nccl_exporter.state.rank import Rank
@@ -134,8 +135,11 @@ class NodeState:
                 job.active_at, job.written_at = now.mono, now.wall
             elif now.mono - job.active_at > self._retention or job.is_empty:
                 self._forget(job)
-        for log in self._logs.values():
-            if log.held and now.mono - log.held_at > _HELD_SECONDS:
+        self.refusals += keep_within_budget(self.jobs.values())
+        held = 0
+        for log in sorted((log for log in self._logs.values() if log.held), key=lambda log: len(log.held)):
+            held += len(log.held)
+            if held > limits.HELD_LOG_EVENTS or now.mono - log.held_at > _HELD_SECONDS:
                 log.held.clear()
 
     def _place_unnumbered(self, now: Instant) -> None:
@@ -157,10 +161,11 @@ class NodeState:
         """`written_at` is the Unix time of an old log that brings the job."""
         if key not in self.jobs:
             if len(self.jobs) >= limits.JOBS:
-                self.refusals.append(Dropped("state", "too_many_jobs", detail=f"over {limits.JOBS} jobs"))
                 # Finished jobs and pods that do not train give way, the oldest first, so that they hide no live job.
                 idle = [job for job in self.jobs.values() if all(rank.ended for rank in job.members.values())]
                 oldest = min(idle, key=lambda job: (job.is_training, job.written_at), default=None)
+                reason = "old_job" if oldest else "too_many_jobs"
+                self.refusals.append(Dropped("state", reason, detail=f"over {limits.JOBS} jobs"))
                 if oldest is None or (oldest.is_training and oldest.written_at > (written_at or now.wall)):
                     return None
                 self._forget(oldest)
@@ -179,6 +184,8 @@ class NodeState:
         if rank.see(seen):
             self._place(rank, now)
             self._refile_logs(now)
+        elif rank.job is None:
+            self._place(rank, now)  # The table of jobs may have room by now.
         rank.find_gpu(self.gpus.readings)
         # A rank that is seen both ways brings each batch twice.
         if rank.job and rank.record and rank.record.timing_batch != batch and rank in self.jobs[rank.job].ranks():

@@ -22,6 +22,7 @@ class _Port:
         self.reading, self._read_at = reading, now.mono
         self._traffic: deque[tuple[float, int]] = deque()
         self._last_seen: dict[str, float] = {}  # each kind of breakdown
+        self.fell_unseen = False  # it has just gone down, and nothing tells whether it was in use
         self.breakdowns: deque[Breakdown] = deque(maxlen=_BREAKDOWNS_KEPT)
 
     def update(self, reading: PortReading, now: Instant) -> None:
@@ -32,6 +33,7 @@ class _Port:
             self._traffic.popleft()
         risen = [name for name, count in reading.fatal_errors.items() if count > before.fatal_errors.get(name, count)]
         went_down = (before.is_active and not reading.is_active) or "link_downed" in risen
+        self.fell_unseen = went_down and not before.counts_traffic
         if not went_down and not risen:
             return
         what, gap = ("went down", _FLAP_GAP) if went_down else (f"counted {risen[0]}", _RUN_GAP)
@@ -60,9 +62,14 @@ class PortState:
             return
         listed = {reading.name: reading for reading in event.ports}
         for name, port in list(self._ports.items()):
+            if name not in listed and port.reading.device in event.unreadable:
+                self.watched_since = now.wall
+                continue
             # An adapter that fails altogether leaves sysfs.
             gone = PortReading(device=port.reading.device, port=port.reading.port, is_active=False)
             port.update(listed.get(name, gone), now)
+            if port.fell_unseen:
+                self.watched_since = now.wall
             if name not in listed and not port.breakdowns:
                 del self._ports[name]
         self._ports |= {name: _Port(reading, now) for name, reading in listed.items() if name not in self._ports}

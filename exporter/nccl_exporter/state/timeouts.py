@@ -1,7 +1,7 @@
 """Counts each timeout once, however often and wherever it is printed."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from msgspec import Struct
 
@@ -21,6 +21,10 @@ def _work(event: Timeout) -> _Work:
     if event.group_rank is None and event.rank is None:
         return None, event.local_rank, None  # gloo numbers nothing, so only this tells two workers apart
     return event.group_rank, event.seq, event.op or event.group
+
+
+def _mark(event: Timeout) -> int:
+    return ((event.seq or 0) + 31 * (event.elapsed_ms or 0)) % 255 + 1
 
 
 class KnownTimeout(Struct, gc=False):
@@ -65,6 +69,11 @@ class TimeoutBook:
         self._by_rank: dict[_Owner, dict[_Work, KnownTimeout]] = {}
         self._by_work: dict[_Work, KnownTimeout] = {}
         self._size = 0
+        # Once timeouts have been cut: for each rank, a mark of its last one, so that no reprint of it is counted.
+        self._marks = bytearray()
+
+    def __len__(self) -> int:
+        return self._size
 
     def __iter__(self) -> Iterator[KnownTimeout]:
         for known in self._by_rank.values():
@@ -80,6 +89,26 @@ class TimeoutBook:
         if own and work in own:
             return own[work]
         return known if known.event.rank is None and known.event.elapsed_ms == event.elapsed_ms else None
+
+    def cut(self, keep: int, counted_ranks: Container[int]) -> None:
+        """The other ranks' counts go to those of no rank."""
+        known = list(self)
+        self._by_rank, self._by_work, self._size = {}, {}, 0
+        for each in known[:keep]:
+            self._keep(each)
+        for each in known[keep:]:
+            if (rank := each.rank) is not None and 0 <= rank < RANKS_PER_JOB:
+                self._marks.extend(bytes(max(rank + 1 - len(self._marks), 0)))
+                self._marks[rank] = _mark(each.event)
+        counts: Counter[int | None] = Counter()
+        for owner, count in self.counts.items():
+            counts[owner if owner is not None and owner in counted_ranks else None] += count
+        self.counts = counts
+
+    def repeats_one_cut(self, event: Timeout) -> bool:
+        rank = event.group_rank if event.rank is None else event.rank
+        mark = self._marks[rank] if rank is not None and 0 <= rank < len(self._marks) else 0
+        return bool(mark) and (event.reprint or mark == _mark(event))
 
     def add(self, event: Timeout, sighting: Sighting, episode: Episode, rank: int | None) -> None:
         earlier = self._by_rank.get(event.rank, {}) if event.is_of_nccl2 and event.rank is not None else {}

@@ -11,7 +11,10 @@ from lab import log_lines
 from lab.simulation import aftermath
 from lab.simulation.faults import HARMLESS
 from lab.simulation.incidents import FAULTS, stalled_job
-from nccl_exporter.blame import JobEvidence, judge
+from lab.simulation.inspected import answers
+from nccl_exporter.blame import JobEvidence, Sign, judge
+from nccl_exporter.inspection.survey import jobs_of
+from nccl_exporter.inspection.wire import decode_node
 from nccl_exporter.postmortem.analysis import analyse
 from nccl_exporter.state.job_log import JobLog
 
@@ -79,3 +82,23 @@ def test_dumps_and_logs_give_the_live_suspects_or_fewer_and_together_lose_none(s
     # A left-behind rank's dump shows it waiting, which rightly outweighs its silence until its peers' dumps come.
     assert (set() if incident.fault == "left_behind" else by_logs) <= analysed(logs, some) <= may_be_named
     assert by_logs | by_dumps <= analysed(logs, dumps.values()) <= may_be_named
+
+
+def test_with_no_credential_the_verdict_is_the_same_and_no_text_is_beyond_the_metrics(seed):
+    _, job = incident_of(seed)
+    limited = [decode_node(node.evidence(is_limited=True)) for node in job.nodes]
+    for node, answer in zip(job.nodes, limited, strict=True):
+        scraped = node.scrape()
+        for rank in (rank for each in answer.jobs for rank in each.evidence.ranks):
+            texts = [rank.line, *(text for wait in rank.waits for text in (wait.line, wait.group_title, wait.shape))]
+            assert all(text in scraped for text in texts)
+            assert not any((rank.frames, rank.worker_frames, rank.thread_frames, rank.pid, rank.allocation))
+    [public], [whole] = jobs_of(limited, (), job.now), jobs_of(answers(job.nodes), (), job.now)
+
+    def told(seen):
+        lines = [rank.line for rank in seen.evidence.select(seen.verdict.suspects) if Sign.WAITING not in rank.signs]
+        return replace(seen.verdict, sides=[side.ranks for side in seen.verdict.sides]), lines
+
+    assert told(public) == told(whole)
+    [both] = jobs_of([*limited, *answers(job.nodes)], (), job.now)
+    assert (both.verdict, both.is_limited) == (whole.verdict, False)

@@ -1,11 +1,17 @@
 import gzip
 import json
+import zlib
+from collections import Counter
 from wsgiref.util import setup_testing_defaults
 
 import pytest
 
 from lab.daemon import Metrics
 from nccl_exporter.events.probe import Frame, Stack
+from nccl_exporter.inspection import wire
+from nccl_exporter.outputs import routes as routes_module
+from nccl_exporter.outputs.metrics import exposition
+from nccl_exporter.outputs.render_cache import RenderCache
 from nccl_exporter.outputs.routes import Routes
 from nccl_exporter.outputs.status import print_status
 from nccl_exporter.outputs.summary import summarise
@@ -76,3 +82,47 @@ def test_evidence_is_of_every_job_or_of_the_one_asked_for(node):
         return [job["training_job"] for job in json.loads(get(node, "/evidence", QUERY_STRING=query)[2])["jobs"]]
 
     assert (len(jobs("")), jobs("job=gpt"), jobs("job=gp")) == (2, ["gpt"], [])
+
+
+def ask(routes, path, **environ):
+    setup_testing_defaults(environ)
+    return b"".join(routes(environ | {"PATH_INFO": path}, lambda *_: None))
+
+
+def test_a_snapshot_is_rendered_once_however_it_is_asked_for(node, monkeypatch):
+    calls = Counter()
+
+    def count(module, name):
+        real = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda *words, **more: calls.update([name]) or real(*words, **more))
+
+    count(exposition, "samples"), count(routes_module, "summarise"), count(wire, "_as_sent")
+    routes = Routes(lambda: node.snapshot, clock=lambda: node.mono)
+    for renders in (1, 2):
+        for number in range(20):
+            ask(routes, "/metrics", HTTP_ACCEPT=f"text/plain;version=1.0.{number}", QUERY_STRING=f"x={number}")
+            ask(routes, "/status")
+            ask(routes, "/evidence", QUERY_STRING=f"x={number}")
+        assert calls == dict.fromkeys(("samples", "summarise", "_as_sent"), renders)
+        node.tick()
+
+
+def test_what_was_slow_to_render_outlives_its_snapshot_but_not_for_long(node):
+    cache = RenderCache(lambda: node.snapshot, lambda: node.mono)
+    cache.get("page", lambda: node.tick(1) or "old")
+    seen = []
+    for _ in range(4):
+        cache.refresh()
+        seen.append(cache.get("page", lambda: "new"))
+        node.tick()
+    assert seen == ["old", "old", "old", "new"]
+
+
+@pytest.mark.parametrize("encoding", ["gzip", ""])
+def test_the_nodes_time_is_fresh_in_a_scrape_that_was_kept(node, encoding):
+    age = 0
+    routes = Routes(lambda: node.snapshot, clock=lambda: node.mono + age)
+    for age in (0, 0.75):
+        body = ask(routes, "/metrics", HTTP_ACCEPT_ENCODING=encoding)
+        text = (zlib.decompress(body, 31) if encoding else body).decode()
+        assert Metrics(text).value("nccl_exporter_time_seconds") == node.now.wall + age

@@ -13,7 +13,7 @@ GIB = 2**30
 
 
 def port(moved, is_active=True, **errors):
-    counts = {"link_downed": 3, "rnr_nak_retry_err": 3} | errors
+    counts = {"link_downed": 3, "local_link_integrity_errors": 3} | errors
     return PortReading(device="mlx5_0", port="1", is_active=is_active, received_bytes=moved, fatal_errors=counts)
 
 
@@ -31,7 +31,7 @@ def after(*readings):
         (port(GIB, False), "went down"),
         (port(GIB, link_downed=4), "went down"),
         (None, "went down"),
-        (port(GIB, rnr_nak_retry_err=4), "counted rnr_nak_retry_err"),
+        (port(GIB, local_link_integrity_errors=4), "counted local_link_integrity_errors"),
     ],
 )
 def test_a_port_in_use_breaks_down_once(last, what):
@@ -72,11 +72,22 @@ def test_a_call_for_a_reset_counts_when_it_is_seen_to_begin():
 
 
 def test_repeats_neither_renew_a_breakdown_nor_push_it_out():
-    assert after(port(0), *(port(n * GIB, rnr_nak_retry_err=3 + n) for n in range(1, 200))) == [
-        ("counted rnr_nak_retry_err", 10)
+    assert after(port(0), *(port(n * GIB, local_link_integrity_errors=3 + n) for n in range(1, 200))) == [
+        ("counted local_link_integrity_errors", 10)
     ]
     assert after(port(0), *(port(n * GIB, link_downed=3 + n) for n in range(1, 200))) == [("went down", 10)]
     assert after(port(0), *[port(GIB, link_downed=4)] * 4, port(GIB, link_downed=5)) == [
         ("went down", 10),
         ("went down", 50),
     ]
+
+
+def test_a_port_that_falls_with_no_counters_or_cannot_be_read_is_no_breakdown_and_clears_no_other_node():
+    bare = PortReading(device="mlx5_0", port="1", is_active=True)
+    fallen = PortsRead((PortReading(device="mlx5_0", port="1", is_active=False),))
+    for first, second, last in (bare, bare, fallen), (port(0), port(GIB), PortsRead((), frozenset({"mlx5_0"}))):
+        state = PortState(Instant(0, 0))
+        for at, read in enumerate((PortsRead((first,)), PortsRead((second,)), last)):
+            assert state.watched_since == 0
+            state.apply(read, Instant(at, at))
+        assert (list(state.breakdowns()), state.watched_since) == ([], 2)

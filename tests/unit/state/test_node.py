@@ -138,7 +138,7 @@ def test_finished_jobs_give_way_to_a_live_one_and_everything_expires():
     (rank,) = node.launch(1)
     assert JobKey("", "llama") in keys(node)
     assert len(node.snapshot.jobs) == limits.JOBS
-    assert {refusal.reason for refusal in node.state.take_refusals()} == {"too_many_jobs"}
+    assert {refusal.reason for refusal in node.state.take_refusals()} == {"old_job"}
     rank.exit()
     node.tick(62)
     assert (node.state.jobs, node.state._ranks, node.state._logs) == ({}, {}, {})

@@ -5,7 +5,8 @@ from msgspec.structs import replace
 from lab.simulation.replay import ask, input_series
 from nccl_exporter.events.ranks import Proof
 from nccl_exporter.inspection.survey import jobs_of
-from nccl_exporter.outputs.evidence import node_evidence
+from nccl_exporter.inspection.wire import decode_node
+from nccl_exporter.outputs.evidence import Evidence
 from tests.support.ranks import Node
 
 
@@ -60,7 +61,7 @@ def test_a_whole_node_of_parked_processes_or_spares_is_set_aside_by_inspect_and_
     for rank in parked:
         rank.pause()
     run(30)
-    [job] = jobs_of([node_evidence(node.snapshot, 60) for node in nodes], (), 60)
+    [job] = jobs_of([decode_node(Evidence(node.snapshot).encode(60)) for node in nodes], (), 60)
     assert (job.status, list(job.ranks), job.evidence.unseen) == ("running", [0, 1], 0)
     questions = {
         "aside": "nccl_node:superseded:info",

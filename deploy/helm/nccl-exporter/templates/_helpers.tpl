@@ -49,3 +49,20 @@ metadata:
 
 {{- /* Where ranks leave their records in the minimal profile. It is in memory, so no rank waits for a disk. */}}
 {{- define "nccl-exporter.ranksFolder" -}}/run/nccl-exporter/ranks{{- end }}
+
+{{- define "nccl-exporter.tokenSecret" -}}
+{{- (.Values.token).existingSecret | default (printf "%s-token" (include "nccl-exporter.fullname" . | trunc 57 | trimSuffix "-")) }}
+{{- end }}
+
+{{- /* With `items`, a pod waits until the Secret has its key. */}}
+{{- define "nccl-exporter.tokenVolume" -}}
+- name: token
+  secret:
+    secretName: {{ include "nccl-exporter.tokenSecret" . | quote }}
+    items: [{key: token, path: token}]
+{{- end }}
+
+{{- /* Where every command looks by default. */}}
+{{- define "nccl-exporter.tokenMount" -}}
+- {name: token, mountPath: /etc/nccl-exporter/token, subPath: token, readOnly: true}
+{{- end }}

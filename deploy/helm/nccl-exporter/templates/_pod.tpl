@@ -95,6 +95,7 @@ nvidia.com/gpu.deploy.client: "true"
 WEB_LISTEN_ADDRESS: ":{{ .Values.port }}"
 LOG_LEVEL: {{ .Values.logLevel }}
 LOGS: /var/log/pods
+PATH_SYSFS: /host/sys
 COLLECTOR_SLURM: "false"
 {{- with .Values.stall.after }}
 STALL_AFTER: {{ quote . }}

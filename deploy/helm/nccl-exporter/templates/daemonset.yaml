@@ -93,6 +93,10 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: spec.nodeName
+            - name: NCCL_EXPORTER_WEB_ADVERTISE_IP
+              valueFrom:
+                fieldRef:
+                  fieldPath: status.podIP
             {{- range $name, $value := include "nccl-exporter.settings" . | fromYaml }}
             - {name: NCCL_EXPORTER_{{ $name }}, value: {{ quote $value }}}
             {{- end }}
@@ -123,6 +127,8 @@ spec:
           volumeMounts:
             - {name: pod-logs, mountPath: /var/log/pods, readOnly: true}
             - {name: run, mountPath: /run/nccl-exporter, readOnly: {{ not $minimal }}}
+            - {name: sys, mountPath: /host/sys, readOnly: true}
+            {{- include "nccl-exporter.tokenMount" . | nindent 12 }}
             {{- if eq .Values.nvml.mode "gke" }}
             - {name: driver, mountPath: /usr/local/nvidia, readOnly: true}
             {{- end }}
@@ -138,6 +144,10 @@ spec:
           hostPath: {path: /var/log/pods, type: Directory}
         - name: run
           hostPath: {path: /run/nccl-exporter, type: DirectoryOrCreate}
+        # A pod's own sysfs has no counters for RDMA ports.
+        - name: sys
+          hostPath: {path: /sys, type: Directory}
+        {{- include "nccl-exporter.tokenVolume" . | nindent 8 }}
         {{- if .Values.probe.install }}
         - name: probe
           hostPath: {path: {{ quote .Values.probe.hostPath }}, type: DirectoryOrCreate}

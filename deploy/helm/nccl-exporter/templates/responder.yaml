@@ -94,12 +94,14 @@ spec:
             {{- toYaml $own.resources | nindent 12 }}
           volumeMounts:
             - {name: data, mountPath: /var/lib/nccl-responder}
+            {{- include "nccl-exporter.tokenMount" . | nindent 12 }}
             {{- if $own.configSecret.name }}
             - {name: config, mountPath: /etc/nccl-responder, readOnly: true}
             {{- end }}
       volumes:
         - name: data
           persistentVolumeClaim: {claimName: {{ $own.volume.existingClaim | default $name | quote }}}
+        {{- include "nccl-exporter.tokenVolume" . | nindent 8 }}
         {{- with $own.configSecret.name }}
         - name: config
           secret: {secretName: {{ quote . }}, defaultMode: 288}  # 0440
@@ -150,7 +152,7 @@ spec:
         - {action: replace, targetLabel: cluster, replacement: {{ quote . }}}
         {{- end }}
 {{- end }}
-{{- if .Values.networkPolicy.enabled }}
+{{- if ne (toString ($own.networkPolicy).enabled) "false" }}
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy

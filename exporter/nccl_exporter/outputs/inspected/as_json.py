@@ -28,6 +28,7 @@ def one_job(job: WholeJob) -> str:
             "slowest_rank": slowest and slowest[0],
             "unseen_ranks": job.unseen_ranks,
             "unseen_nodes": job.unseen_nodes,
+            "stacks_withheld": findings.NEEDS_TOKEN if job.is_limited else None,
             "ranks": [
                 {"rank": rank.rank, "node": rank.node, "state": rank.state, "line": rank.line or None}
                 for rank in job.ranks.values()

@@ -12,6 +12,9 @@ from nccl_exporter.inspection.whole_job import WholeJob
 from nccl_exporter.outputs import words
 from nccl_exporter.text import name_ranks
 
+NEEDS_TOKEN = (
+    "stacks are shown only with the daemon's token; ask as its user or as an administrator, or pass --token-file"
+)
 _SHOWN = 6
 _STRAGGLER_GAP = 0.15
 
@@ -109,6 +112,7 @@ def out_of_sight(job: WholeJob) -> list[str]:
             *((each.node, each.reason) for each in job.unseen_nodes),
             *((part.node.node, "set aside, as it holds an earlier attempt") for part in job.earlier_parts),
             *((part.node.node, part.job.blindness) for part in job.parts if part.job.blindness),
+            *((part.node.node, NEEDS_TOKEN) for part in job.parts if part.node.is_limited and part.ranks),
             *((part.node.node, spot) for part in job.parts for spot in part.node.blind_spots),
         ]
     )

@@ -47,7 +47,7 @@ TIMEOUTS = Metric(
     "nccl_watchdog_timeouts_total",
     RANK,
     "NCCL watchdog and gloo timeouts that the rank logged. The rank is empty where the log does not tell it, "
-    "and for all but the first 768 ranks in a job's logs.",
+    "and for all but the first 768 ranks in a job's logs, or fewer on a node that is over its budget.",
 )
 
 # Jobs
@@ -270,6 +270,9 @@ STALLED_GPU_SECONDS = Metric(
 
 # The exporter
 BUILD_INFO = Metric("nccl_exporter_build_info", ("version", "node"), "The exporter's version and node.")
+ADDRESS = Metric(
+    "nccl_exporter_address_info", ("address",), "Where `inspect` reaches the daemon, if --web.advertise-ip is set."
+)
 TIME = Metric("nccl_exporter_time_seconds", (), "The node's clock at the scrape, by which the rules correct its times.")
 COLLECTOR_UP = Metric("nccl_exporter_collector_up", ("collector",), "1 while the collector works.")
 COLLECTOR_EXPECTED = Metric(

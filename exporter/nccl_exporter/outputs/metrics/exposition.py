@@ -1,10 +1,9 @@
-"""A snapshot as Prometheus metric families, built afresh for each scrape so that what has ended disappears."""
+"""A snapshot as Prometheus metric families, built afresh from each so that what has ended disappears."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.metrics_core import Metric as Family
-from prometheus_client.registry import Collector
 
 from nccl_exporter import __version__
 from nccl_exporter.live.snapshot import Snapshot
@@ -13,11 +12,11 @@ from nccl_exporter.outputs.metrics import gpus, jobs, ports, stalls
 from nccl_exporter.outputs.metrics.base import Buckets, Metric, Sample
 
 
-def samples(snapshot: Snapshot, *, groups: bool = True, age: float = 0) -> Iterator[Sample]:
-    """`age` is that of the snapshot."""
+def samples(snapshot: Snapshot, *, groups: bool = True, address: str = "") -> Iterator[Sample]:
     health = snapshot.health
-    yield m.TIME, (), round(snapshot.at.wall + age, 3)
+    yield m.TIME, (), round(snapshot.at.wall, 3)
     yield m.BUILD_INFO, (__version__, snapshot.node), 1
+    yield m.ADDRESS, (address,), 1 if address else None
     for collector in health.collectors:
         yield m.COLLECTOR_UP, (collector.name,), collector.up
         yield m.COLLECTOR_EXPECTED, (collector.name,), collector.expected
@@ -37,13 +36,13 @@ def samples(snapshot: Snapshot, *, groups: bool = True, age: float = 0) -> Itera
     yield from ports.samples(snapshot.ports)
 
 
-def families(snapshot: Snapshot, *, groups: bool = True, age: float = 0) -> list[Family]:
+def families(snapshot: Snapshot, *, groups: bool = True, address: str = "") -> Iterator[Family]:
     # By label values, since two equal series would spoil the scrape for every job on the node.
     values: dict[Metric, dict[tuple[str, ...], float | Buckets]] = {}
-    for metric, labels, value in samples(snapshot, groups=groups, age=age):
+    for metric, labels, value in samples(snapshot, groups=groups, address=address):
         if value is not None:
             values.setdefault(metric, {})[labels] = value
-    return [_family(metric, values[metric]) for metric in sorted(values)]
+    return (_family(metric, values[metric]) for metric in sorted(values))
 
 
 def _family(metric: Metric, values: dict[tuple[str, ...], float | Buckets]) -> Family:
@@ -57,17 +56,3 @@ def _family(metric: Metric, values: dict[tuple[str, ...], float | Buckets]) -> F
         else:
             plain.add_metric(labels, float(value))
     return histograms if metric.kind == "histogram" else plain
-
-
-class SnapshotCollector(Collector):
-    def __init__(
-        self, latest: Callable[[], Snapshot], *, groups: bool = True, clock: Callable[[], float] | None = None
-    ) -> None:
-        """`clock` is monotonic. Without it, each snapshot is taken to be fresh."""
-        self._clock = clock
-        self._latest = latest
-        self._groups = groups
-
-    def collect(self) -> list[Family]:
-        snapshot = self._latest()
-        return families(snapshot, groups=self._groups, age=self._clock() - snapshot.at.mono if self._clock else 0)

@@ -21,7 +21,7 @@ def samples(job: JobView, node: str, *, groups: bool = True) -> Iterator[Sample]
         yield from _rank(job, rank, node)
     yield from _logged(job, node)
     yield from _training(job)
-    if groups:
+    if groups and not job.is_abridged:
         yield from _seqnums(job)
 
 

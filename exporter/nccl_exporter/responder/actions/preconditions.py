@@ -28,6 +28,8 @@ def check_job(job: WholeJob) -> None:
         has_broken_gpu = job.verdict.kind is Kind.HARDWARE and rank.rank in job.verdict.suspects
         if rank.state in _MAY_FINISH and not (has_broken_gpu and rank.state is RankState.BUSY):
             raise Refused(_MAY_FINISH[rank.state])
+    if job.is_limited:
+        raise Refused("the responder lacks the daemons' token, and so cannot tell the ranks' Slurm job or pods")
     held = [each for rank in job.ranks.values() if (each := rank.allocation)]
     if len(held) < len(job.ranks):
         raise Refused("the daemons do not know every rank's Slurm job or pod")

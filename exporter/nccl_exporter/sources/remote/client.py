@@ -2,16 +2,19 @@
 
 import base64
 import ssl
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 import aiohttp
 import msgspec
+from aiohttp.connector import Connection
 from msgspec import Struct
 
 from nccl_exporter import __version__
 from nccl_exporter.sources.inputs import InputError
+from nccl_exporter.tokens import Token
 
 
 class _Tls(Struct, forbid_unknown_fields=True):
@@ -41,12 +44,24 @@ class _File(Struct, forbid_unknown_fields=True):
     authorization: _Authorization | None = None
 
 
+class Response(aiohttp.ClientResponse):
+    """It remembers the address that answered. A short answer has let go of its connection before it is read."""
+
+    peer: tuple[str, int] | None = None
+
+    async def start(self, connection: Connection) -> aiohttp.ClientResponse:
+        if connection.transport and (address := connection.transport.get_extra_info("peername")):
+            self.peer = address[:2]
+        return await super().start(connection)
+
+
 @dataclass(frozen=True)
 class Client:
     scheme: str = "http"  # for an address that names none
     tls: ssl.SSLContext | bool = True
     server_name: str | None = None
     headers: dict[str, str] = field(default_factory=dict)
+    tokens: tuple[Token, ...] = ()  # never sent: a daemon that asks is given a proof of each
 
     def session(self) -> aiohttp.ClientSession:
         return aiohttp.ClientSession(
@@ -55,12 +70,13 @@ class Client:
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(),
             auto_decompress=False,
+            response_class=Response,
         )
 
 
-def load_client(path: str | None) -> Client:
+def load_client(path: str | None, tokens: Iterable[Token] = ()) -> Client:
     if not path:
-        return Client()
+        return Client(tokens=tuple(tokens))
     folder = Path(path).parent
     try:
         file = msgspec.yaml.decode(Path(path).read_bytes(), type=_File | None) or _File()
@@ -70,6 +86,7 @@ def load_client(path: str | None) -> Client:
             tls=_context(tls, folder) if tls else True,
             server_name=(tls.server_name or None) if tls else None,
             headers=_credentials(file, folder),
+            tokens=tuple(tokens),
         )
     except ssl.SSLError:
         raise InputError(f"{path}: its certificates or its key are not valid PEM, or do not match") from None

@@ -4,6 +4,7 @@ import asyncio
 import resource
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import aiohttp
 import msgspec
@@ -13,8 +14,9 @@ from nccl_exporter.inspection.clocks import Timed, on_one_clock
 from nccl_exporter.inspection.formats import EVIDENCE_VERSION, NodeEvidence, UnseenNode, Versioned
 from nccl_exporter.inspection.wire import decode_node
 from nccl_exporter.limits import KIB
-from nccl_exporter.sources.remote.client import Client, describe_error, describe_status
+from nccl_exporter.sources.remote.client import Client, Response, describe_error, describe_status
 from nccl_exporter.sources.remote.targets import Target
+from nccl_exporter.tokens import CHALLENGE_HEADER, proof_header
 
 _MOST_AT_ONCE = 1024
 _SPARE_DESCRIPTORS = 128
@@ -56,12 +58,12 @@ class NodeAsker:
     async def _ask_node(
         self, session: aiohttp.ClientSession, target: Target, job: str | None
     ) -> list[Timed] | UnseenNode:
-        """Of a node's several addresses, one that has the job is enough."""
+        """Of a node's several addresses, one that has the job, with its stacks, is enough."""
         tries = [asyncio.create_task(self._ask_url(session, url, job)) for url in target.urls]
         try:
             for done in asyncio.as_completed(tries):
                 answer = await done
-                if job and isinstance(answer, Timed) and any(each.evidence.ranks for each in answer.answer.jobs):
+                if job and isinstance(answer, Timed) and _is_whole(answer.answer):
                     return [answer]
         finally:
             for each in tries:
@@ -74,27 +76,40 @@ class NodeAsker:
 
     async def _ask_url(self, session: aiohttp.ClientSession, url: str, job: str | None) -> Timed | str:
         """Returns the reason, where there is no evidence."""
-        asked = time.monotonic()
+        get = partial(
+            session.get,
+            f"{url}/evidence",
+            params={"job": job} if job else None,
+            allow_redirects=False,
+            server_hostname=self._client.server_name if url.startswith("https") else None,
+        )
         try:
-            async with (
-                asyncio.timeout(self._timeout),
-                session.get(
-                    f"{url}/evidence",
-                    params={"job": job} if job else None,
-                    allow_redirects=False,
-                    server_hostname=self._client.server_name if url.startswith("https") else None,
-                ) as response,
-            ):
-                if response.status != 200:
-                    return _STATUSES.get(response.status) or describe_status(response.status)
-                received = time.monotonic()
-                return Timed(decode_evidence(await self._read(response)), asked, received)
+            async with asyncio.timeout(self._timeout):
+                asked = time.monotonic()
+                async with get() as response:
+                    if not (proofs := self._proofs_for(response)):
+                        return await self._evidence_in(response, asked)
+                asked = time.monotonic()
+                async with get(headers=proofs) as response:
+                    return await self._evidence_in(response, asked)
         except Unseen as unseen:
             return str(unseen)
         except TimeoutError:
             return f"no whole answer within {self._timeout:g} s"
         except (aiohttp.ClientError, OSError, ValueError) as error:
             return describe_error(error)
+
+    def _proofs_for(self, response: aiohttp.ClientResponse) -> dict[str, str]:
+        challenge = response.headers.get(CHALLENGE_HEADER)
+        if challenge and self._client.tokens and isinstance(response, Response) and response.peer:
+            return proof_header(self._client.tokens, challenge, *response.peer)
+        return {}
+
+    async def _evidence_in(self, response: aiohttp.ClientResponse, asked: float) -> Timed:
+        if response.status != 200:
+            raise Unseen(_STATUSES.get(response.status) or describe_status(response.status))
+        received = time.monotonic()
+        return Timed(decode_evidence(await self._read(response)), asked, received)
 
     async def _read(self, response: aiohttp.ClientResponse) -> bytearray:
         body = bytearray()
@@ -108,6 +123,10 @@ class NodeAsker:
             return body
         finally:
             self._bytes_held -= len(body)
+
+
+def _is_whole(answer: NodeEvidence) -> bool:
+    return not answer.is_limited and any(job.evidence.ranks for job in answer.jobs)
 
 
 def decode_evidence(body: bytes | bytearray) -> NodeEvidence:

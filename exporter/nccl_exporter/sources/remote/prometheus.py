@@ -2,8 +2,9 @@
 
 import asyncio
 import json
+import re
 from collections import defaultdict
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import aiohttp
 import msgspec
@@ -19,12 +20,19 @@ from nccl_exporter.sources.remote.targets import DAEMON_PORT, Target
 
 JOB_SERIES, NODE_SERIES = "nccl_job_paging_enabled", "nccl_exporter_build_info"
 Labels = dict[str, str]  # one that a series lacks reads as ""
-ScrapedUrls = dict[tuple[str, str], list[str]]  # by the labels `job` and `instance`
+ADDRESS_SERIES = "nccl_exporter_address_info"
+UrlsOfTargets = dict[tuple[str, str], list[str]]  # by the labels `job` and `instance`
 
 _T = TypeVar("_T")
 _LEAST_PATIENCE = 30.0
+_IP_AND_PORT = re.compile(r"([0-9.]+|\[[0-9a-f:.]+\]):[0-9]+")
 # As long as the rules remember a node that has vanished.
 _RECENT = "group by (cluster, job, instance, node, training_namespace, training_job) (last_over_time({}[15m]))"
+
+
+class DaemonUrls(NamedTuple):
+    scraped: UrlsOfTargets  # from the list of targets
+    advertised: UrlsOfTargets  # by the daemons' own word
 
 
 class _Answer(Struct, Generic[_T]):
@@ -67,7 +75,7 @@ class Prometheus:
         if not series:
             raise InputError("this Prometheus has scraped no nccl-exporter in the last 15 minutes")
         require_one_cluster(series)
-        return locate(series, await self.scraped_urls(), scheme)
+        return locate(series, await self.daemon_urls(cluster, scheme), scheme)
 
     async def recent_series(self, metric: str, **labels: str | None) -> list[Labels]:
         return await self.query(_RECENT.format(selector(metric, **labels)))
@@ -76,13 +84,20 @@ class Prometheus:
         vector = await self._get("query", _Vector, query=expression)
         return [defaultdict(str, series.metric) for series in vector.result]
 
-    async def scraped_urls(self) -> ScrapedUrls:
-        """`instance` is often relabelled to the node's name, so only the list of targets has the addresses."""
+    async def daemon_urls(self, cluster: str | None, scheme: str) -> DaemonUrls:
+        """`instance` is often relabelled to the node's name, so it may be no address."""
+        advertised: UrlsOfTargets = {}
+        for each in await self.query(selector(ADDRESS_SERIES, cluster=cluster)):
+            if _IP_AND_PORT.fullmatch(each["address"]):
+                advertised.setdefault((each["job"], each["instance"]), []).append(f"{scheme}://{each['address']}")
+        return DaemonUrls(await self._scraped_urls(), advertised)
+
+    async def _scraped_urls(self) -> UrlsOfTargets:
         try:
             scraped = await self._get("targets", _Targets, state="active")
         except InputError:
             return {}  # What only stores series, as Mimir does, has no targets.
-        urls: ScrapedUrls = {}
+        urls: UrlsOfTargets = {}
         for target in scraped.active_targets:
             url = target.scrape_url.partition("?")[0].removesuffix("/metrics")
             urls.setdefault((target.labels.get("job", ""), target.labels.get("instance", "")), []).append(url)
@@ -127,13 +142,16 @@ def require_one_cluster(series: list[Labels]) -> None:
         raise InputError(f"choose a cluster with --cluster: {', '.join(map(repr, clusters))}")
 
 
-def locate(series: list[Labels], scraped: ScrapedUrls, scheme: str) -> list[Target]:
-    scraped_jobs = {job for job, _ in scraped}
+def locate(series: list[Labels], known: DaemonUrls, scheme: str) -> list[Target]:
+    scraped_jobs = {job for job, _ in known.scraped}
     nodes: dict[str, dict[str, None]] = defaultdict(dict)
     for each in series:
         instance = each["instance"]
         guess = f"{scheme}://{instance}" + ("" if instance.rpartition(":")[2].isdecimal() else f":{DAEMON_PORT}")
-        # The address of a target that has gone may be some other program's by now.
-        urls = scraped.get((each["job"], instance), []) if each["job"] in scraped_jobs else [guess]
+        if each["job"] in scraped_jobs:
+            # The address of a target that has gone may be some other program's by now.
+            urls = known.scraped.get((each["job"], instance), [])
+        else:
+            urls = known.advertised.get((each["job"], instance), [guess])
         nodes[each["node"] or instance].update(dict.fromkeys(urls))
     return [Target(node, tuple(urls)) for node, urls in sorted(nodes.items())]
