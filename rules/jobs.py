@@ -6,6 +6,7 @@ from rules.clocks import corrected
 from rules.excuses import IN_DEBUGGER
 from rules.labels import JOB
 from rules.model import Alert, Comment, Entry, Record
+from rules.page_text import FAILURE_REPORT
 from rules.settings import IDLE_SECONDS, LOG_EVENT_SECONDS, RESTARTS_PER_HOUR, STARTUP_SECONDS
 from rules.templates import JOB_DASHBOARD
 
@@ -42,6 +43,7 @@ RULES: list[Entry] = [
         summary="Job <job> failed: {{ $labels.cause }}",
         description=(
             "Its logs showed the failure at {{ humanizeTimestamp $value }}. `nccl-exporter analyze` gives the evidence."
+            f"\n{FAILURE_REPORT}"
         ),
         dashboard=JOB_DASHBOARD,
     ),

@@ -239,12 +239,23 @@ _FAULT = """
     {{- else }}<fault_of_unknown>{{ end }}
     """
 
-_REPORT = """
+
+def _report(since: str, at: str = 'query "time()"') -> str:
+    """The link to an incident that had begun at `at`, and was not over before `since`. Each is a query's result."""
+    return """
     {{- with query `nccl_setting:responder_url{url!=""}` }}
-    Report: {{ (first .).Labels.url }}/incidents/find?namespace={{ urlquery $labels.training_namespace }}
-      {{- "" }}&job={{ urlquery $labels.training_job }}&at={{ range query "time()" }}{{ printf "%.0f" .Value }}{{ end }}
+    Report: {{ reReplaceAll "/+$" "" (first .).Labels.url }}/incidents/find
+      {{- "" }}?namespace={{ urlquery $labels.training_namespace }}&job={{ urlquery $labels.training_job }}
+      {{- range <at> }}&at={{ printf "%.0f" .Value }}{{ end }}
+      {{- range <since> }}&since={{ printf "%.0f" .Value }}{{ end }}
     {{- end }}
-    """
+    """.replace("<at>", at).replace("<since>", since)
+
+
+_STALL_REPORT = _report('printf "nccl_job:stall_start_timestamp_seconds:min{%s}" $job | query')
+# A job's ranks end within half a minute of the line in its log.
+_TIMEOUT_REPORT = _report('printf "max(nccl_last_timeout_timestamp_seconds{%s}) - 30" $job | query')
+FAILURE_REPORT = cleandoc(_report('printf "vector(%f - 30)" $value | query', 'printf "vector(%f + 30)" $value | query'))
 
 # A job chooses its own name, so each word is quoted for a shell. The backslash is for fish's sake.
 # A `--` comes only where it must, since it keeps a reader from adding flags at the end.
@@ -276,7 +287,7 @@ STALL_DESCRIPTION = "\n".join(
             _THRESHOLD,
             _IDLE_GPUS,
             _FAULT,
-            _REPORT,
+            _STALL_REPORT,
             _INSPECT,
         ],
     )
@@ -308,4 +319,4 @@ _TIMEOUT = """
 
 _VICTIMS = '{{- "" }}A rank that logs a timeout was waiting, and is rarely the cause.'
 
-TIMEOUT_DESCRIPTION = "\n".join(map(cleandoc, [_TIMEOUT, _FAILED_LINKS, _VICTIMS, _REPORT]))
+TIMEOUT_DESCRIPTION = "\n".join(map(cleandoc, [_TIMEOUT, _FAILED_LINKS, _VICTIMS, _TIMEOUT_REPORT]))

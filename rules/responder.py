@@ -18,7 +18,7 @@ RULES: list[Entry] = [
         {{ end -}}
         Test the node before it gets another large job.
         {{- with query `nccl_setting:responder_url{url!=""}` }}
-        Its incidents: {{ (first .).Labels.url }}/?node={{ urlquery $labels.node }}{{ end }}
+        Its incidents: {{ reReplaceAll "/+$" "" (first .).Labels.url }}/?against={{ urlquery $labels.node }}{{ end }}
         """,
         dashboard=NODE_DASHBOARD,
     ),
@@ -41,7 +41,7 @@ RULES: list[Entry] = [
           )
           or label_replace(nccl_responder_storage_failing == 1, "problem", "storage", "", "")
           or label_replace(
-            increase(nccl_responder_webhooks_total{result="retry"}[4m]) > 0, "problem", "sight", "", ""
+            increase(nccl_responder_webhooks_total{result=~"retry|unknown_job"}[4m]) > 0, "problem", "sight", "", ""
           )
           or label_replace(
             increase(nccl_responder_webhooks_total{result="unauthorized"}[4m]) > 0, "problem", "token", "", ""

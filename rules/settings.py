@@ -72,7 +72,7 @@ RULES: list[Entry] = [
     Record("nccl_setting:grafana_url", "vector(1)", labels={"url": DEFAULT_GRAFANA}),
     Comment("Where `inspect` can reach this Prometheus. Left empty, the page gives its --web.external-url."),
     Record("nccl_setting:prometheus_url", "vector(1)", labels={"url": ""}),
-    Comment("Where a browser can reach the responder, with no trailing slash. Left empty, pages do not link to it."),
+    Comment("Where a browser can reach the responder. Left empty, pages do not link to it."),
     Record("nccl_setting:responder_url", "vector(1)", labels={"url": ""}),
     *PAGE_MIN_GPUS.entries(),
     *CONFIRM_SECONDS.entries(),

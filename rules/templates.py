@@ -19,7 +19,7 @@ def expand(template: str) -> str:
 
 
 def _url(setting: str) -> str:
-    return '{{ range query "topk(1, nccl_setting:' + setting + ')" }}{{ .Labels.url }}{{ end }}'
+    return '{{ range query "topk(1, nccl_setting:' + setting + ')" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}'
 
 
 def runbook_panel(alert: str) -> int:

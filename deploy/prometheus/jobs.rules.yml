@@ -52,12 +52,19 @@ groups:
           namespace: '{{ $labels.training_namespace }}'
         annotations:
           summary: 'Job {{ with $labels.training_namespace }}{{ . }}/{{ end }}{{ $labels.training_job }} failed: {{ $labels.cause }}'
-          description: Its logs showed the failure at {{ humanizeTimestamp $value }}. `nccl-exporter analyze` gives the evidence.
+          description: |-
+            Its logs showed the failure at {{ humanizeTimestamp $value }}. `nccl-exporter analyze` gives the evidence.
+            {{- with query `nccl_setting:responder_url{url!=""}` }}
+            Report: {{ reReplaceAll "/+$" "" (first .).Labels.url }}/incidents/find
+              {{- "" }}?namespace={{ urlquery $labels.training_namespace }}&job={{ urlquery $labels.training_job }}
+              {{- range printf "vector(%f + 30)" $value | query }}&at={{ printf "%.0f" .Value }}{{ end }}
+              {{- range printf "vector(%f - 30)" $value | query }}&since={{ printf "%.0f" .Value }}{{ end }}
+            {{- end }}
           runbook_url: |-
             {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#nccljobfailed
-            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=664774{{ end }}
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=664774{{ end }}
           dashboard_url: |-
-            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-job
+            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-job
             {{- "" }}?var-training_namespace={{ urlquery $labels.training_namespace }}&var-training_job={{ urlquery $labels.training_job }}
             {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
@@ -81,9 +88,9 @@ groups:
           description: Its ranks started {{ humanizeDuration $value }} ago, and some have made no progress yet.
           runbook_url: |-
             {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#nccljobneverstarted
-            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=201458{{ end }}
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=201458{{ end }}
           dashboard_url: |-
-            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-job
+            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-job
             {{- "" }}?var-training_namespace={{ urlquery $labels.training_namespace }}&var-training_job={{ urlquery $labels.training_job }}
             {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
@@ -114,9 +121,9 @@ groups:
           description: It has made no progress for {{ humanizeDuration $value }}, and no rank waits for another.
           runbook_url: |-
             {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#nccljobidle
-            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=125761{{ end }}
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=125761{{ end }}
           dashboard_url: |-
-            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-job
+            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-job
             {{- "" }}?var-training_namespace={{ urlquery $labels.training_namespace }}&var-training_job={{ urlquery $labels.training_job }}
             {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
@@ -137,9 +144,9 @@ groups:
           description: A rank number is in use twice, or the world sizes differ. In a stall no rank can be named.
           runbook_url: |-
             {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#nccljobnameshared
-            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=210507{{ end }}
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=210507{{ end }}
           dashboard_url: |-
-            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-job
+            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-job
             {{- "" }}?var-training_namespace={{ urlquery $labels.training_namespace }}&var-training_job={{ urlquery $labels.training_job }}
             {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
@@ -166,9 +173,9 @@ groups:
           description: The reason is {{ $labels.reason }}. Launch it with `nccl-exporter run --`. `nccl-exporter status` on one of its nodes tells what else would help.
           runbook_url: |-
             {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#nccljobunwatched
-            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=521368{{ end }}
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=521368{{ end }}
           dashboard_url: |-
-            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-job
+            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-job
             {{- "" }}?var-training_namespace={{ urlquery $labels.training_namespace }}&var-training_job={{ urlquery $labels.training_job }}
             {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
@@ -198,9 +205,9 @@ groups:
             {{- "" }}. A hang may page late, or name nobody. `nccl-exporter status` on its nodes has the details.
           runbook_url: |-
             {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#ncclrecorderunreadable
-            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=642218{{ end }}
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=642218{{ end }}
           dashboard_url: |-
-            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-job
+            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-job
             {{- "" }}?var-training_namespace={{ urlquery $labels.training_namespace }}&var-training_job={{ urlquery $labels.training_job }}
             {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
@@ -226,9 +233,9 @@ groups:
           description: It restarted {{ $value }} times in the last hour.
           runbook_url: |-
             {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#nccljobrestartloop
-            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=770361{{ end }}
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=770361{{ end }}
           dashboard_url: |-
-            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-job
+            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-job
             {{- "" }}?var-training_namespace={{ urlquery $labels.training_namespace }}&var-training_job={{ urlquery $labels.training_job }}
             {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
@@ -252,9 +259,9 @@ groups:
           description: The last one was at {{ humanizeTimestamp $value }}.
           runbook_url: |-
             {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#nccllossnotfinite
-            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=699833{{ end }}
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=699833{{ end }}
           dashboard_url: |-
-            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-job
+            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-job
             {{- "" }}?var-training_namespace={{ urlquery $labels.training_namespace }}&var-training_job={{ urlquery $labels.training_job }}
             {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
@@ -296,9 +303,9 @@ groups:
             {{- end }}.
           runbook_url: |-
             {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#ncclsocketfallback
-            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=824869{{ end }}
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=824869{{ end }}
           dashboard_url: |-
-            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-job
+            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-job
             {{- "" }}?var-training_namespace={{ urlquery $labels.training_namespace }}&var-training_job={{ urlquery $labels.training_job }}
             {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
@@ -323,9 +330,9 @@ groups:
             {{- end }}
           runbook_url: |-
             {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#nccljobindebugger
-            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=581171{{ end }}
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=581171{{ end }}
           dashboard_url: |-
-            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-job
+            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-job
             {{- "" }}?var-training_namespace={{ urlquery $labels.training_namespace }}&var-training_job={{ urlquery $labels.training_job }}
             {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
@@ -359,9 +366,9 @@ groups:
             {{- end }}
           runbook_url: |-
             {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#nccljobawaitinginput
-            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=189282{{ end }}
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=189282{{ end }}
           dashboard_url: |-
-            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-job
+            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-job
             {{- "" }}?var-training_namespace={{ urlquery $labels.training_namespace }}&var-training_job={{ urlquery $labels.training_job }}
             {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
@@ -444,9 +451,9 @@ groups:
           description: The median rank spends {{ humanizePercentage $value }} more of its time with a collective unfinished than this one.
           runbook_url: |-
             {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#ncclrankstraggling
-            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=641226{{ end }}
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=641226{{ end }}
           dashboard_url: |-
-            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-job
+            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-job
             {{- "" }}?var-training_namespace={{ urlquery $labels.training_namespace }}&var-training_job={{ urlquery $labels.training_job }}
             {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
@@ -485,8 +492,8 @@ groups:
           description: At size {{ $labels.size_class }} it takes {{ printf "%.1f" $value }} times the job's usual time.
           runbook_url: |-
             {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#ncclcollectivelatencyhigh
-            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=895115{{ end }}
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=895115{{ end }}
           dashboard_url: |-
-            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-job
+            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-job
             {{- "" }}?var-training_namespace={{ urlquery $labels.training_namespace }}&var-training_job={{ urlquery $labels.training_job }}
             {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}

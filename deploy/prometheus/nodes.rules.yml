@@ -26,9 +26,9 @@ groups:
           description: The driver can no longer reach it.
           runbook_url: |-
             {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#ncclgpulost
-            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=886242{{ end }}
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=886242{{ end }}
           dashboard_url: |-
-            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-node?var-node={{ urlquery $labels.node }}
+            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-node?var-node={{ urlquery $labels.node }}
             {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: NcclGpuCriticalXid
@@ -44,9 +44,9 @@ groups:
           description: The device at {{ $labels.pci_bus_id }} last reported it at {{ humanizeTimestamp $value }}.
           runbook_url: |-
             {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#ncclgpucriticalxid
-            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=124080{{ end }}
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=124080{{ end }}
           dashboard_url: |-
-            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-node?var-node={{ urlquery $labels.node }}
+            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-node?var-node={{ urlquery $labels.node }}
             {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: NcclGpuNeedsReset
@@ -63,9 +63,9 @@ groups:
           description: The GPU will not work as it should until that is done.
           runbook_url: |-
             {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#ncclgpuneedsreset
-            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=818344{{ end }}
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=818344{{ end }}
           dashboard_url: |-
-            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-node?var-node={{ urlquery $labels.node }}
+            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-node?var-node={{ urlquery $labels.node }}
             {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       # The driver's count returns to 0 when the GPU is reset, which is also the cure.
@@ -83,9 +83,9 @@ groups:
           description: 'Errors since its last reset: {{ $value }}.'
           runbook_url: |-
             {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#ncclgpuuncorrectableecc
-            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=904975{{ end }}
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=904975{{ end }}
           dashboard_url: |-
-            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-node?var-node={{ urlquery $labels.node }}
+            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-node?var-node={{ urlquery $labels.node }}
             {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: NcclGpuRowRemapFailed
@@ -102,9 +102,9 @@ groups:
           description: A reset does not mend this.
           runbook_url: |-
             {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#ncclgpurowremapfailed
-            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=112765{{ end }}
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=112765{{ end }}
           dashboard_url: |-
-            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-node?var-node={{ urlquery $labels.node }}
+            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-node?var-node={{ urlquery $labels.node }}
             {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: NcclGpuThrottled
@@ -122,9 +122,9 @@ groups:
           description: Its clocks are held down, and every job that uses it runs at its pace.
           runbook_url: |-
             {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#ncclgputhrottled
-            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=460867{{ end }}
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=460867{{ end }}
           dashboard_url: |-
-            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-node?var-node={{ urlquery $labels.node }}
+            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-node?var-node={{ urlquery $labels.node }}
             {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: NcclGpuNvlinkDown
@@ -142,9 +142,9 @@ groups:
           description: 'Links down: {{ $value }}.'
           runbook_url: |-
             {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#ncclgpunvlinkdown
-            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=671779{{ end }}
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=671779{{ end }}
           dashboard_url: |-
-            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-node?var-node={{ urlquery $labels.node }}
+            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-node?var-node={{ urlquery $labels.node }}
             {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       # Any target that has been an exporter, and any that is named like one and has never answered.
@@ -160,9 +160,9 @@ groups:
           description: Prometheus cannot scrape {{ $labels.instance }}, so no rank there can be named in a stall.
           runbook_url: |-
             {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#ncclexporterdown
-            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=637240{{ end }}
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=637240{{ end }}
           dashboard_url: |-
-            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-node?var-node={{ urlquery $labels.node }}
+            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-node?var-node={{ urlquery $labels.node }}
             {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - record: nccl_exporter:collector_down:info
@@ -189,9 +189,9 @@ groups:
             {{- end }}
           runbook_url: |-
             {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#ncclexporterblind
-            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=32300{{ end }}
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=32300{{ end }}
           dashboard_url: |-
-            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-node?var-node={{ urlquery $labels.node }}
+            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-node?var-node={{ urlquery $labels.node }}
             {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: NcclExporterBehind
@@ -208,9 +208,9 @@ groups:
           description: '{{ humanize1024 $value }}B are unread, so timeouts and failures are seen late.'
           runbook_url: |-
             {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#ncclexporterbehind
-            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=288755{{ end }}
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=288755{{ end }}
           dashboard_url: |-
-            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-node?var-node={{ urlquery $labels.node }}
+            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-node?var-node={{ urlquery $labels.node }}
             {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       # One error costs a moment's input. Errors in two spans of five minutes are lasting.
@@ -231,9 +231,9 @@ groups:
           description: A job there could hang or fail with no alert. The exporter's log says what was dropped.
           runbook_url: |-
             {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#ncclexporterdropsinput
-            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=114984{{ end }}
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=114984{{ end }}
           dashboard_url: |-
-            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-node?var-node={{ urlquery $labels.node }}
+            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-node?var-node={{ urlquery $labels.node }}
             {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: NcclSettingsMissing

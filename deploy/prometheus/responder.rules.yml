@@ -19,12 +19,12 @@ groups:
             {{ end -}}
             Test the node before it gets another large job.
             {{- with query `nccl_setting:responder_url{url!=""}` }}
-            Its incidents: {{ (first .).Labels.url }}/?node={{ urlquery $labels.node }}{{ end }}
+            Its incidents: {{ reReplaceAll "/+$" "" (first .).Labels.url }}/?against={{ urlquery $labels.node }}{{ end }}
           runbook_url: |-
             {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#ncclnoderepeatoffender
-            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=224261{{ end }}
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=224261{{ end }}
           dashboard_url: |-
-            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-node?var-node={{ urlquery $labels.node }}
+            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-node?var-node={{ urlquery $labels.node }}
             {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: NcclResponderBudgetSpent
@@ -36,7 +36,7 @@ groups:
           description: Its budget for the hour is spent, so the next hang will hold its GPUs until a person steps in.
           runbook_url: |-
             {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#ncclresponderbudgetspent
-            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=430588{{ end }}
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=430588{{ end }}
 
       - alert: NcclResponderFailing
         expr: |-
@@ -48,7 +48,7 @@ groups:
             )
             or label_replace(nccl_responder_storage_failing == 1, "problem", "storage", "", "")
             or label_replace(
-              increase(nccl_responder_webhooks_total{result="retry"}[4m]) > 0, "problem", "sight", "", ""
+              increase(nccl_responder_webhooks_total{result=~"retry|unknown_job"}[4m]) > 0, "problem", "sight", "", ""
             )
             or label_replace(
               increase(nccl_responder_webhooks_total{result="unauthorized"}[4m]) > 0, "problem", "token", "", ""
@@ -72,4 +72,4 @@ groups:
           description: Pages still come, but incidents may go unrecorded and hung jobs untouched. Its log says why.
           runbook_url: |-
             {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#ncclresponderfailing
-            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=18684{{ end }}
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=18684{{ end }}

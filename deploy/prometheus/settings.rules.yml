@@ -28,7 +28,7 @@ groups:
         labels:
           url: ''
 
-      # Where a browser can reach the responder, with no trailing slash. Left empty, pages do not link to it.
+      # Where a browser can reach the responder. Left empty, pages do not link to it.
       - record: nccl_setting:responder_url
         expr: vector(1)
         labels:

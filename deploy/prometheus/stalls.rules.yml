@@ -802,8 +802,10 @@ groups:
             {{- else if eq $labels.fault "infrastructure" }}The fault looks like the infrastructure's.
             {{- else }}Whose fault it is cannot be told.{{ end }}
             {{- with query `nccl_setting:responder_url{url!=""}` }}
-            Report: {{ (first .).Labels.url }}/incidents/find?namespace={{ urlquery $labels.training_namespace }}
-              {{- "" }}&job={{ urlquery $labels.training_job }}&at={{ range query "time()" }}{{ printf "%.0f" .Value }}{{ end }}
+            Report: {{ reReplaceAll "/+$" "" (first .).Labels.url }}/incidents/find
+              {{- "" }}?namespace={{ urlquery $labels.training_namespace }}&job={{ urlquery $labels.training_job }}
+              {{- range query "time()" }}&at={{ printf "%.0f" .Value }}{{ end }}
+              {{- range printf "nccl_job:stall_start_timestamp_seconds:min{%s}" $job | query }}&since={{ printf "%.0f" .Value }}{{ end }}
             {{- end }}
             {{ $url := $externalURL -}}
             {{ with query `nccl_setting:prometheus_url{url!=""}` }}{{ $url = (first .).Labels.url }}{{ end -}}
@@ -814,9 +816,9 @@ groups:
             {{- $labels.training_job | reReplaceAll `['\\]` `'\$0'` }}'
           runbook_url: |-
             {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#nccljobstalled
-            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=179111{{ end }}
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=179111{{ end }}
           dashboard_url: |-
-            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-job
+            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-job
             {{- "" }}?var-training_namespace={{ urlquery $labels.training_namespace }}&var-training_job={{ urlquery $labels.training_job }}
             {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
             {{- range query "(time() - 3600) * 1000" }}&from={{ printf "%.0f" .Value }}{{ end }}
@@ -872,9 +874,9 @@ groups:
           description: It would have fired, were it not for shadow mode.
           runbook_url: |-
             {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#nccljobstalled
-            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=179111{{ end }}
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=179111{{ end }}
           dashboard_url: |-
-            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-job
+            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-job
             {{- "" }}?var-training_namespace={{ urlquery $labels.training_namespace }}&var-training_job={{ urlquery $labels.training_job }}
             {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
             {{- range query "(time() - 3600) * 1000" }}&from={{ printf "%.0f" .Value }}{{ end }}
@@ -910,9 +912,9 @@ groups:
             {{- end }}
           runbook_url: |-
             {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#ncclrankstalled
-            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=777128{{ end }}
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=777128{{ end }}
           dashboard_url: |-
-            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-job
+            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-job
             {{- "" }}?var-training_namespace={{ urlquery $labels.training_namespace }}&var-training_job={{ urlquery $labels.training_job }}
             {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
@@ -1129,14 +1131,16 @@ groups:
             {{ end }}
             {{- "" }}A rank that logs a timeout was waiting, and is rarely the cause.
             {{- with query `nccl_setting:responder_url{url!=""}` }}
-            Report: {{ (first .).Labels.url }}/incidents/find?namespace={{ urlquery $labels.training_namespace }}
-              {{- "" }}&job={{ urlquery $labels.training_job }}&at={{ range query "time()" }}{{ printf "%.0f" .Value }}{{ end }}
+            Report: {{ reReplaceAll "/+$" "" (first .).Labels.url }}/incidents/find
+              {{- "" }}?namespace={{ urlquery $labels.training_namespace }}&job={{ urlquery $labels.training_job }}
+              {{- range query "time()" }}&at={{ printf "%.0f" .Value }}{{ end }}
+              {{- range printf "max(nccl_last_timeout_timestamp_seconds{%s}) - 30" $job | query }}&since={{ printf "%.0f" .Value }}{{ end }}
             {{- end }}
           runbook_url: |-
             {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#ncclwatchdogtimeout
-            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=892459{{ end }}
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=892459{{ end }}
           dashboard_url: |-
-            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-job
+            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-job
             {{- "" }}?var-training_namespace={{ urlquery $labels.training_namespace }}&var-training_job={{ urlquery $labels.training_job }}
             {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
             {{- range query "(time() - 3600) * 1000" }}&from={{ printf "%.0f" .Value }}{{ end }}
@@ -1162,9 +1166,9 @@ groups:
           description: It would have fired, were it not for shadow mode.
           runbook_url: |-
             {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#ncclwatchdogtimeout
-            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=892459{{ end }}
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=892459{{ end }}
           dashboard_url: |-
-            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-job
+            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-job
             {{- "" }}?var-training_namespace={{ urlquery $labels.training_namespace }}&var-training_job={{ urlquery $labels.training_job }}
             {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
             {{- range query "(time() - 3600) * 1000" }}&from={{ printf "%.0f" .Value }}{{ end }}
@@ -1189,8 +1193,8 @@ groups:
           description: 'Ranks that were alive on it: {{ $value }}. The node is down, or only its exporter is.'
           runbook_url: |-
             {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#ncclranksunreachable
-            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=771980{{ end }}
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=771980{{ end }}
           dashboard_url: |-
-            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ .Labels.url }}{{ end }}/d/nccl-job
+            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-job
             {{- "" }}?var-training_namespace={{ urlquery $labels.training_namespace }}&var-training_job={{ urlquery $labels.training_job }}
             {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}

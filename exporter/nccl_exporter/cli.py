@@ -27,7 +27,10 @@ and a key in the config file. A flag beats a variable, and a variable beats the 
 
 
 def _serve(argv: list[str]) -> int:
-    settings = settings_from(daemon_parser(description=_OVERVIEW).parse_args(argv))
+    parser = daemon_parser(description=_OVERVIEW)
+    settings = settings_from(parser.parse_args(argv))
+    if not settings.own_user_only:  # Such a daemon has a job's variables, or its user's.
+        parser.refuse_unknown_variables(only_near_misses=True)
     from nccl_exporter.commands import serve
 
     return serve.run(settings)
@@ -94,7 +97,10 @@ def _inspect(argv: list[str]) -> int:
 def _respond(argv: list[str]) -> int:
     from nccl_exporter.commands import respond
 
-    return respond.run(respond.parser().parse_args(argv))
+    parser = respond.parser()
+    args = parser.parse_args(argv)
+    parser.refuse_unknown_variables()
+    return respond.run(args)
 
 
 def _run(argv: list[str]) -> int:

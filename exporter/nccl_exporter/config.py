@@ -23,6 +23,8 @@ from nccl_exporter.tokens import INSTALLED, read_token
 T = TypeVar("T")
 
 DEFAULT_ADDRESS = ("", 10128)
+# Kubernetes sets these in every pod, for each Service whose name starts as ours does.
+_SERVICE_LINK = re.compile(r"(^|_)(SERVICE_(HOST|PORT\w*)|PORT(_\d+_[A-Z_]+)?)$")
 
 
 class UsageError(Exception):
@@ -64,10 +66,10 @@ class _YamlFile(configargparse.ConfigFileParser):  # type: ignore[misc]
                 yield f"{prefix}{key}", value
 
 
-def _suggestion(word: str, known: set[str]) -> str:
+def _suggestion(word: str, known: set[str], prefix: str = "", likeness: float = 0.6) -> str:
     import difflib
 
-    return "".join(f"; did you mean {match}?" for match in difflib.get_close_matches(word, known, n=1))
+    return "".join(f"; did you mean {prefix}{match}?" for match in difflib.get_close_matches(word, known, 1, likeness))
 
 
 class Parser(configargparse.ArgumentParser):  # type: ignore[misc]
@@ -89,6 +91,17 @@ class Parser(configargparse.ArgumentParser):  # type: ignore[misc]
         if unknown := re.match(r"unrecognized arguments: (--[^\s=]+)", message):
             message += _suggestion(unknown[1], set(self._option_string_actions))
         raise UsageError(message)
+
+    def refuse_unknown_variables(self, *, only_near_misses: bool = False) -> None:
+        """With `only_near_misses`, others may share the prefix, as a job's own settings do."""
+        prefix = self._variables
+        known = {action.env_var.removeprefix(prefix) for action in self._actions if getattr(action, "env_var", None)}
+        for name in sorted(name.removeprefix(prefix) for name in os.environ if name.startswith(prefix)):
+            if name in known or _SERVICE_LINK.search(name):
+                continue
+            suggestion = _suggestion(name, known, prefix, 0.85 if only_near_misses else 0.4)
+            if suggestion or not only_near_misses:
+                raise UsageError(f"unknown variable {prefix}{name}{suggestion}")
 
     def switch(self, flag: str, summary: str, dest: str, *, default: bool = False) -> None:
         summary += f" (default: {'on' if default else 'off'})"

@@ -1,8 +1,10 @@
 """Makes text that came from a job safe and short enough to show."""
 
 from collections.abc import Collection, Iterable
+from time import gmtime, strftime
 
-_SPANS_SHOWN = 6
+SPANS_SHOWN = 6
+_YEAR_10000 = 253_402_300_800
 
 
 def printable(text: str, limit: int = 200) -> str:
@@ -12,6 +14,10 @@ def printable(text: str, limit: int = 200) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else " " if char.isspace() else "?" for char in text)
+
+
+def utc(time: float) -> str:
+    return strftime("%Y-%m-%d %H:%M:%S", gmtime(min(max(time, 0), _YEAR_10000 - 1)))
 
 
 def rank_ranges(ranks: Iterable[int]) -> str:
@@ -28,7 +34,7 @@ def rank_ranges(ranks: Iterable[int]) -> str:
 def name_ranks(ranks: Collection[int]) -> str:
     """As in `ranks 0-2,5`. Of many, it gives the first few and the count."""
     spans = rank_ranges(ranks).split(",")
-    if len(spans) > _SPANS_SHOWN:
-        spans[_SPANS_SHOWN:] = ["..."]
-    count = f" ({len(ranks):,} in all)" if len(spans) > _SPANS_SHOWN or len(ranks) > 2 * _SPANS_SHOWN else ""
+    if len(spans) > SPANS_SHOWN:
+        spans[SPANS_SHOWN:] = ["..."]
+    count = f" ({len(ranks):,} in all)" if len(spans) > SPANS_SHOWN or len(ranks) > 2 * SPANS_SHOWN else ""
     return f"{'rank' if len(ranks) == 1 else 'ranks'} {','.join(spans)}{count}" if ranks else "a rank"

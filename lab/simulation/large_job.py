@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from lab.simulation.inspected import whole
 from lab.simulation.job import STACKS, Job
 from lab.simulation.schedule import Layout
 from nccl_exporter.events.probe import Frame
@@ -38,3 +39,19 @@ def stalled_job(ranks, culprit, seed=0):
     job.halt(culprit)
     job.run(16, tick=4)
     return job
+
+
+def widened(nodes, culprits_node):
+    """The bundle of a job on that many nodes, made in a moment: two simulated nodes stand for all, by turns."""
+    bundle = whole(stalled_job(32, culprit=5)).bundle
+    culprits, odd, even, _ = bundle.nodes
+
+    def moved(node, number):
+        [job], name = node.jobs, f"gpu{number:04}"
+        shift, place = 8 * number - job.evidence.ranks[0].rank, {"node": name, "pod": f"trainer-{number}"}
+        ranks = tuple(replace(rank, rank=rank.rank + shift, **place) for rank in job.evidence.ranks)
+        job = replace(job, evidence=replace(job.evidence, ranks=ranks, world_size=8 * nodes))
+        return replace(node, node=name, jobs=(job,))
+
+    chosen = (culprits if number == culprits_node else odd if number % 2 else even for number in range(nodes))
+    return replace(bundle, nodes=tuple(moved(node, number) for number, node in enumerate(chosen)))

@@ -36,7 +36,7 @@ wait $!
 
 
 class Job:
-    def __init__(self, cluster, name, folder, labels=(), **variables):
+    def __init__(self, cluster, name, folder, labels=(), backoff_limit=6, **variables):
         self.cluster, self.name, self.folder = cluster, name, folder / name
         self.folder.mkdir()
         self.folder.chmod(0o777)
@@ -58,6 +58,7 @@ class Job:
         bare_pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata | template["metadata"], "spec": pod}
         wait_until(lambda: "nccl-exporter-probe" in str(cluster.admit(bare_pod)), "the admission policy")
         spec = {"completionMode": "Indexed", "completions": 2, "parallelism": 2, "template": template}
+        spec["backoffLimit"] = backoff_limit
         cluster.create({"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec})
 
     def pods(self):
@@ -123,11 +124,14 @@ def test_a_hung_job_that_opted_in_is_restarted_and_no_other_is_touched(cluster, 
                 cluster, "namesake", tmp_path, OPTED_IN, NCCL_EXPORTER_JOB="job/willing", MASTER_PORT="29501"
             )
             wait_until(lambda: len(namesake.running_pods()) == 2, "the job that takes the name", 240, 1)
-            before, first_pods = (unwilling.lives(), namesake.lives()), willing.running_pods()
+            brittle = Job(cluster, "brittle", tmp_path, OPTED_IN, backoff_limit=0)
+            wait_until(lambda: len(brittle.running_pods()) == 2, "the job that cannot restart", 240, 1)
+            before, first_pods = (unwilling.lives(), namesake.lives(), brittle.lives()), willing.running_pods()
 
             hung_at = time.time()
             willing.hang()
             unwilling.hang()
+            brittle.hang()
 
             def story():
                 return f"a restart\n{responder.incidents()}\n{cluster.kubectl('get', 'pods', '-n', 'team')}"
@@ -141,7 +145,9 @@ def test_a_hung_job_that_opted_in_is_restarted_and_no_other_is_touched(cluster, 
                 [found] = responder.incidents(f"job=job/{name}")
                 return found
 
+            wait_until(lambda: "started" not in str(incident("willing")["actions"]), story, 120)
             wait_until(lambda: incident("willing")["ended"] and incident("unwilling")["actions"], story, 120)
+            wait_until(lambda: "backoffLimit of at least 2" in str(incident("brittle")["actions"]), story, 120)
             assert [(each["action"], each["result"]) for each in incident("willing")["actions"]] == [
                 ("event", "done"),
                 ("event", "done"),
@@ -152,10 +158,10 @@ def test_a_hung_job_that_opted_in_is_restarted_and_no_other_is_touched(cluster, 
                 "stopped_by_responder",
             )
             assert {"has not opted in" in each["reason"] for each in incident("unwilling")["actions"]} == {True}
-            assert (unwilling.lives(), namesake.lives()) == before
+            assert (unwilling.lives(), namesake.lives(), brittle.lives()) == before
             events = cluster.get("events", "-n", "team", "--field-selector=reason=NcclJobStalled")["items"]
             about = sorted((each["involvedObject"]["kind"], each["involvedObject"]["name"][:9]) for each in events)
-            assert about == [("Job", "willing"), ("Pod", "willing-1")]
+            assert about == [("Job", "brittle"), ("Job", "willing"), ("Pod", "brittle-1"), ("Pod", "willing-1")]
             assert "rank 1 on node1 is stuck" in cluster.kubectl("describe", "job", "willing", "-n", "team")
 
 

@@ -26,6 +26,7 @@ pytestmark = pytest.mark.cluster
 BATCH = """#!/bin/sh
 export PYTHONPATH=$PYTHONPATH:/mnt/packages MASTER_ADDR=node1 MASTER_PORT=$((29500 + SLURM_JOB_ID)) GLOO_SOCKET_IFNAME=node0
 attempt=$SLURM_JOB_ID-${SLURM_RESTART_COUNT:-0}
+echo "run $attempt"
 srun --output=$attempt.log sh -c 'RANK=$SLURM_PROCID WORLD_SIZE=2 exec python3 train.py hang-'$attempt
 """
 
@@ -81,6 +82,8 @@ def test_a_hung_job_that_opted_in_is_requeued_and_no_other_is_touched(node, tmp_
         seconds = time.time() - hung_at
         print(f"\nSlurm: training again {seconds:.0f} s after the hang")
         assert seconds < 120
+        for run_number, suffix in enumerate(("", ".restart1")):
+            assert f"run {willing}-{run_number}" in node.path(f"/mnt/job/slurm-{willing}.out{suffix}").read_text()
 
         found = responder.wait_for(
             lambda found: len(found) == 3 and all(each["actions"] for each in found), "all three"

@@ -59,7 +59,7 @@ def test_an_upgrade_keeps_the_page_open_and_then_only_the_administrator_and_the_
         prometheus.process.send_signal(signal.SIGHUP)
         cluster.await_rollout()
         token = cluster.token()
-        cluster.upgrade("podAnnotations.revision=2")
+        cluster.upgrade("podAnnotations.revision=second")
         assert cluster.token() == token
         time.sleep(90)  # long enough for the page to close
         firing = 'count(ALERTS{alertname="NcclJobStalled",alertstate="firing"})'

@@ -8,7 +8,9 @@ from nccl_exporter.tokens import INSTALLED
 from tests.deploy.test_chart import CHART, EVERYTHING, helm, mounted_at, render, the
 
 ON = ("responder.enabled=true", "responder.prometheusUrl=http://prometheus:9090")
-FILES = tuple(f"responder.configSecret.{key}={key}.yml" for key in ("name", "web", "nodes", "prometheus"))
+FILES = tuple(
+    f"responder.configSecret.{key}={key}.yml" for key in ("name", "web", "nodes", "prometheus", "alertmanager")
+)
 
 
 def own(*settings):
@@ -31,7 +33,12 @@ def test_by_default_it_has_the_daemons_token_and_admits_only_the_monitoring_name
 
 def test_with_everything_on_it_validates_and_the_program_takes_its_flags():
     settings = (*EVERYTHING, *FILES, "responder.actions={event,condition,delete-pod}", "responder.cluster=east")
-    objects = own(*settings, "responder.dryRun=true", "responder.budget.cluster=1000000")
+    objects = own(
+        *settings,
+        "responder.alertmanagerUrl=http://a:9093",
+        "responder.dryRun=true",
+        "responder.budget.cluster=1000000",
+    )
     for document in objects:
         if not document["apiVersion"].startswith("monitoring.coreos.com/"):
             validate(document, "1.34", strict=True)
@@ -52,8 +59,8 @@ def test_with_everything_on_it_validates_and_the_program_takes_its_flags():
         ((), set()),
         (("responder.actions={event}",), {"list pods", "get pods", "get namespaces", "create events"}),
         (("responder.actions={condition}",), {"list pods", "patch nodes/status"}),
-        (("responder.actions={delete-pod}",), {"list pods", "get pods", "get namespaces", "delete pods"}),
-        (("responder.actions={delete-pod,condition}", "responder.dryRun=true"), {"list pods", "get pods", "get namespaces"}),
+        (("responder.actions={delete-pod}",), {"list pods", "get pods", "get namespaces", "delete pods", "get jobs", "get jobsets"}),
+        (("responder.actions={delete-pod,condition}", "responder.dryRun=true"), {"list pods", "get pods", "get namespaces", "get jobs", "get jobsets"}),
     ],
 )  # fmt: skip
 def test_it_gets_only_the_rights_that_its_actions_need(settings, granted):

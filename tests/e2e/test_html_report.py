@@ -1,6 +1,7 @@
 """The HTML report in a real browser."""
 
 import json
+import re
 from contextlib import contextmanager
 
 import msgspec
@@ -9,11 +10,13 @@ from msgspec.structs import replace
 from playwright.sync_api import expect
 
 from lab.simulation.inspected import whole
-from lab.simulation.large_job import stalled_job
+from lab.simulation.large_job import stalled_job, widened
+from nccl_exporter.events.positions import Wait
 from nccl_exporter.inspection.formats import Bundle, UnseenNode
 from nccl_exporter.inspection.whole_job import WholeJob
 from nccl_exporter.outputs.inspected import as_html
-from tests.support.inspected import HOSTILE, running
+from tests.support.inspected import HOSTILE, running, stalled, with_ranks
+from tests.support.responding import break_port
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +66,9 @@ def test_everything_works_by_keyboard(show, small):
         expect(page.locator("#waits")).to_be_visible()
 
         suspects, others = (page.locator("#tree li", has_text=name) for name in ("next_batch", "_engine_run"))
-        keys.press("Tab"), keys.type("NEXT_b")
+        for _ in range(1 + page.locator("#waits a").count()):
+            keys.press("Tab")
+        keys.type("NEXT_b")
         expect(page.locator("#matches")).to_have_text("Found in 1 of 3 branches.")
         assert (suspects.is_visible(), others.is_visible()) == (True, False)
         keys.press("Control+a"), keys.type("rank 2")
@@ -98,24 +103,80 @@ def test_a_healthy_job_has_no_suspect(show):
 
 
 def test_16384_ranks(show):
-    """One simulated node stands for every healthy one."""
-    bundle = whole(stalled_job(16, culprit=5)).bundle
-    culprits, other = bundle.nodes
-
-    def moved(node, number):
-        [job], name, shift = node.jobs, f"gpu{number:04}", 8 * number - node.jobs[0].evidence.ranks[0].rank
-        ranks = tuple(replace(rank, rank=rank.rank + shift, node=name) for rank in job.evidence.ranks)
-        job = replace(
-            job,
-            evidence=replace(job.evidence, ranks=ranks, world_size=16_384),
-        )
-        return replace(node, node=name, jobs=(job,))
-
-    nodes = tuple(moved(culprits if number == 1500 else other, number) for number in range(2048))
-    with show(WholeJob(replace(bundle, nodes=nodes))) as page:
+    with show(WholeJob(widened(2048, culprits_node=1500))) as page:
         assert page.locator("#grid i").count() == 16_384
         expect(page.locator("#r12005")).to_be_in_viewport()
         expect(page.locator("#r12005")).to_have_text("S!")
-        page.locator("#find").fill("16383")
-        expect(page.locator("#r16383")).to_be_in_viewport()
-        expect(page.locator("#rank-detail")).to_contain_text("Rank 16383 on gpu2047")
+        for text, rank in (("16383", 16383), ("9,001", 9001), ("Trainer-77", 616), ("gpu0003", 24)):
+            page.locator("#find").fill(text)
+            expect(page.locator(f"#r{rank}")).to_be_in_viewport()
+            expect(page.locator("#rank-detail")).to_contain_text(f"Rank {rank} on")
+        for text in ("trainer-1125", "9001", "9,001"):
+            page.locator("#search").fill(text)
+            expect(page.locator("#matches")).to_contain_text("Found in 2 of")
+        its_stack = page.locator("#tree [data-ranks] [data-ranks]:visible").last
+        its_stack.get_by_text(re.compile("All [0-9,]+ ranks")).click()
+        expect(its_stack.locator(".whole-list p")).to_contain_text(re.compile(r"9000-9007, .* 16376-16383$"))
+
+
+@pytest.mark.parametrize("seed", [18, 3, 7])
+def test_links_lead_from_every_rank_to_the_culprit(show, seed):
+    with show(whole(stalled(lambda job: job.halt(2), layout=(2, 2, 2), seed=seed))) as page:
+        detail = page.locator("#rank-detail")
+        for rank in range(8):
+            page.locator(f"#r{rank}").click()
+            for _ in range(7):
+                if detail.get_by_role("link").count():
+                    detail.get_by_role("link").first.click()
+            expect(detail).to_contain_text("Rank 2 on")
+
+
+# Whether any arrow has a point inside a box.
+ARROW_BEHIND_A_BOX = """() => {
+  const boxes = [...document.querySelectorAll("svg rect")].map((rect) => rect.getBoundingClientRect());
+  return [...document.querySelectorAll("svg .arrow")].some((arrow) =>
+    Array.from({ length: 49 }, (_, n) => arrow.getPointAtLength((arrow.getTotalLength() * (n + 1)) / 50))
+      .map((point) => point.matrixTransform(arrow.getScreenCTM()))
+      .some(({ x, y }) => boxes.some((box) => box.left + 3 < x && x < box.right - 3 && box.top < y && y < box.bottom)));
+}"""
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("fault", ["halt", "mismatch", "swap_order"])
+def test_no_arrow_passes_behind_a_box(show, fault, seed):
+    with show(whole(stalled(lambda job: getattr(job, fault)(2), layout=(2, 4, 2), seed=seed))) as page:
+        assert page.locator("svg .arrow").count()
+        assert not page.evaluate(ARROW_BEHIND_A_BOX)
+
+
+def test_an_odd_call_behind_a_queued_send_is_in_the_graph(show):
+    bundle = whole(stalled(lambda job: job.mismatch(2), layout=(2, 2, 2))).bundle
+    send = Wait(op="send", peers=(6,), one_way=True, order=0)
+    job = WholeJob(
+        with_ranks(bundle, lambda rank: replace(rank, waits=(send, *rank.waits)) if rank.rank == 2 else rank)
+    )
+    with show(job) as page:
+        expect(page.locator("svg .box-suspect").filter(has_text="log_metrics")).to_have_count(1)
+        expect(page.locator("svg .box-plain").filter(has_text="all_reduce")).to_have_count(1)
+
+
+def test_a_suspect_with_no_stack_and_a_node_out_of_sight_are_shown_as_such(show):
+    job = stalled(lambda job: job.halt(1), layout=(1, 1, 12))
+    bundle = whole(job, job.nodes[:2], [UnseenNode("llama-node-2", "it cannot be reached")]).bundle
+    with show(WholeJob(with_ranks(bundle, lambda rank: replace(rank, frames=()) if rank.rank == 1 else rank))) as page:
+        expect(page.locator("#tree summary").first).to_have_text("rank 1 suspect no stack")
+        expect(page.locator("#grid .unseen")).to_contain_text(["ranks 8-11", "llama-node-2"])
+
+
+def test_long_names_are_whole_on_a_phone_and_a_device_is_spelt_as_typed(show):
+    names = [f"gke-research-us-central1-a3-megagpu-pool-{number}-7f3c9a1e-x4kq.internal" for number in range(2)]
+    with show(whole(stalled(break_port, node_names=names)), viewport={"width": 360, "height": 740}) as page:
+        expect(page.get_by_role("heading", level=1)).to_contain_text(re.compile("^mlx5_0 port 1"))
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
+        assert page.locator("#grid b").evaluate_all("all => all.map(b => b.scrollWidth <= b.clientWidth)") == [True] * 2
+
+
+def test_a_saved_report_gives_the_time_of_the_watchdog_and_no_countdown(show):
+    with show(whole(stalled(start=1_800_000_000))) as page:
+        expect(page.locator("header")).to_contain_text("The watchdog's time is 2027-01-15 08:10:2")
+        expect(page.locator("header")).not_to_contain_text("fires in")

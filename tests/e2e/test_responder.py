@@ -1,27 +1,37 @@
 """The responder as a process, with a real Prometheus and its rules, on simulated nodes that keep real time."""
 
+import asyncio
 import gzip
 import json
 import re
+import shutil
 import signal
 import subprocess
 import time
+import urllib.request
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from lab.daemon import EXPORTER
-from lab.prometheus import Prometheus, tuned_rules
+from lab.prometheus import Alertmanager, Prometheus, tuned_rules
 from lab.responder import Responder, delivery
-from lab.servers import fetch_bytes, free_port, wait_until
+from lab.servers import fetch, fetch_bytes, free_port, wait_until
+from lab.simulation.history import fill
 from lab.simulation.real_time import in_real_time
 from lab.simulation.served import response, served
 from lab.toolchain import require, unavailable
 from nccl_exporter.commands import respond
+from nccl_exporter.events.base import JobKey
+from nccl_exporter.responder.actions.plan import Refused
+from nccl_exporter.responder.actions.silences import Silences
+from nccl_exporter.responder.store import Store
+from nccl_exporter.sources.remote.client import Client
+from nccl_exporter.sources.remote.prometheus import Prometheus as PrometheusApi
 from nccl_exporter.text import printable
 from tests.support.inspected import running, stalled
 from tests.support.slurm_commands import SlurmCommands
@@ -31,7 +41,7 @@ ODD_NAME = printable("""a"} or up{x="'; DROP TABLE incidents; -- <b>/é\\""")
 
 @contextmanager
 def cluster(folder, jobs, stalls, scrape="1s", speed=10):
-    rules = tuned_rules(folder, speed=speed, confirm_seconds=3, responder_url="http://responder.test")
+    rules = tuned_rules(folder, speed=speed, confirm_seconds=3, responder_url="http://responder.test/")
     config = {"global": {"scrape_interval": scrape, "external_labels": {"cluster": "east"}}}
     with in_real_time(jobs) as addresses, Prometheus(addresses, rules=rules, config=config) as prometheus:
         wait_until(lambda: len(prometheus.alerts("NcclJobStalled")) == stalls, "the pages", 120, interval=1)
@@ -83,7 +93,10 @@ def test_many_deliveries_at_once_make_one_incident_whose_bundle_analyze_reads(re
     bundle.write_bytes(fetch_bytes(f"{responder.url}/incidents/1/bundle.json.gz"))
     assert json.loads(gzip.decompress(bundle.read_bytes()))["job"] == "research/llama"
     done = subprocess.run([EXPORTER, "analyze", bundle, "--format=json"], capture_output=True)
-    assert json.loads(done.stdout)["suspect_ranks"] == [5]
+    assert (json.loads(done.stdout)["suspect_ranks"], json.loads(done.stdout)["stalled"]) == ([5], True)
+    summary = subprocess.run([EXPORTER, "analyze", bundle], capture_output=True, text=True).stdout
+    assert (summary[:8], "collective_timeout" in summary) == ("STALLED:", False)
+    assert "may be missing" not in responder.get("/")
     responder.process.send_signal(signal.SIGTERM)
     assert (responder.process.wait(30), "Traceback" in responder.log) == (0, False)
 
@@ -91,6 +104,7 @@ def test_many_deliveries_at_once_make_one_incident_whose_bundle_analyze_reads(re
 def test_the_pages_link_leads_to_the_incident_whatever_the_job_is_called(shared, responder):
     [page] = [each for each in shared.prometheus.alerts("NcclJobStalled") if each["labels"]["training_job"] == ODD_NAME]
     [link] = re.findall(r"^Report: http://responder.test(\S+)$", page["annotations"]["description"], re.MULTILINE)
+    assert (link.startswith("/incidents/"), "&since=" in link) == (True, True)
     with pytest.raises(OSError, match="404"):
         responder.get(link)
     assert responder.post(json.dumps({"alerts": [{"labels": page["labels"] | {"cluster": "east"}}]}).encode())[0] == 200
@@ -119,7 +133,8 @@ def test_a_malformed_huge_or_forged_webhook_stores_nothing(responder):
     ]
     assert [responder.post(body)[0] for _, body in bodies] == [status for status, _ in bodies]
     assert responder.incidents() == []
-    assert responder.scrape().by("result", "nccl_responder_webhooks_total") == {"malformed": 10, "ignored": 6, "recorded": 0, "retry": 0}  # fmt: skip
+    assert responder.scrape().by("result", "nccl_responder_webhooks_total") == {"malformed": 10, "ignored": 3, "unknown_job": 3, "recorded": 0, "retry": 0, "unauthorized": 0}  # fmt: skip
+    assert "another/llama: unknown_job" in responder.log
     assert "Traceback" not in responder.log
 
 
@@ -131,6 +146,76 @@ def test_with_prometheus_down_it_asks_for_a_retry_and_still_shows_what_it_has(re
         assert (status, "nothing listens on its port" in text) == (503, True)
         assert [each["outcome"] for each in blind.incidents()] == ["open"]
         assert blind.get("/healthz") == "ok\n"
+
+
+def test_a_page_is_sent_again_while_prometheus_knows_no_node_of_the_cluster(shared, tmp_path):
+    """`east` is only this Prometheus's external label, which pages have and series lack."""
+    with Responder(shared.url, tmp_path, "--cluster=east") as responder:
+        status, text = responder.post(delivery("llama").replace(b'"alertname"', b'"cluster":"east","alertname"'))
+        assert (status, "cluster='east'" in text) == (503, True)
+        assert "a page could not be recorded" in responder.get("/")
+
+
+def test_a_full_disk_is_pruned(shared, tmp_path):
+    with small_disk(tmp_path / "disk") as (inside, disk):
+        with closing(Store(tmp_path / "made")) as store:
+            store.transact(lambda db: fill(db, 100, time.time()))
+        shutil.copy(store.path, disk)
+        with pytest.raises(OSError, match="No space"):
+            (disk / "filler").write_bytes(bytes(2**21))
+        with Responder(
+            shared.url, tmp_path / "disk", "--storage.retention.time=1s", command=(*inside, EXPORTER)
+        ) as responder:
+            responder.wait_for(lambda found: len(found) == 1, "all but the open incident to go")
+            assert responder.post(delivery("llama"))[0] == 200
+
+
+def test_a_damaged_table_is_not_healthy(tmp_path):
+    with closing(Store(tmp_path)) as store:
+        store.transact(lambda db: fill(db, 5, time.time()))
+        query = "SELECT rootpage FROM sqlite_schema WHERE name = 'incidents'"
+        [page] = store.transact(lambda db: db.execute(query).fetchone())
+    with store.path.open("r+b") as file:
+        file.seek((page - 1) * 4096)
+        file.write(b"x" * 4096)
+    with Responder("http://127.0.0.1:9", tmp_path) as responder, pytest.raises(OSError, match="503"):
+        responder.get("/healthz")
+
+
+def test_a_silence_in_the_alertmanager_that_prometheus_sends_to_is_found(tmp_path):
+    def refusal(prometheus, urls=(), key=("ml", ODD_NAME)):
+        silences = Silences(PrometheusApi(prometheus.url, Client(), 5), urls, Client(), None)
+        try:
+            return asyncio.run(silences.require_none(JobKey(*key)))
+        except Refused as refused:
+            return str(refused)
+
+    def post(route, body):
+        headers = {"Content-Type": "application/json"}
+        fetch(urllib.request.Request(f"{alertmanager.url}/api/v2/{route}", json.dumps(body).encode(), headers))
+
+    config = {"route": {"receiver": "nobody"}, "receivers": [{"name": "nobody"}]}
+    not_found = {"alerting": {"alertmanagers": [{"file_sd_configs": [{"files": [str(tmp_path / "none.json")]}]}]}}
+    with Alertmanager(config) as alertmanager, Prometheus(rules=[], alertmanager=alertmanager) as prometheus:
+        wait_until(lambda: prometheus.api("alertmanagers")["activeAlertmanagers"], "its Alertmanager")
+        assert "no Alertmanager has the page" in refusal(prometheus)
+        labels = [
+            {"alertname": "NcclJobStalled", "training_namespace": "ml", "training_job": name}
+            for name in (ODD_NAME, "other")
+        ]
+        post("alerts", [{"labels": each} for each in labels])
+        assert refusal(prometheus) is None
+        matcher = {"name": "training_job", "value": ODD_NAME, "isRegex": False}
+        times = {"startsAt": "2020-01-01T00:00:00Z", "endsAt": "2120-01-01T00:00:00Z"}
+        post("silences", {"matchers": [matcher], "createdBy": "me", "comment": "debugging", **times})
+        assert (refusal(prometheus), refusal(prometheus, key=("ml", "other"))) == (
+            "the page is silenced in Alertmanager",
+            None,
+        )
+        assert "nothing listens" in refusal(prometheus, [f"127.0.0.1:{free_port()}"])
+        with Prometheus(rules=[], config=not_found) as lost:
+            assert "found none of its Alertmanagers" in refusal(lost)
+            assert "is silenced in" in refusal(lost, [f"127.0.0.1:{free_port()}", alertmanager.url])
 
 
 def test_on_a_full_disk_it_starts_shows_what_it_has_and_asks_for_a_retry(shared, tmp_path):
@@ -223,6 +308,21 @@ def test_a_wrong_setting_is_one_line_and_status_2(tmp_path, flag, message):
     command = Responder("http://127.0.0.1:9", tmp_path, flag).command
     done = subprocess.run(command, capture_output=True, text=True, env={})
     assert (done.returncode, done.stderr.count("\n"), message in done.stderr) == (2, 1, True), done.stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "variable", "meant"),
+    [
+        (("respond", "--prometheus=p", "--storage.path=/dev/null/x"), "NCCL_RESPONDER_ACTIONS_DRYRUN", "NCCL_RESPONDER_ACTIONS_DRY_RUN"),
+        (("respond", "--prometheus=p", "--storage.path=/dev/null/x"), "NCCL_RESPONDER_DRY_RUN", "NCCL_RESPONDER_ACTIONS_DRY_RUN"),
+        (("respond", "--prometheus=p", "--storage.path=/dev/null/x"), "NCCL_RESPONDER_PORT_10129_TCP_ADDR", "cannot use /dev/null/x"),
+        (("--web.config.file=/no/such.yml",), "NCCL_EXPORTER_STALL_AFTR", "NCCL_EXPORTER_STALL_AFTER"),
+        (("--web.config.file=/no/such.yml",), "NCCL_EXPORTER_PROBE_PATH", "/no/such.yml"),
+    ],
+)  # fmt: skip
+def test_a_misspelt_variable_is_refused_and_one_of_kubernetes_or_of_a_job_is_not(words, variable, meant):
+    done = subprocess.run([EXPORTER, *words], capture_output=True, text=True, env={variable: "true"})
+    assert (done.returncode, meant in done.stderr) == (2, True), done.stderr
 
 
 def test_it_listens_on_loopback_even_where_the_daemons_variable_is_set(monkeypatch):

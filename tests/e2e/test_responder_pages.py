@@ -9,8 +9,10 @@ import pytest
 from msgspec.structs import replace
 from playwright.sync_api import expect
 
+from lab.daemon import Daemon
+from lab.prometheus import Prometheus
 from lab.responder import Responder
-from lab.servers import free_port
+from lab.servers import free_port, wait_until
 from lab.simulation.history import fill
 from nccl_exporter.responder.records import Action, ActionRecord, Named, Result
 from nccl_exporter.responder.store import Store, incidents, journal
@@ -26,7 +28,7 @@ def responder_on(folder, *flags):
 
 
 def spoil(db):
-    """Incident 118 has hostile text wherever a job could put it, and 119 has lost its bundle."""
+    """Incident 118 has hostile text wherever a job could put it, and 119 has lost its bundle. 100 to 102 are rare kinds."""
     names = dict.fromkeys(("training_namespace", "training_job", "summary", "cause"), HOSTILE)
     named = [Named(kind, HOSTILE, HOSTILE) for kind in ("node", "gpu", "line")]
     evidence = incidents.Evidence(incidents.gzipped_bundle(db, 118), named)
@@ -35,6 +37,10 @@ def spoil(db):
         db, 118, ActionRecord(time=0, action=Action.DRAIN, target=HOSTILE, result=Result.REFUSED, reason=HOSTILE)
     )
     db.execute("DELETE FROM bundles WHERE incident = 119")
+    db.execute("UPDATE incidents SET training_namespace = '', idle_gpus = 9999 WHERE id = 100")
+    db.execute("INSERT INTO named VALUES ('lost_node', 101, 'gpu-that-died', '', 0)")
+    would = ActionRecord(time=0, action=Action.REQUEUE, target="job 7", result=Result.DRY_RUN, reason="")
+    journal.claim(db, incidents.by_id(db, 102), would, "once", journal.Budget(1, 1))
 
 
 @pytest.fixture(scope="module")
@@ -109,9 +115,70 @@ def test_the_list_is_paged_and_the_worst_node_leads_to_its_incidents(show, full)
         expect(rows(page)).to_have_count(COUNT - 100)
         page.get_by_role("link", name="The latest").click()
         expect(rows(page).first).to_contain_text("open")
-        rows(page, "nodes").first.get_by_role("link").click()
-        expect(page.get_by_label("Node")).to_have_value("gpu0000")
+        rows(page, "nodes").first.get_by_role("link").first.click()
+        expect(page.get_by_label("Counted against")).to_have_value("gpu0000")
         assert {"gpu0000" in row for row in rows(page).all_inner_texts()} == {True}
+
+
+def test_every_count_leads_to_that_many_incidents(show, full):
+    with show(full, "/?period=all") as page:
+        for table in ("losses", "lines", "nodes", "gpus", "lost_nodes"):
+            for row in range(min(rows(page, table).count(), 2)):
+                count = (link := rows(page, table).nth(row).locator(".number a")).inner_text()
+                link.click()
+                expect(page.locator("#total b").first).to_have_text(count)
+                page.go_back()
+
+
+def test_the_node_named_most_often_heads_its_table_and_all_can_be_listed(show, full):
+    with show(full) as page:
+        expect(rows(page, "lost_nodes")).to_contain_text("gpu-that-died")
+        page.locator("#nodes").get_by_role("link", name="List them all").click()
+        counts = [int(count) for count in rows(page, "nodes").locator(".number a").all_inner_texts()]
+        assert (len(counts) > 20, counts) == (True, sorted(counts, reverse=True))
+
+
+def test_the_page_says_which_time_it_counts_and_the_later_choice_holds(show, full):
+    edge = full.incidents()[10]
+    seconds = round(time.time() - (edge["began"] + edge["ended"]) / 2)
+    with show(full, f"/?period={seconds}s") as page:
+        listed = sum(each["idle_gpu_hours"] for each in full.incidents(f"period={seconds}s"))
+        expect(page.locator("#whole")).to_contain_text(f"come to {listed:,.0f} GPU-hours")
+        page.get_by_label("Or from").fill("2020-01-01")
+        page.get_by_role("button", name="Show").click()
+        expect(page.locator("#total")).to_contain_text(f"{COUNT} incidents from 2020-01-01")
+        expect(page.get_by_label("Period").locator("option:checked")).to_have_text("The dates given")
+        page.get_by_label("Period").select_option("24h")
+        page.get_by_role("button", name="Show").click()
+        expect(page.locator("#total")).to_contain_text("in the last 24 hours")
+        expect(page.get_by_label("Or from")).to_have_value("")
+
+
+def test_a_job_is_found_as_the_page_writes_it_and_a_dry_run_by_a_filter(show, full):
+    with show(full) as page:
+        title = rows(page).first.locator("td").nth(1).inner_text()
+        page.get_by_label("Job").fill(title)
+        page.get_by_role("button", name="Show").click()
+        expect(rows(page).first).to_contain_text(title)
+        page.get_by_role("link", name="Clear").click()
+        page.get_by_label("Action").select_option("dry_run")
+        page.get_by_role("button", name="Show").click()
+        expect(rows(page)).to_contain_text("dry run: requeue job 7")
+
+
+def test_a_responder_that_cannot_reach_prometheus_or_the_nodes_says_so(show, full, tmp_path):
+    with show(full) as page:
+        expect(page.get_by_role("alert")).to_contain_text("cannot ask the Prometheus")
+
+    with (
+        Daemon("--no-web.evidence", "--node.name=gpu7") as daemon,
+        Prometheus([f"127.0.0.1:{daemon.port}"], rules=[]) as prometheus,
+    ):
+        wait_until(lambda: prometheus.query("nccl_exporter_build_info"), "a scrape")
+        with Responder(prometheus.url, tmp_path) as responder:
+            wait_until(lambda: "have not answered" not in responder.get("/"), "its check")
+            with show(responder) as page:
+                expect(page.get_by_role("alert")).to_contain_text("gpu7: it refuses")
 
 
 def test_an_incident_is_the_report_with_its_record_and_its_bundle(show, full):
@@ -132,7 +199,7 @@ def test_text_from_a_job_stays_text(show, full):
     with show(full, "/?job=onerror") as page:
         for section in ("losses", "lines", "nodes", "gpus", "incidents"):
             expect(rows(page, section)).to_contain_text('<img src=x onerror="window.hit=1">')
-        rows(page, "lines").get_by_role("link").click()
+        rows(page, "lines").get_by_role("link").first.click()
         expect(page.locator("img")).to_have_count(0)
         assert "\u202e" not in page.content()
         page.goto(f"{full.url}/incidents/118")
@@ -144,6 +211,7 @@ def test_text_from_a_job_stays_text(show, full):
 def test_it_fits_a_phone(show, full, path):
     with show(full, path, viewport={"width": 390, "height": 800}) as page:
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
+        assert page.locator(".wide").evaluate_all("all => all.every(each => each.scrollWidth <= each.clientWidth)")
 
 
 @pytest.mark.parametrize(

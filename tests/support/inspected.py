@@ -1,5 +1,7 @@
 """Small simulated jobs, ready to be inspected."""
 
+from msgspec.structs import replace
+
 from lab.simulation.job import Job
 from lab.simulation.schedule import Layout
 
@@ -17,3 +19,10 @@ def stalled(strike=lambda job: job.halt(5), **options):
     strike(job)
     job.run(15)
     return job
+
+
+def with_ranks(bundle, change):
+    def changed(job):
+        return replace(job, evidence=replace(job.evidence, ranks=tuple(map(change, job.evidence.ranks))))
+
+    return replace(bundle, nodes=tuple(replace(node, jobs=tuple(map(changed, node.jobs))) for node in bundle.nodes))

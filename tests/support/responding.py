@@ -12,6 +12,7 @@ from nccl_exporter.inspection.formats import UnseenNode
 from nccl_exporter.inspection.survey import jobs_of
 from nccl_exporter.inspection.whole_job import WholeJob
 from nccl_exporter.responder.actions.actor import Actor, Policy
+from nccl_exporter.responder.actions.plan import Refused
 from nccl_exporter.responder.job_poller import Look
 from nccl_exporter.responder.metrics import Counters
 from nccl_exporter.responder.recorder import Recorder
@@ -30,9 +31,11 @@ class Scene:
         self.alerts, self.is_page_due, self.problem, self.others = {"NcclJobStalled"}, True, "", []
         self.key = JobKey(NAMESPACE, job.nodes[0].snapshot.jobs[0].key.name)
         self.counters = Counters()
-        self._actor = Actor(store, schedulers, policy, self.counters, clock=lambda: self.job.now + self.delay)
+        self._actor = Actor(
+            store, schedulers, policy, self.counters, self._require_no_silence, clock=lambda: self.job.now + self.delay
+        )
         self._recorder = Recorder(store, self, self._actor, self.counters, interval)
-        self._script = None
+        self._script, self.is_silenced = None, False
         self.delay, self.urls = 0, [f"http://192.0.2.{n}:10128" for n in range(8)]
 
     async def look(self, key):
@@ -47,6 +50,10 @@ class Scene:
         targets = tuple(Target(node.name, (url,)) for node, url in zip(nodes, self.urls, strict=False))
         job = next((job for job in jobs if job.key == key), None)
         return Look(now, job, targets, "", frozenset(self.alerts), self.is_page_due)
+
+    async def _require_no_silence(self, _):
+        if self.is_silenced:
+            raise Refused("silenced")
 
     def page(self):
         return self._run(self._recorder.deliver(self.key))[0]

@@ -11,6 +11,11 @@ state = json.load(open(folder + "/state.json"))
 flags = dict(word.partition("=")[::2] for word in sys.argv[1:])
 if name in state["failing"]:
     sys.exit("Unable to contact slurm controller")
+if sys.argv[1:] == ["show", "config"]:
+    sys.exit(print("JobFileAppend           =", state["appends"]))
+if sys.argv[1] == "requeue":
+    state["jobs"][0] |= state["requeued"]
+    json.dump(state, open(folder + "/state.json", "w")) if state["requeued"] else None
 if name in ("scontrol", "scancel"):
     with open(folder + "/calls", "a") as calls:
         calls.write(json.dumps([name, *sys.argv[1:]]) + "\\n")
@@ -25,7 +30,7 @@ OPTED_IN = "nccl-exporter/actions=enabled"
 
 class SlurmCommands:
     def __init__(self, folder):
-        self.folder, self._state = folder, {"jobs": [], "nodes": [], "failing": []}
+        self.folder, self._state = folder, {"jobs": [], "nodes": [], "failing": [], "appends": 0, "requeued": {}}
         folder.mkdir()
         for name in ("squeue", "sinfo", "scontrol", "scancel"):
             (folder / name).write_text(f"#!{sys.executable} -IS\n{_PROGRAM}")
@@ -44,6 +49,11 @@ class SlurmCommands:
 
     def change(self, **columns):
         self._state["jobs"][0] |= columns
+        self.fail()
+
+    def on_requeue(self, appends=0, **columns):
+        """What the first job's row then becomes, and the cluster's JobFileAppend."""
+        self._state |= {"appends": appends, "requeued": columns}
         self.fail()
 
     def fail(self, *commands):

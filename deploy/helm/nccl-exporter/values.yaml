@@ -152,6 +152,7 @@ responder:
   enabled: false
   prometheusUrl: ""  # such as http://prometheus-operated.monitoring:9090
   cluster: ""  # its `cluster` label, where that Prometheus has several clusters
+  alertmanagerUrl: ""  # where actions look for silences; by default, wherever that Prometheus sends its alerts
   port: 10129
   # Any of event, condition and delete-pod. The pod gets the rights that these need, and no others.
   actions: []
@@ -175,6 +176,7 @@ responder:
     web: ""  # --web.config.file: its own TLS and client certificates
     nodes: ""  # --nodes.config.file: needed if the daemons serve TLS
     prometheus: ""  # --prometheus.config.file
+    alertmanager: ""  # --alertmanager.config.file
   networkPolicy:
     # Admit only networkPolicy.from and alsoAdmit. It holds whether or not networkPolicy.enabled is set.
     enabled: true

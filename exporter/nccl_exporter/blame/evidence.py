@@ -148,6 +148,8 @@ class LoggedFailure(Struct, frozen=True, kw_only=True):
     cause: Cause
     at: Seconds | None = None  # of its last error line
     timed_out_at: Seconds | None = None  # of its last timeout
+    timed_out_ranks: tuple[RankNumber, ...] = ()  # the first few hundred
+    waited: Seconds = 0  # the longest of their timeouts
     suspects: tuple[RankNumber, ...] = ()
     is_symptom: bool | None = None  # only victims spoke; None where the node does not say
 

@@ -32,10 +32,12 @@ from nccl_exporter.responder.actions import kubernetes, slurm
 from nccl_exporter.responder.actions.actor import Actor, Policy
 from nccl_exporter.responder.actions.kubernetes_api import KubernetesApi
 from nccl_exporter.responder.actions.plan import Scheduler, SchedulerError
+from nccl_exporter.responder.actions.silences import Silences
 from nccl_exporter.responder.job_poller import JobPoller
 from nccl_exporter.responder.metrics import Counters
 from nccl_exporter.responder.recorder import Recorder
 from nccl_exporter.responder.records import Action
+from nccl_exporter.responder.sight import Sight
 from nccl_exporter.responder.store import StorageError, Store, journal
 from nccl_exporter.responder.store.retention import Retention, prune
 from nccl_exporter.responder.web import Routes, renewing_context
@@ -88,6 +90,20 @@ def parser() -> Parser:
     add("--actions.job-budget", "incidents of one job to act on in an hour", dest="per_job", default="2", **count)
     add("--actions.cluster-budget", "incidents in all to act on in an hour", dest="in_all", default="10", **count)
     add("--actions.requeue-delay", "how soon a requeued job may start", dest="requeue_delay", default="5s", **duration)
+    add(
+        "--alertmanager",
+        "where to look for silences, with commas (default: the Alertmanagers that Prometheus sends to)",
+        dest="alertmanagers",
+        type=_words,
+        default=(),
+        metavar="URLS",
+    )
+    add(
+        "--alertmanager.config.file",
+        "TLS settings and credentials for those",
+        dest="alertmanager_config",
+        metavar="FILE",
+    )
     add_log_level(parser)
     return parser
 
@@ -124,13 +140,14 @@ def run(args: argparse.Namespace) -> int:
         tokens = server_tokens(args.token)
         nodes = load_client(args.nodes_config, readable_tokens(args.token))
         poller = JobPoller(prometheus, args.cluster, nodes, args.timeout)
+        silences = Silences(prometheus, args.alertmanagers, load_client(args.alertmanager_config), args.cluster)
         schedulers = _schedulers(args.actions, args.namespaces, args.requeue_delay)
         store = Store(args.folder)
     except (ValueError, InputError, SchedulerError, StorageError) as error:
         raise UsageError(str(error)) from None
     with closing(store):
         gc.set_threshold(100_000)  # A large job's report would otherwise spend a fifth of its time in the collector.
-        asyncio.run(_serve(args, store, poller, schedulers, tls, tokens))
+        asyncio.run(_serve(args, store, poller, schedulers, silences, tls, tokens))
     return 0
 
 
@@ -148,6 +165,7 @@ async def _serve(
     store: Store,
     poller: JobPoller,
     schedulers: dict[Action, Scheduler],
+    silences: Silences,
     tls: TlsSettings | None,
     tokens: list[Token],
 ) -> None:
@@ -155,10 +173,10 @@ async def _serve(
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopped.set)
     counters, budget = Counters(schedulers), journal.Budget(args.per_job, args.in_all)
-    actor = Actor(store, schedulers, Policy(budget, args.after, args.is_dry_run), counters)
+    actor = Actor(store, schedulers, Policy(budget, args.after, args.is_dry_run), counters, silences.require_none)
     recorder = Recorder(store, poller, actor, counters, args.interval)
     access = Access(tokens, listens_on=lambda: [address[0] for address in runner.addresses])
-    app = Routes(store, recorder, counters, budget, args.cluster).application(access, tls)
+    app = Routes(store, recorder, Sight(poller.check_sight), counters, budget, args.cluster).application(access, tls)
     runner: web.AppRunner = web.AppRunner(app, access_log=None, shutdown_timeout=5, keepalive_timeout=75)
     async with AsyncExitStack() as stack:
         stack.push_async_callback(recorder.stop)
@@ -174,7 +192,10 @@ async def _serve(
         log.info("actions: %s%s", ", ".join(schedulers) or "none", " (dry run)" if args.is_dry_run else "")
         log.info("signing in takes %s", tokens[0] if tokens else "a client certificate: no token can be read or made")
         stack.callback(asyncio.create_task(_tidy(store, Retention(args.kept_for, args.size_cap))).cancel)
-        await recorder.resume()
+        try:
+            await recorder.resume()
+        except StorageError as error:
+            log.warning("%s", error)  # It stays up, so that /healthz can say so.
         await stopped.wait()
 
 
@@ -183,9 +204,9 @@ async def _tidy(store: Store, retention: Retention) -> None:
     started, said = time.time(), ""
     while True:
         try:
-            await store.write(lambda db: journal.mark_interrupted(db, started))
-            while await store.write(lambda db: prune(db, retention, time.time())):
+            while await store.delete(lambda db: prune(db, retention, time.time())):
                 pass
+            await store.write(lambda db: journal.mark_interrupted(db, started))
         except StorageError as error:
             if str(error) != said:
                 log.warning("%s", said := str(error))

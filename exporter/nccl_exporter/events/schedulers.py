@@ -57,6 +57,11 @@ class Allocation(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False
     pod_uid: str = ""
     workload: str = ""  # of the pod
     is_shared: bool = False  # other jobs run in it too, or may
+    open_mode: str = ""  # "a" or "t", if the Slurm job says whether to append to its logs or truncate them
+
+    @property
+    def place(self) -> tuple[str, str]:
+        return self.slurm_job, self.pod_uid
 
 
 class SlurmJobsSeen(Event, frozen=True):

@@ -29,6 +29,7 @@ KEPT = frozenset(
         "SLURM_JOB_ID",
         "SLURM_JOB_NUM_NODES",
         "SLURM_NODEID",
+        "SLURM_OPEN_MODE",
         "TORCHELASTIC_RUN_ID",
     }
 )

@@ -27,25 +27,49 @@ class Waiting:
 
 
 def wait_graph(job: WholeJob) -> list[Waiting]:
+    return folded(separate_calls(job))
+
+
+def separate_calls(job: WholeJob) -> list[Waiting]:
     """The nearest to the end of the chain come first."""
     if job.evidence.mixes_worlds:
         return []
     calls: dict[tuple[object, ...], Waiting] = {}
     suspects, foremost = set(job.verdict.suspects), job.verdict.foremost
+    sides = () if job.verdict.kind is Kind.CYCLE else job.verdict.sides
+    disputed = {(side.call.group, side.call.seq) for side in sides if side.call.seq is not None}
     for rank in job.waiters:
-        for wait in _first_waits(rank):
+        # An odd call may be queued behind others, and is shown all the same.
+        odd = (wait for wait in rank.waits if rank.rank in foremost and (wait.group, wait.seq) in disputed)
+        for wait in (*_first_waits(rank), *odd):
             key = wait.op, wait.group, wait.seq, wait.peers, wait.shape, wait.line, rank.rank in foremost
             if key not in calls:
                 calls[key] = Waiting(wait)
             calls[key].ranks.add(rank.rank)
     rows = list(calls.values())
     _find_awaited(rows, job, suspects)
-    # A call that every member has made may only be queued behind one that waits for somebody.
-    explained = {rank for row in rows if row.awaited or row.awaits_unseen for rank in row.ranks}
-    rows = [row for row in rows if row.awaited or row.awaits_unseen or not explained >= row.ranks]
+    _follow_queues([row for row in rows if (row.call.group, row.call.seq) not in disputed], rows)
+    rows = [row for row in rows if row.ranks]
     _measure(rows, job)
-    rows = _folded(rows) if len(rows) > _UNFOLDED else rows
-    return sorted(rows, key=lambda row: (not row.distance, row.distance, len(row.ranks), min(row.ranks)))
+    return sorted(rows, key=_nearest_first)
+
+
+def _follow_queues(candidates: list[Waiting], rows: list[Waiting]) -> None:
+    """Every member may have made a call that some only have in their queues, behind one that waits for somebody."""
+    held_up = {rank for row in rows if row.awaited or row.awaits_unseen for rank in row.ranks}
+    alike = defaultdict(list)
+    for row in candidates:
+        if not (row.awaited or row.awaits_unseen):
+            alike[row.call.group, row.call.seq].append(row)
+    for (_, seq), same_call in alike.items():
+        queued = {rank for row in same_call for rank in row.ranks} & held_up
+        for row in same_call:
+            row.ranks -= queued
+            row.awaited = set() if seq is None else queued
+
+
+def _nearest_first(row: Waiting) -> tuple[bool, int, int, int]:
+    return not row.distance, row.distance, len(row.ranks), min(row.ranks)
 
 
 def _first_waits(rank: RankEvidence) -> Iterator[Wait]:
@@ -82,11 +106,14 @@ def _measure(rows: list[Waiting], job: WholeJob) -> None:
     for row in rows:
         for rank in row.awaited:
             held_up_by[rank].append(row)
-    reached = (job.ranks.keys() - set(job.verdict.waiters)) | set(job.verdict.suspects)
+    suspects = set(job.verdict.suspects)
+    reached = (job.ranks.keys() - set(job.verdict.waiters)) | suspects
     level = {row for rank in reached for row in held_up_by[rank]} or {row for row in rows if row.awaits_unseen}
     if job.verdict.kind is Kind.CYCLE:
         on_cycle = job.verdict.foremost
         level = {row for row in rows if row.ranks <= on_cycle}
+    # A suspect's own call is at the end of the chain.
+    level |= {row for row in rows if row.ranks <= suspects}
     distance = 1
     while level:
         for row in level:
@@ -96,7 +123,10 @@ def _measure(rows: list[Waiting], job: WholeJob) -> None:
         level, distance = {row for rank in new for row in held_up_by[rank] if not row.distance}, distance + 1
 
 
-def _folded(rows: list[Waiting]) -> list[Waiting]:
+def folded(rows: list[Waiting]) -> list[Waiting]:
+    """Of many calls, those that differ only in their group become one row."""
+    if len(rows) <= _UNFOLDED:
+        return rows
     alike: dict[tuple[object, ...], Waiting] = {}
     for row in rows:
         key = row.distance, row.call.op, row.call.shape, row.call.line
@@ -105,4 +135,4 @@ def _folded(rows: list[Waiting]) -> list[Waiting]:
         fold.awaited |= row.awaited
         fold.awaits_unseen |= row.awaits_unseen
         fold.folded += 1
-    return list(alike.values())
+    return sorted(alike.values(), key=_nearest_first)

@@ -32,7 +32,7 @@ _IF_SET = (
     *("in_debugger", "awaits_input", "waits_to_be_fed", "longest_wait", "grace"),
 )
 _OF_STACK = ("frames", "worker_frames", "thread_frames")
-_OF_FAILURE = ("cause", "at", "timed_out_at", "suspects", "is_symptom")
+_OF_FAILURE = ("cause", "at", "timed_out_at", "timed_out_ranks", "waited", "suspects", "is_symptom")
 _SIGNS, _STATES, _CAUSES = frozenset(Sign), frozenset(RankState), frozenset(Cause)
 
 

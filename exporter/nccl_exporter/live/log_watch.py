@@ -17,6 +17,7 @@ from nccl_exporter.state.job_log import JobLog
 # Judging costs about 20 microseconds a rank, so this keeps it to a few percent of the time.
 _RANKS_JUDGED_PER_SECOND = 2000
 _LINKS_SHOWN = 4
+_LONGEST_TIMEOUT = 86400.0
 
 
 class LogWatch:
@@ -48,7 +49,17 @@ def _failure_in(log: JobLog, node: str) -> LoggedFailure | None:
         return None
     # The first error may be among those that were cut.
     suspects = () if log.is_cut else verdict.suspects[: limits.LISTED_RANKS // 4]
-    return LoggedFailure(node=node, cause=verdict.cause, suspects=suspects, is_symptom=logs.has_only_symptoms)
+    timeouts = logs.failure.timeouts
+    return LoggedFailure(
+        node=node,
+        cause=verdict.cause,
+        timed_out_ranks=tuple(
+            nsmallest(limits.LISTED_RANKS, {each.rank for each in timeouts if each.rank is not None})
+        ),
+        waited=min(max((each.event.timeout_ms or 0 for each in timeouts), default=0) / 1000, _LONGEST_TIMEOUT),
+        suspects=suspects,
+        is_symptom=logs.has_only_symptoms,
+    )
 
 
 def _log_view(log: JobLog, failure: LoggedFailure | None, in_sight: set[int]) -> LogView:

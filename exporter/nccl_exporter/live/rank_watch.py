@@ -164,7 +164,8 @@ def _allocation(rank: Rank, pod: Pod | None, slurm: SlurmJob | None) -> Allocati
     if pod:
         is_shared = on_ray or pod.hosts_many_jobs or rank.is_under_slurm
         return Allocation(pod_uid=pod.uid, workload=pod.workload or "", is_shared=is_shared)
-    return Allocation(slurm_job=slurm.job_id, is_shared=on_ray) if slurm else None
+    open_mode = mode if (mode := rank.env.get("SLURM_OPEN_MODE", "")) in ("a", "t") else ""
+    return Allocation(slurm_job=slurm.job_id, is_shared=on_ray, open_mode=open_mode) if slurm else None
 
 
 def _line(stack: Stack, loader: LoaderSeen | None) -> str:

@@ -52,9 +52,9 @@ class Evidence:
 
 def _shared_allocations(snapshot: Snapshot) -> dict[Allocation | None, Allocation]:
     """Those in which several jobs have live ranks, and each as it is then served."""
-    held = ({rank.allocation for rank in job.ranks if not rank.exit} for job in snapshot.jobs)
-    jobs_in = Counter(each for allocations in held for each in allocations if each)
-    return {each: replace(each, is_shared=True) for each, jobs in jobs_in.items() if jobs > 1}
+    held = [{each for rank in job.ranks if not rank.exit and (each := rank.allocation)} for job in snapshot.jobs]
+    jobs_in = Counter(place for allocations in held for place in {each.place for each in allocations})
+    return {each: replace(each, is_shared=True) for each in set().union(*held) if jobs_in[each.place] > 1}
 
 
 def _slurm_id(job: JobView) -> str:

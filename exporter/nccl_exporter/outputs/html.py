@@ -2,13 +2,13 @@
 
 import base64
 import hashlib
-from datetime import UTC, datetime
 from importlib.resources import files
 
 import jinja2
 from markupsafe import Markup
 
-from nccl_exporter.text import printable
+from nccl_exporter.outputs.words import capitalised
+from nccl_exporter.text import printable, utc
 
 
 def render(template: str, *, styles: tuple[str, ...], script: str | None = None, **values: object) -> str:
@@ -39,4 +39,6 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters["utc"] = lambda time: datetime.fromtimestamp(time, UTC).strftime("%Y-%m-%d %H:%M:%S")
+_TEMPLATES.filters["utc"] = utc
+_TEMPLATES.filters["capitalised"] = capitalised
+_TEMPLATES.filters["grouped"] = "{:,}".format

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from nccl_exporter.blame import Status
+from nccl_exporter.events.logs import Cause
 from nccl_exporter.inspection.wire import picked
 from nccl_exporter.outputs import words
 from nccl_exporter.outputs.citations import Citation, cite, cite_account
@@ -30,6 +31,7 @@ def as_fields(analysis: Analysis, notes: Sequence[str]) -> dict[str, object]:
     return {
         "schema_version": SCHEMA_VERSION,
         "failed": verdict.failed,
+        "stalled": analysis.is_still_stalled,
         "cause": verdict.cause,
         "fault": verdict.fault if verdict.failed else None,
         "suspect_ranks": verdict.suspects,
@@ -86,7 +88,11 @@ def _notes(analysis: Analysis) -> Iterator[str]:
 def _summary(analysis: Analysis, reason: list[Citation]) -> Iterator[str]:
     verdict = analysis.verdict
     if verdict.failed:
-        yield f"FAILED: {words.what_failed(verdict)} ({verdict.cause})"
+        if analysis.is_still_stalled:
+            known_cause = "" if verdict.cause is Cause.COLLECTIVE_TIMEOUT else f" ({verdict.cause})"
+            yield f"STALLED: the job stalled, and nothing here shows how that ended{known_cause}"
+        else:
+            yield f"FAILED: {words.what_failed(verdict)} ({verdict.cause})"
         suspects = printable(name_ranks(verdict.suspects)) if verdict.suspects else "none can be named"
         if nodes := printable(", ".join(verdict.nodes)):
             suspects = f"{suspects} on {nodes}" if verdict.suspects else f"node {nodes}"

@@ -77,7 +77,14 @@ def reasons(verdict: Verdict, job: JobEvidence) -> Iterator[str]:
     for rank in job.select(verdict.suspects)[:_SHOWN]:
         yield _sentence(describe_suspect(verdict.kind, rank, f" on {place_of(rank)}"))
     for rank in job.select(verdict.excused)[:_SHOWN]:
-        yield f"Rank {rank.rank} on {place_of(rank)} is {f'at {rank.line}' if rank.line else 'held by a debugger'}."
+        where = (
+            f"at {rank.line}"
+            if rank.line
+            else "held by a debugger"
+            if rank.in_debugger
+            else "at a line that is not known"
+        )
+        yield f"Rank {rank.rank} on {place_of(rank)} is {where}."
     if verdict.kind is Kind.CYCLE:
         yield from map(_sentence, describe_cycle(verdict.sides)[:_LONGEST_CYCLE_SHOWN])
         yield "One of them has left a call out, or made one too early. The other ranks only wait behind them."
@@ -189,5 +196,10 @@ def _why_nobody(job: JobEvidence) -> str:
     return f"Every rank waits alike. {TIMING_IS_OFF}"
 
 
+def capitalised(clause: str) -> str:
+    """A name such as mlx5_0 stays as it is typed."""
+    return clause[:1].upper() + clause[1:] if clause.partition(" ")[0].isalpha() else clause
+
+
 def _sentence(clause: str) -> str:
-    return f"{clause[:1].upper()}{clause[1:]}."
+    return f"{capitalised(clause)}."

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from nccl_exporter.blame import Verdict, judge
+from nccl_exporter.blame import Status, Verdict, judge
 from nccl_exporter.events.logs import Cause, SeqNums, Severity
 from nccl_exporter.events.recorder import RecorderDump
 from nccl_exporter.postmortem.account import Account, account_of_log, joint_evidence
@@ -29,6 +29,11 @@ class Analysis(Struct, frozen=True, kw_only=True):
     seqnums: list[SeqNums]
     exit_codes: dict[int, int]
     seen_of_rank: dict[int, str]  # what each rank itself reported in the latest failure
+
+    @property
+    def is_still_stalled(self) -> bool:
+        """Whether a bundle shows a stall, and no log or dump shows how that ended."""
+        return self.verdict.status is Status.STALLED and not self.account.verdict.failed
 
 
 def analyse(log: JobLog, dumps: Sequence[RecorderDump], bundles: Sequence[Saved] = ()) -> Analysis:

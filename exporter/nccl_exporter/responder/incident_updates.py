@@ -55,7 +55,7 @@ def may_open(look: Look, *, was_paged: bool) -> bool:
     """Whether our own Prometheus says so, or the evidence leaves no doubt. A webhook is not believed."""
     if look.job is None:
         return False
-    if was_paged:
+    if was_paged and not look.job.is_muted:
         return STALL_ALERT in look.alerts or not look.job.verdict.may_clear
     return look.is_paging or (bool(look.alerts) and look.job.status is Status.FAILED)
 
@@ -71,12 +71,13 @@ def incident_of(job: WholeJob, look: Look) -> Incident:
         # Those that time out move their counters as they give up.
         stopped = (min if job.verdict.cause in TIMEOUTS else max)(moves, default=None)
         began = until if stopped is None else min(look.by_our_clock(stopped), until)
+        if not job.ranks:
+            began = min([began, *(look.by_our_clock(each) for each in _waits_began(job))])
         outcome, cause = Outcome.FAILED, job.verdict.cause
     else:
         began, until, outcome = look.time - job.stalled_for, look.time, Outcome.OPEN
         cause = job.verdict.stall_cause
     began, until = (min(max(each, look.time - _LONGEST_UNSEEN), look.time) for each in (began, until))
-    counts = [at.completed or 0 for rank in job.evidence.ranks for at in (rank.positions or {}).values()]
     return Incident(
         training_namespace=job.key.namespace,
         training_job=job.key.name,
@@ -84,16 +85,39 @@ def incident_of(job: WholeJob, look: Look) -> Incident:
         began=round(began, 2),
         opened=round(look.time, 2),
         idle_until=round(until, 2),
-        idle_gpus=max(job.evidence.world_size, len(job.ranks)) - job.states[RankState.RUNNING],
+        idle_gpus=_gpus_of(job) - job.states[RankState.RUNNING],
         outcome=outcome,
         cause=str(cause),
         summary=printable(words.headline(job.verdict, job.evidence), 600),
         suspect_ranks=job.verdict.suspects,
         suspect_nodes=tuple(map(printable, job.verdict.nodes)),
-        progress=f"{job.step} {max(counts, default=None)}" if counts or job.step is not None else "",
+        progress=_progress(job),
         certainty=job.verdict.certainty,
         exited_ranks=job.states[RankState.EXITED],
     )
+
+
+def _waits_began(job: WholeJob) -> list[float]:
+    """By the logs: each timeout says how long it waited."""
+    return [each.timed_out_at - each.waited for each in current_failures(job.evidence) if each.timed_out_at]
+
+
+def _gpus_of(job: WholeJob) -> int:
+    """Those that were seen, and as many again for each node that did not answer. A world's size is only a claim."""
+    if not job.ranks:
+        logged = (rank for each in current_failures(job.evidence) for rank in each.timed_out_ranks)
+        return len({*logged, *job.verdict.suspects})
+    on_unseen_nodes = len(job.unseen_nodes) * max(len(part.ranks) for part in job.parts)
+    return len(job.ranks) + min(job.evidence.unseen, on_unseen_nodes)
+
+
+def _progress(job: WholeJob) -> str:
+    """It differs once any group has moved. Empty if nothing tells."""
+    furthest: Counter[str] = Counter()
+    for rank in job.evidence.ranks:
+        for group, at in (rank.positions or {}).items():
+            furthest[group] = max(furthest[group], at.completed or 0)
+    return f"{job.step} {furthest.total() if furthest else None}" if furthest or job.step is not None else ""
 
 
 def named_by(job: WholeJob) -> list[Named]:
@@ -110,6 +134,8 @@ def named_by(job: WholeJob) -> list[Named]:
     if verdict.may_be_the_nodes_fault:
         for rank in suspects:
             found += [Named("node", rank.node), Named("gpu", rank.gpu_uuid, rank.node)]
+    if verdict.status is Status.STALLED and job.evidence.unseen and not verdict.names_something:
+        found += [Named("lost_node", each.node) for each in job.unseen_nodes[:_MOST_NAMED]]
     distinct = {(each.kind, each.name): each for each in reversed(found) if each.name}
     return [each._replace(name=printable(each.name, 400), node=printable(each.node)) for each in distinct.values()]
 
@@ -141,8 +167,10 @@ def _restarted_at(last: Incident, look: Look) -> float | None:
 
 
 def _is_same_stall(last: Incident, seen: Incident, look: Look) -> bool:
-    # A daemon that was restarted may date a stall from its own start, so the job's progress is compared too.
-    has_not_moved = seen.began <= last.idle_until or seen.progress == last.progress != ""
+    # A daemon that was restarted may date a stall from its own start, so then the job's progress is compared.
+    starts = look.job.evidence.watched_since.values() if look.job else ()
+    may_be_misdated = last.outcome is not Outcome.RECOVERED and any(look.by_our_clock(at) > last.began for at in starts)
+    has_not_moved = seen.began <= last.idle_until or (may_be_misdated and seen.progress == last.progress != "")
     return has_not_moved and _restarted_at(last, look) is None
 
 

@@ -22,6 +22,7 @@ from nccl_exporter.sources.remote.prometheus import (
     JOB_SERIES,
     NODE_SERIES,
     DaemonUrls,
+    Labels,
     Prometheus,
     locate,
     require_one_cluster,
@@ -29,7 +30,8 @@ from nccl_exporter.sources.remote.prometheus import (
 )
 from nccl_exporter.sources.remote.targets import Target
 
-_LOOKS_AT_ONCE = 8
+_LOOKS_AT_ONCE = _NODES_CHECKED = 8
+_NO_JOB = "/"  # keeps a node's answer short
 _ADDRESSES_KEPT = 5.0  # The list of a large fleet's targets is megabytes long.
 _FINDS_RANKS = re.compile("processes|probe|kubernetes|slurm")  # or tells their job's name
 _PAGE_DUE = "nccl_job:page_due:info"
@@ -77,6 +79,7 @@ class JobPoller:
             try:
                 series = await self._prometheus.recent_series(JOB_SERIES, **labels)
                 if not series:
+                    await self._known_nodes()  # A Prometheus that knows no node at all is the wrong one, or is new.
                     return Look(self._clock())
                 targets = locate(series, await self._daemon_urls(), self._nodes.scheme)
                 firing = selector("ALERTS", alertstate="firing", **labels)
@@ -87,6 +90,25 @@ class JobPoller:
             job, problem = await self._ask(targets, key, asked)
         alerts = frozenset(each["alertname"] for each in found).intersection(INCIDENT_ALERTS)
         return Look(asked, job, tuple(targets), problem, alerts, any(each["__name__"] == _PAGE_DUE for each in found))
+
+    async def check_sight(self) -> list[str]:
+        """What would keep an incident from being recorded, by a question to a few of the nodes."""
+        try:
+            targets = locate(await self._known_nodes(), await self._daemon_urls(), self._nodes.scheme)
+        except InputError as error:
+            return [str(error)]
+        targets = [each for each in targets if each.urls] or targets
+        sample = targets[:: max(len(targets) // _NODES_CHECKED, 1)]
+        nodes, unseen = await NodeAsker(self._nodes, self._timeout).ask(sample, _NO_JOB)
+        problems = [(each.node, each.reason) for each in unseen]
+        problems += [(each.node, "it does not accept the responder's token") for each in nodes if each.is_limited]
+        return findings.by_reason(problems)
+
+    async def _known_nodes(self) -> list[Labels]:
+        if series := await self._prometheus.recent_series(NODE_SERIES, cluster=self._cluster):
+            return series
+        where = "" if self._cluster is None else f" with the label cluster={self._cluster!r}"
+        raise InputError(f"the responder's Prometheus has scraped no nccl-exporter{where} in the last 15 minutes")
 
     async def _daemon_urls(self) -> DaemonUrls:
         async with self._refreshing:

@@ -39,7 +39,7 @@ class Counters:
             "budget_spent", "1 while nothing more is done for a job, or, with no job, for the cluster.", "scheduler_job"
         )
         # An increase shows only in a series that was there before.
-        for result in ("recorded", "ignored", "retry", "malformed", "unauthorized"):
+        for result in ("recorded", "ignored", "unknown_job", "retry", "malformed", "unauthorized"):
             self.webhooks.labels(result)
         for kind in ("scheduler", "internal"):
             self.errors.labels(kind)
@@ -57,9 +57,9 @@ class Counters:
         week = search.Choice(since=now - OFFENCES_KEPT_FOR)
         for gauge in (self._nodes, self._gpus, self._spent):
             gauge.clear()
-        for each in search.offenders(db, "node", week, _MOST_OFFENDERS):
+        for each in search.offenders(db, "node", week, _MOST_OFFENDERS, by_jobs=True):
             self._nodes.labels(each.name).set(each.jobs)
-        for each in search.offenders(db, "gpu", week, _MOST_OFFENDERS):
+        for each in search.offenders(db, "gpu", week, _MOST_OFFENDERS, by_jobs=True):
             self._gpus.labels(each.node, each.name).set(each.jobs)
         spent = journal.acted_on(db, now)
         self._spent.labels("").set(len(spent) >= budget.cluster)

@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from enum import StrEnum
 from functools import partial
 
@@ -26,6 +27,7 @@ _RECOVERY_HOLDS_FOR = 5.0
 class Delivery(StrEnum):
     RECORDED = "recorded"  # now, or earlier
     IGNORED = "ignored"
+    UNKNOWN_JOB = "unknown_job"
     RETRY = "retry"
 
 
@@ -63,10 +65,9 @@ class Recorder:
             return Delivery.RETRY, look.problem
         if incident and incident.outcome is not Outcome.RECOVERED:
             return Delivery.RECORDED, f"incident {incident.id}"
-        return (
-            Delivery.IGNORED,
-            f"it is {look.job.status}, with no new incident" if look.job else "no such job is known",
-        )
+        if not look.targets:
+            return Delivery.UNKNOWN_JOB, "the responder's Prometheus knows no such job"
+        return Delivery.IGNORED, f"it is {look.job.status}, with no new incident" if look.job else "it has ended"
 
     async def advance(self, key: JobKey) -> tuple[Incident | None, Look]:
         """Gives the incident, if this look was stored in one. Those who ask together share a look."""
@@ -114,24 +115,38 @@ class Recorder:
     async def _follow(self, key: JobKey) -> None:
         """Also for as long as the page stays open, since a second stall under it brings no second webhook."""
         say = _once_in_a_row(lambda problem: log.warning("%s: %s", job_title(*key), printable(problem, 600)))
-        blind_for = 0.0
-        while True:
-            await asyncio.sleep(self._interval)
-            try:
-                incident, look = await self.advance(key)
-                say(look.problem)
-                await self._actor.consider(key, incident, look)
-            except StorageError as error:
-                say(str(error))
-            except Exception:  # An incident that nobody follows would stay open for ever.
-                log.exception("could not follow %s", job_title(*key))
-                self._counters.errors.labels("internal").inc()
-            else:
-                blind_for = blind_for + self._interval if look.problem else 0
-                may_still_page = look.alerts or 0 < blind_for < incident_updates.OUT_OF_SIGHT_FOR
-                if not may_still_page and not (incident and incident.outcome is Outcome.OPEN):
-                    del self._followers[key]
-                    return
+        blind_for, acting = 0.0, None
+        async with asyncio.TaskGroup() as group:
+            while True:
+                await asyncio.sleep(self._interval)
+                with self._surviving_errors(key, say):
+                    incident, look = await self.advance(key)
+                    say(look.problem)
+                    is_acting = acting is not None and not acting.done()
+                    # A scheduler that hangs must not hold the next look up.
+                    if not is_acting:
+                        acting = group.create_task(self._act(key, incident, look, say))
+                    blind_for = blind_for + self._interval if look.problem else 0
+                    may_still_page = look.alerts or 0 < blind_for < incident_updates.OUT_OF_SIGHT_FOR
+                    is_open = incident and incident.outcome is Outcome.OPEN
+                    if not (may_still_page or is_open or is_acting or self._actor.awaits_restart(key)):
+                        del self._followers[key]
+                        return
+
+    async def _act(self, key: JobKey, incident: Incident | None, look: Look, say: Callable[[str], None]) -> None:
+        with self._surviving_errors(key, say):
+            await self._actor.consider(key, incident, look)
+
+    @contextmanager
+    def _surviving_errors(self, key: JobKey, say: Callable[[str], None]) -> Iterator[None]:
+        """An incident that nobody follows would stay open for ever."""
+        try:
+            yield
+        except StorageError as error:
+            say(str(error))
+        except Exception:
+            log.exception("could not follow %s", job_title(*key))
+            self._counters.errors.labels("internal").inc()
 
 
 def _once_in_a_row(say: Callable[[str], None]) -> Callable[[str], None]:

@@ -60,7 +60,7 @@ class Incident(Struct, frozen=True, kw_only=True):
 class Named(NamedTuple):
     """Something that an incident's verdict points at."""
 
-    kind: Literal["node", "gpu", "line"]
+    kind: Literal["node", "gpu", "line", "lost_node"]  # A node that is lost may only have lost its exporter.
     name: str
     node: str = ""  # of a GPU
     is_hardware: bool = False  # it reported a breakdown

@@ -23,6 +23,7 @@ from nccl_exporter.responder.metrics import Counters
 from nccl_exporter.responder.query import Query, parse_query
 from nccl_exporter.responder.recorder import Delivery, Recorder
 from nccl_exporter.responder.records import Incident
+from nccl_exporter.responder.sight import Sight
 from nccl_exporter.responder.store import StorageError, Store, incidents, journal
 from nccl_exporter.responder.webhook import paged_jobs
 from nccl_exporter.text import printable
@@ -30,6 +31,7 @@ from nccl_exporter.text import printable
 log = logging.getLogger(__name__)
 
 _BODY_SECONDS = 30
+_WORST_FIRST = (Delivery.RETRY, Delivery.UNKNOWN_JOB, Delivery.RECORDED)
 _NUMBER = "{id:[0-9]{1,18}}"
 _HEADERS = {"X-Content-Type-Options": "nosniff", "X-Frame-Options": "DENY", "Referrer-Policy": "no-referrer"}
 
@@ -39,12 +41,14 @@ class Routes:
         self,
         store: Store,
         recorder: Recorder,
+        sight: Sight,
         counters: Counters,
         budget: journal.Budget,
         cluster: str | None = None,
         clock: Callable[[], float] = time.time,
     ) -> None:
         self._store, self._recorder, self._counters = store, recorder, counters
+        self._sight = sight
         self._budget, self._cluster, self._clock = budget, cluster, clock
         self._scraping, self._rendering = asyncio.Lock(), asyncio.Semaphore(2)
         self._has_refused_a_webhook = False
@@ -87,6 +91,7 @@ class Routes:
             if not self._has_refused_a_webhook:
                 log.warning("a webhook came without the token; Alertmanager's receiver needs it in http_config")
             self._has_refused_a_webhook = True
+            self._sight.note_miss("it came without the token")
         text = "Sign in with any user name, and the responder's token as the password. Its log names the file.\n"
         return web.HTTPUnauthorized(text=text, headers={"WWW-Authenticate": 'Basic realm="nccl-exporter"'})
 
@@ -101,26 +106,30 @@ class Routes:
             raise web.HTTPBadRequest(text=printable(str(error) or "the body did not arrive", 400) + "\n") from None
         answers = await asyncio.gather(*map(self._recorder.deliver, jobs))
         results = {result for result, _ in answers}
-        overall = next((each for each in (Delivery.RETRY, Delivery.RECORDED) if each in results), Delivery.IGNORED)
+        overall = next((each for each in _WORST_FIRST if each in results), Delivery.IGNORED)
         self._counters.webhooks.labels(overall).inc()
         lines = [f"{job_title(*job)}: {': '.join(answer)}" for job, answer in zip(jobs, answers, strict=True)]
-        if overall is Delivery.RETRY:
-            log.warning("%s", printable(lines[[result for result, _ in answers].index(overall)], 800))
+        if overall in (Delivery.RETRY, Delivery.UNKNOWN_JOB):
+            log.warning("%s", miss := printable(lines[[result for result, _ in answers].index(overall)], 800))
+            self._sight.note_miss(miss)
         text = "".join(f"{printable(line, 800)}\n" for line in lines or ["no page about a job is in it"])
         return web.Response(text=text, status=503 if overall is Delivery.RETRY else 200)
 
     async def _overview(self, request: web.Request) -> web.Response:
         query = self._query(request, period=pages.USUAL_PERIOD, limit=pages.ROWS)
-        return _html(pages.overview(query, await self._store.read(partial(pages.read_overview, query=query))))
+        reading = self._store.read(partial(pages.read_overview, query=query))
+        found, problems = await asyncio.gather(reading, self._sight.problems())
+        return _html(pages.overview(query, found, problems, self._sight.last_miss))
 
     async def _find(self, request: web.Request) -> web.Response:
         """Where a page links to, since it is sent before its incident has a number."""
         key = JobKey(request.query.get("namespace", ""), request.query.get("job", ""))
         try:
             sent = float(request.query.get("at") or self._clock())
+            since = float(request.query["since"]) if request.query.get("since") else None
         except ValueError:
-            sent = math.nan
-        if found := await self._store.read(lambda db: incidents.paged_at(db, key, sent)):
+            sent, since = math.nan, None
+        if found := await self._store.read(lambda db: incidents.paged_at(db, key, sent, since)):
             raise web.HTTPFound(str(found.id))
         return _html(pages.not_recorded(key), status=404)
 
@@ -158,7 +167,7 @@ class Routes:
 
     async def _health(self, _: web.Request) -> web.Response:
         """A restart would not help with Prometheus or a full disk, so neither counts."""
-        await self._store.read(incidents.open_jobs)
+        await self._store.read(incidents.read_all_tables)
         return web.Response(text="ok\n")
 
     async def _incident(self, request: web.Request) -> Incident:

@@ -14,6 +14,7 @@ from lab.simulation.incidents import FAULTS, stalled_job
 from lab.simulation.inspected import answers
 from nccl_exporter.blame import JobEvidence, Sign, judge
 from nccl_exporter.inspection.survey import jobs_of
+from nccl_exporter.inspection.wait_graph import separate_calls
 from nccl_exporter.inspection.wire import decode_node
 from nccl_exporter.postmortem.analysis import analyse
 from nccl_exporter.state.job_log import JobLog
@@ -102,3 +103,13 @@ def test_with_no_credential_the_verdict_is_the_same_and_no_text_is_beyond_the_me
     assert told(public) == told(whole)
     [both] = jobs_of([*limited, *answers(job.nodes)], (), job.now)
     assert (both.verdict, both.is_limited) == (whole.verdict, False)
+
+
+def test_every_wait_leads_on_to_a_halted_rank_and_every_side_is_in_the_graph(seed):
+    incident, job = incident_of(seed)
+    [seen] = jobs_of(answers(job.nodes), (), job.now)
+    calls = separate_calls(seen)
+    if incident.fault in ("hang", "stop"):
+        assert {rank for call in calls if call.distance for rank in call.ranks} == set(seen.verdict.waiters)
+    shown = {(call.call.op, call.call.group, call.call.seq) for call in calls}
+    assert {(side.call.op, side.call.group, side.call.seq) for side in seen.verdict.sides} <= shown

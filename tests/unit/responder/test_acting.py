@@ -1,13 +1,17 @@
 """When the responder acts, and when it refuses. The scheduler is Slurm, whose commands are stand-ins."""
 
+import asyncio
+import threading
 from contextlib import ExitStack
 
 import pytest
 
+from nccl_exporter.responder.actions import slurm as slurm_actions
 from nccl_exporter.responder.actions.plan import Step
 from nccl_exporter.responder.actions.slurm import Slurm
 from nccl_exporter.responder.records import Action
 from nccl_exporter.responder.store import journal
+from nccl_exporter.sources.slurm.squeue import SqueueError
 from tests.support.inspected import running, stalled
 from tests.support.responding import break_gpu_and_halt, break_port, responding, restart, stored_job
 from tests.support.slurm_commands import OPTED_IN, SlurmCommands
@@ -26,10 +30,10 @@ def slurm(tmp_path, monkeypatch):
 def paged(tmp_path, slurm):
     """Gives a scene whose job has hung and paged."""
 
-    def paged(strike=lambda job: job.halt(5), actions=("requeue",), accounts=(), columns=(), **policy):
-        job = stalled(strike, start=1000, slurm_job="7")
+    def paged(strike=lambda job: job.halt(5), actions=("requeue",), accounts=(), columns=(), env=None, **policy):
+        job = stalled(strike, start=1000, slurm_job="7", env=env)
         slurm.add(job, **dict(columns))
-        schedulers = dict.fromkeys(map(Action, actions), Slurm(accounts, requeue_delay=5))
+        schedulers = dict.fromkeys(map(Action, actions), Slurm(accounts, requeue_delay=0))
         scene = stack.enter_context(responding(job, tmp_path / "data", schedulers, **policy))
         scene.page()
         return scene
@@ -280,3 +284,62 @@ def test_a_crash_in_the_middle_of_an_action_never_repeats_it(tmp_path):
         job.halt(6)
         scene.follow(60)
         assert (scheduler.tries, results(scene)) == (1, [("requeue", "interrupted"), ("requeue", "refused")])
+
+
+def test_a_silence_stops_every_action_until_it_is_lifted(paged, slurm):
+    scene = paged(break_port, actions=("drain", "requeue"))
+    scene.is_silenced = True
+    scene.follow(200)
+    assert (slurm.calls, results(scene)) == ([], [("drain", "refused"), ("requeue", "refused")])
+    scene.is_silenced = False
+    scene.follow(70)
+    assert REQUEUE in slurm.calls
+
+
+def test_a_node_that_sinfo_leaves_out_may_be_running_other_work(paged, slurm):
+    scene = paged(columns={"NodeList": "llama-node-0,llama-node-1,hidden"})
+    scene.follow(60)
+    assert (slurm.calls, "does not list node hidden" in scene.actions[0].reason) == ([], True)
+
+
+@pytest.mark.parametrize(
+    ("open_mode", "appends", "errors", "moved"),
+    [
+        ("", 0, "/my logs/7.out.restart1", ["StdOut=/my logs/7.out.restart2"]),
+        ("t", 1, "/7.err", ["StdOut=/my logs/7.out.restart2", "StdErr=/7.err.restart2"]),
+        ("", 0, "/dev/null", ["StdOut=/my logs/7.out.restart2"]),
+        ("a", 0, "", []),
+        ("", 1, "", []),
+    ],
+)
+def test_a_job_that_would_empty_its_log_is_given_another(paged, slurm, open_mode, appends, errors, moved):
+    scene = paged(env={"SLURM_OPEN_MODE": open_mode})
+    slurm.on_requeue(appends, State="PENDING", RestartCnt="2", StdOut="/my logs/7.out.restart1", StdErr=errors)
+    scene.follow(60)
+    assert [call[-1] for call in slurm.calls] == ["7", *moved, "StartTime=now"]
+
+
+def test_a_scheduler_that_hangs_holds_up_no_look_and_no_thread_that_records(tmp_path, monkeypatch):
+    released, seen = threading.Event(), []
+
+    def hang(*_):
+        assert released.wait(120)
+        raise SqueueError("no answer")
+
+    def script(scene):
+        # More questions than asyncio's own pool ever has threads.
+        others = [asyncio.ensure_future(scheduler.plan(Action.REQUEUE, None)) for _ in range(40)]
+        for each in others:
+            each.add_done_callback(lambda done: done.exception())
+        yield from range(8)
+        scene.job.resume()
+        yield from range(3)
+        seen.extend(each.outcome for each in scene.incidents)
+        scene.alerts = set()
+        released.set()
+
+    monkeypatch.setattr(slurm_actions.Slurm, "_plan", hang)
+    scheduler = Slurm((), 0)
+    with responding(stalled(start=1000, slurm_job="7"), tmp_path, {Action.REQUEUE: scheduler}, interval=1e-9) as scene:
+        scene.follow_by_itself(script(scene))
+    assert seen == ["recovered"]

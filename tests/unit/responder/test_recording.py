@@ -3,13 +3,21 @@
 import pytest
 from msgspec.structs import replace
 
+from lab import log_lines
 from lab.simulation.inspected import whole
 from lab.simulation.job import Job
 from lab.simulation.schedule import Layout
+from nccl_exporter.events.files import LogRead, LogTotals
+from nccl_exporter.events.probe import Group
+from nccl_exporter.inspection.survey import jobs_of
 from nccl_exporter.inspection.whole_job import WholeJob
+from nccl_exporter.inspection.wire import decode_node
+from nccl_exporter.outputs.evidence import Evidence
 from nccl_exporter.responder import incident_updates
 from nccl_exporter.responder.job_poller import Look
+from nccl_exporter.responder.store import incidents
 from tests.support.inspected import running, stalled
+from tests.support.ranks import Node
 from tests.support.responding import break_gpu_and_halt, break_port, kill_all, responding, restart, stored_job
 
 
@@ -225,3 +233,70 @@ def test_one_failed_look_does_not_end_the_watch_for_a_second_stall(tmp_path):
     with responding(stalled(start=1000), tmp_path, interval=1e-9) as scene:
         scene.follow_by_itself(script(scene))
         assert [each.suspect_ranks for each in scene.incidents] == [(5,), (2,)]
+
+
+@pytest.mark.parametrize("is_watched", [True, False])
+def test_a_second_stall_is_its_own_where_the_step_and_the_busiest_group_stood_still(scene, is_watched):
+    """As in an evaluation on another group."""
+    record = scene.job._record
+    trained = Group(name="training", torch_name="training", size=8, enqueued=5000, completed=5000)
+    scene.job._record = lambda *given: replace(own := record(*given), groups=(*own.groups, trained))
+    scene.job.logged = lambda *_: LogTotals(files=1, read_bytes=0, unread_bytes=0)
+    scene.job.run(1)
+    scene.page()
+    scene.job.resume()
+    scene.follow(30) if is_watched else scene.job.run(30)
+    scene.job.halt(2)
+    scene.job.run(15)
+    scene.follow(20)
+    assert [(each.suspect_ranks, each.outcome) for each in scene.incidents] == [((5,), "recovered"), ((2,), "open")]
+
+
+def test_a_pages_link_leads_to_its_own_incident_or_to_none(scene):
+    def linked(*times):
+        found = scene.store.transact(lambda db: incidents.paged_at(db, scene.key, *times))
+        return found and found.id
+
+    first = scene.job.now, scene.job.now - 15
+    scene.page()
+    scene.job.resume()
+    scene.job.run(25)
+    scene.job.halt(2)
+    scene.job.run(35)
+    second = scene.job.now, scene.job.now - 35
+    assert (linked(*first), linked(*second)) == (1, None)
+    scene.page()
+    assert (linked(*first), linked(*second), linked(first[0]), linked(second[0])) == (1, 2, 1, 2)
+
+
+def test_a_claimed_size_is_not_counted_as_gpus():
+    bundle = whole(stalled(start=1000)).bundle
+    nodes = [replace(node, jobs=(replace(job, evidence=replace(job.evidence, world_size=100_000)),)) for node in bundle.nodes for job in node.jobs]  # fmt: skip
+    job = WholeJob(replace(bundle, nodes=tuple(nodes)))
+    assert incident_updates.incident_of(job, Look(bundle.time, job)).idle_gpus == 8
+
+
+def test_a_job_seen_only_in_its_log_lost_its_timeout_on_the_ranks_that_logged_it():
+    node = Node()
+    node.apply(
+        LogRead("/job.out", (1, 1), tuple(log_lines.scan(log_lines.steps(1, 5) + log_lines.timeouts(*range(8)))))
+    )
+    node.tick()
+    [job] = jobs_of([decode_node(Evidence(node.snapshot).encode(node.mono))], (), node.now.wall)
+    incident = incident_updates.incident_of(job, Look(node.now.wall, job))
+    assert (incident.idle_gpus, incident.idle_gpu_hours) == (8, pytest.approx(8 * 600 / 3600, rel=0.01))
+
+
+def test_a_webhook_alone_does_not_store_a_muted_job(tmp_path):
+    with responding(stalled(start=1000, env={"NCCL_EXPORTER_PAGING": "false"}), tmp_path) as scene:
+        scene.alerts, scene.is_page_due = set(), False
+        assert (scene.page(), scene.incidents) == ("ignored", [])
+
+
+def test_a_node_that_died_is_listed_and_is_no_offender(scene):
+    scene.job.nodes[1].reachable = False
+    scene.page()
+    assert ([each.name for each in scene.named("lost_node")], scene.named("node")) == (["llama-node-1"], [])
+    scene.job.nodes[1].reachable = True
+    scene.follow(10)
+    assert scene.named("lost_node") == []

@@ -1,3 +1,4 @@
+import gzip
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -111,13 +112,15 @@ def test_the_sums_are_those_of_the_incidents_and_only_of_their_time_in_the_perio
 
 
 def test_a_node_is_counted_once_for_each_job(store):
-    first, *_ = offenders = store.transact(lambda db: search.offenders(db, "node", search.Choice(), 50))
+    first, *_ = offenders = store.transact(lambda db: search.offenders(db, "node", search.Choice(), 50, by_jobs=True))
     named = [each for each in everything(store, node=first.name) if each.cause in ("stuck", "hardware", "unresponsive")]
     assert first.incidents == len(named) > first.jobs == len({each.scheduler_job for each in named})
     assert [each.jobs for each in offenders] == sorted((each.jobs for each in offenders), reverse=True)
 
 
-@pytest.mark.parametrize("name", ["namespace", "job", "node", "gpu", "line", "cause", "outcome"])
+@pytest.mark.parametrize(
+    "name", ["namespace", "job", "node", "against", "lost_node", "gpu", "line", "cause", "outcome", "result"]
+)
 @pytest.mark.parametrize("text", ["' OR 1=1 --", "%", '"', "gpu000"])
 def test_a_filter_is_only_ever_text(store, name, text):
     assert everything(store, **{name: text}) == []
@@ -130,3 +133,12 @@ def test_the_api_pages_through_every_incident_once(store):
         answer = store.transact(lambda db, query=query: api.listed(db, query))
         seen, before = seen + [each["id"] for each in answer["incidents"]], answer["next_before"]
     assert seen == list(range(300, 0, -1))
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda whole: whole[:-40], lambda whole: whole[:30] + bytes(9) + whole[39:], lambda _: gzip.compress(b"{}")],
+)
+def test_an_incident_whose_bundle_is_damaged_is_shown_without_it(store, damage):
+    incident, bundle = store.transact(lambda db: (incidents.by_id(db, 1), incidents.gzipped_bundle(db, 1)))
+    assert "its stored bundle is damaged" in pages.report(incident, [], damage(bundle))

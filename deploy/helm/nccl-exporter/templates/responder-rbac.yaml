@@ -5,6 +5,12 @@
 {{- if or (has "event" $actions) (has "delete-pod" $actions) }}
 {{- $rules = append $rules (dict "resources" (list "pods" "namespaces") "verbs" (list "get")) }}
 {{- end }}
+{{- if has "delete-pod" $actions }}
+{{- /* To check that the pod's owner would start the job again. */}}
+{{- range $group, $resource := dict "batch" "jobs" "jobset.x-k8s.io" "jobsets" "batch.volcano.sh" "jobs" }}
+{{- $rules = append $rules (dict "apiGroups" (list $group) "resources" (list $resource) "verbs" (list "get")) }}
+{{- end }}
+{{- end }}
 {{- if not .Values.responder.dryRun }}
 {{- $changes := dict "event" (list "events" "create") "condition" (list "nodes/status" "patch") "delete-pod" (list "pods" "delete") }}
 {{- range $actions }}
@@ -25,7 +31,7 @@ kind: {{ $kind }}
 {{ $metadata }}
 rules:
   {{- range $granted }}
-  - {{ merge (dict "apiGroups" (list "")) . | toJson }}
+  - {{ merge (dict) . (dict "apiGroups" (list "")) | toJson }}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -60,6 +60,9 @@ spec:
             {{- with $own.cluster }}
             - {{ print "--cluster=" . | quote }}
             {{- end }}
+            {{- with $own.alertmanagerUrl }}
+            - {{ print "--alertmanager=" . | quote }}
+            {{- end }}
             {{- with $own.actions }}
             - --actions={{ join "," . }}
             - --actions.job-budget={{ $own.budget.job | int }}

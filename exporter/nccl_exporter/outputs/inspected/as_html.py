@@ -1,6 +1,8 @@
 """A whole job as one HTML file that needs no network."""
 
+import math
 from collections import defaultdict
+from heapq import nsmallest
 from itertools import islice
 from typing import NamedTuple
 
@@ -8,12 +10,12 @@ from nccl_exporter import __version__
 from nccl_exporter.blame import RankEvidence
 from nccl_exporter.events.ranks import RankState
 from nccl_exporter.inspection.stack_tree import BREAKS, stack_tree
-from nccl_exporter.inspection.wait_graph import wait_graph
+from nccl_exporter.inspection.wait_graph import Waiting, folded, separate_calls
 from nccl_exporter.inspection.whole_job import WholeJob
 from nccl_exporter.outputs import words
 from nccl_exporter.outputs.html import render
 from nccl_exporter.outputs.inspected import diagram, findings
-from nccl_exporter.text import name_ranks, printable, rank_ranges
+from nccl_exporter.text import SPANS_SHOWN, name_ranks, printable, rank_ranges
 from nccl_probe.probe_parts.frames import is_own
 
 _REPORT, STYLE = "outputs/inspected/report.html", "outputs/inspected/report.css"
@@ -30,6 +32,7 @@ _MARKS = {
     RankState.UNKNOWN: "?",
 }
 _MOST_BRANCHES, _MOST_ROWS = 2000, 200
+_LINKS_PER_WAIT = 4
 
 
 class _NodeBlock(NamedTuple):
@@ -38,9 +41,17 @@ class _NodeBlock(NamedTuple):
     is_suspect: bool
 
 
+class _Step(NamedTuple):
+    """One call, with the awaited ranks through which the end of the chain is nearest."""
+
+    waiting: Waiting
+    links: list[int]
+
+
 def one_job(job: WholeJob, template: str = _REPORT, styles: tuple[str, ...] = (), **more: object) -> str:
     """Another template may extend the report."""
-    rows, branches = wait_graph(job), list(islice(stack_tree(job), _MOST_BRANCHES + 1))
+    calls, branches = separate_calls(job), list(islice(stack_tree(job), _MOST_BRANCHES + 1))
+    rows = folded(calls)
     return render(
         template,
         styles=(STYLE, *styles),
@@ -54,13 +65,17 @@ def one_job(job: WholeJob, template: str = _REPORT, styles: tuple[str, ...] = ()
         nodes=_nodes(job),
         details={number: _describe(job, rank) for number, rank in job.ranks.items()},
         waits=rows,
+        steps=_steps(calls, job.verdict.suspects),
+        calls_of=_calls_of(calls),
         most_rows=_MOST_ROWS,
         graph=diagram.lay_out(job, rows),
-        box_size=(diagram.BOX_WIDTH, diagram.BOX_HEIGHT),
+        diagram=diagram,
         branches=branches[:_MOST_BRANCHES],
+        stackless=_stackless(job),
         has_more_branches=len(branches) > _MOST_BRANCHES,
         name_ranks=name_ranks,
         rank_ranges=rank_ranges,
+        spans_shown=SPANS_SHOWN,
         is_own=is_own,
         breaks=BREAKS,
         **more,
@@ -77,6 +92,33 @@ def _nodes(job: WholeJob) -> list[_NodeBlock]:
         blocks,
         key=lambda node: (not node.is_suspect, min(job.states[r.state or RankState.UNKNOWN] for r in node.ranks)),
     )
+
+
+def _steps(calls: list[Waiting], suspects: tuple[int, ...]) -> list[_Step]:
+    distance: dict[int, float] = dict.fromkeys(suspects, -1)
+    for call in calls:  # the nearest first
+        for rank in call.ranks:
+            distance.setdefault(rank, call.distance or math.inf)
+    return [
+        _Step(call, nsmallest(_LINKS_PER_WAIT, call.awaited, key=lambda rank: (distance.get(rank, 0), rank)))
+        for call in calls
+    ]
+
+
+def _calls_of(calls: list[Waiting]) -> dict[int, list[int]]:
+    """By rank, the places of its calls in the list."""
+    places = defaultdict(list)
+    for place, call in enumerate(calls):
+        for rank in call.ranks:
+            places[rank].append(place)
+    return dict(places)
+
+
+def _stackless(job: WholeJob) -> tuple[list[int], list[int]]:
+    """The suspects, and the others. A job that runs has no stacks at all."""
+    without = {number for number, rank in job.ranks.items() if not rank.frames}
+    suspects = without.intersection(job.verdict.suspects)
+    return sorted(suspects), sorted(without - suspects) if suspects or len(without) < len(job.ranks) else []
 
 
 def _describe(job: WholeJob, rank: RankEvidence) -> str:

@@ -10,7 +10,7 @@ from nccl_exporter.events.ranks import RankState
 from nccl_exporter.inspection.wait_graph import Waiting
 from nccl_exporter.inspection.whole_job import WholeJob
 from nccl_exporter.outputs import words
-from nccl_exporter.text import name_ranks
+from nccl_exporter.text import name_ranks, utc
 
 NEEDS_TOKEN = (
     "stacks are shown only with the daemon's token; ask as its user or as an administrator, or pass --token-file"
@@ -19,9 +19,11 @@ _SHOWN = 6
 _STRAGGLER_GAP = 0.15
 
 
-def situation(job: WholeJob) -> Iterator[str]:
+def situation(job: WholeJob, *, is_read_later: bool = False) -> Iterator[str]:
     """The time left, the progress, the count of ranks, and the job's settings."""
-    if job.stalled_for is not None:
+    if job.stalled_for is not None and is_read_later:
+        yield f"Stalled since {utc(job.bundle.time - job.stalled_for)} UTC. {_deadline(job)}"
+    elif job.stalled_for is not None:
         yield f"Stalled for {duration(job.stalled_for)}. {_time_left(job)}"
     elif job.status in (Status.STARTING, Status.PAUSED):
         yield f"No progress for {duration(min(map(job.quiet_for, job.ranks.values())))}."
@@ -47,6 +49,13 @@ def _time_left(job: WholeJob) -> str:
         return words.NO_WATCHDOG
     when = f"fires in {duration(watchdog.seconds_left)}" if watchdog.seconds_left > 0 else "is overdue"
     return f"The watchdog {when}{' (timeout assumed)' if watchdog.is_assumed else ''}."
+
+
+def _deadline(job: WholeJob) -> str:
+    if (watchdog := job.watchdog) is None:
+        return words.NO_WATCHDOG
+    when = utc(job.bundle.time + watchdog.seconds_left)
+    return f"The watchdog's time is {when} UTC{' (timeout assumed)' if watchdog.is_assumed else ''}."
 
 
 def slowest_rank(job: WholeJob) -> tuple[int, float, float] | None:

@@ -3,13 +3,14 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 from nccl_exporter.blame import Status, Verdict
 from nccl_exporter.events.base import JobKey
+from nccl_exporter.events.ranks import RankState
 from nccl_exporter.inspection.whole_job import WholeJob
 from nccl_exporter.outputs.words import describe_breakdown
 from nccl_exporter.responder import incident_updates
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 _CONFIRMED_AFTER = 5.0
 _FRESH_FOR = 20.0
 _SETBACKS_BORNE = 5
+_RESTART_WITHIN = 1800  # A large image and a large checkpoint take minutes each.
 _ASK_AGAIN_AFTER = 60.0  # so that a job can still opt in, and the scheduler is not asked at every look
 
 
@@ -44,6 +46,12 @@ class _Watch:
     setbacks: int = 0
 
 
+class _Unsettled(NamedTuple):
+    row: int
+    incident: Incident
+    record: ActionRecord
+
+
 class _TryAgain(Exception):
     """At the next look."""
 
@@ -55,15 +63,22 @@ class Actor:
         schedulers: Mapping[Action, Scheduler],
         policy: Policy,
         counters: Counters,
+        require_no_silence: Callable[[JobKey], Awaitable[None]],
         clock: Callable[[], float] = time.time,
     ) -> None:
         """`schedulers` has an entry for each action that is switched on."""
         self._store, self._schedulers, self._policy = store, schedulers, policy
         self._counters, self._clock = counters, clock
+        self._require_no_silence = require_no_silence
         self._watches: dict[JobKey, _Watch] = {}
+        self._unsettled: dict[JobKey, list[_Unsettled]] = {}
+
+    def awaits_restart(self, key: JobKey) -> bool:
+        return key in self._unsettled
 
     async def consider(self, key: JobKey, incident: Incident | None, look: Look) -> None:
         """To be called with every look. An action needs two in a row that allow it, with the same verdict."""
+        await self._settle(key, look)
         watch, job = self._watches.pop(key, None), look.job
         if not (self._schedulers and job and job.status is Status.STALLED):
             return
@@ -102,6 +117,12 @@ class Actor:
 
     async def _act(self, actions: list[Action], case: Case, look: Look, is_patient: bool) -> None:
         if not (steps := await self._plan(actions, case, is_patient)):
+            return
+        try:
+            await self._require_no_silence(case.incident.key)
+        except Refused as refusal:
+            for action, step in steps:
+                await self._refuse(case.incident, action, step.target, str(refusal))
             return
         # What is acted on is what is kept, and it is kept before the job is gone.
         evidence = await asyncio.to_thread(incidents.evidence_of, case.job)
@@ -148,8 +169,31 @@ class Actor:
                 result, reason = Result.DONE, ". ".join(filter(None, [reason, await step.take()]))
             except SchedulerError as error:
                 result, reason = Result.FAILED, printable(str(error), 600)
+            if step.awaits_restart and result is Result.DONE:
+                self._unsettled.setdefault(incident.key, []).append(_Unsettled(claim.row, incident, record))
+                log.info("incident %d: %s %s: it now waits for the job to run again", incident.id, action, step.target)
+                return
             await self._store.write(lambda db: journal.settle(db, claim.row, result, reason))
         self._tell(incident, action, step.target, result, reason)
+
+    async def _settle(self, key: JobKey, look: Look) -> None:
+        """Ends the actions that were waiting for the job to run again."""
+        for each in list(self._unsettled.get(key, ())):
+            record = each.record
+            if _runs_again(look, since=record.time):
+                result, reason = Result.DONE, record.reason
+            elif look.time - record.time > _RESTART_WITHIN:
+                result, reason = (
+                    Result.FAILED,
+                    f"the job was not seen to run again within {_RESTART_WITHIN // 60} minutes",
+                )
+            else:
+                continue
+            await self._store.write(partial(journal.settle, row=each.row, result=result, reason=reason))
+            self._tell(each.incident, record.action, record.target, result, reason)
+            self._unsettled[key].remove(each)
+        if not self._unsettled.get(key):
+            self._unsettled.pop(key, None)
 
     async def _refuse(self, incident: Incident, action: Action, target: str, reason: str) -> None:
         reason = printable(reason, 600)
@@ -160,6 +204,14 @@ class Actor:
     def _tell(self, incident: Incident, action: Action, target: str, result: Result, reason: str) -> None:
         self._counters.actions.labels(action, result).inc()
         log.info("incident %d: %s: %s: %s", incident.id, f"{action} {target}".strip(), result, reason)
+
+
+def _runs_again(look: Look, since: float) -> bool:
+    """Ranks that give up look for a moment as if they ran, so some must also be new."""
+    job = look.job
+    if not job or job.evidence.unseen or set(job.states) != {RankState.RUNNING}:
+        return False
+    return any(look.by_our_clock(rank.attempt_began) >= since for rank in job.ranks.values())
 
 
 def _gist(verdict: Verdict) -> tuple[object, ...]:

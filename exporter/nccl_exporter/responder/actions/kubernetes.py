@@ -9,6 +9,7 @@ from yarl import URL
 from nccl_exporter.blame import RankEvidence
 from nccl_exporter.responder.actions.kubernetes_api import KubernetesApi
 from nccl_exporter.responder.actions.plan import OPT_IN, Case, Refused, Step, require_no_opt_out, require_opt_in
+from nccl_exporter.responder.actions.restart_policies import require_restart
 from nccl_exporter.responder.records import Action
 from nccl_exporter.sources.kubernetes.objects import ApiPod, Metadata, OwnerReference, PodList
 
@@ -33,11 +34,15 @@ class Kubernetes:
         in_each_pod = list({rank.pod: rank for rank in named}.values())
         if action is Action.DELETE_POD and not 0 < len(in_each_pod) <= _MOST_PODS:
             raise Refused(f"over {_MOST_PODS} pods are under suspicion" if named else "no rank or node can be named")
-        pods = [await self._opted_in_pod(rank, case) for rank in in_each_pod[:_MOST_PODS] or ranks[:1]]
+        found = [await self._opted_in_pod(rank, case) for rank in in_each_pod[:_MOST_PODS] or ranks[:1]]
+        pods, peers = [each.metadata for each in found], []
         if ranks[0].pod not in {pod.name for pod in pods}:
             # Where a workload has several pod templates, its owner may have labelled only the first rank's.
-            require_no_opt_out(_own_word((await self._pod_of(ranks[0], case)).metadata))
+            peers.append(await self._pod_of(ranks[0], case))
+            require_no_opt_out(_own_word(peers[0].metadata))
         if action is Action.DELETE_POD:
+            for each in found:
+                await require_restart(self._api, each, peers)
             return list(map(self._deletion, pods))
         about = [OwnerReference("Pod", pod.name, api_version="v1", uid=pod.uid) for pod in pods if named]
         about += {owner.uid: owner for pod in pods for owner in pod.owner_references if owner.controller}.values()
@@ -55,7 +60,7 @@ class Kubernetes:
     async def _pod_of(self, rank: RankEvidence, case: Case) -> ApiPod:
         return await self._api.get(ApiPod, "namespaces", case.job.key.namespace, "pods", rank.pod)
 
-    async def _opted_in_pod(self, rank: RankEvidence, case: Case) -> Metadata:
+    async def _opted_in_pod(self, rank: RankEvidence, case: Case) -> ApiPod:
         namespace, name, pod = case.job.key.namespace, rank.pod, await self._pod_of(rank, case)
         is_the_same = rank.allocation and pod.metadata.uid == rank.allocation.pod_uid
         if not is_the_same or not pod.spec or pod.spec.node_name != rank.node:
@@ -69,14 +74,12 @@ class Kubernetes:
                 opted_in = [namespace] if word == "enabled" else []
         how = f"neither its pod nor its namespace has the label {OPT_IN}=enabled"
         require_opt_in(_own_word(pod.metadata), namespace, opted_in, how)
-        return pod.metadata
+        return pod
 
     def _deletion(self, pod: Metadata) -> Step:
-        if not any(owner.controller for owner in pod.owner_references):
-            raise Refused(f"pod {pod.name} has no owner that would start it again")
         options = {"preconditions": {"uid": pod.uid}}
         delete = partial(self._api.change, "DELETE", options, "namespaces", pod.namespace, "pods", pod.name)
-        return Step(f"pod {pod.namespace}/{pod.name}", delete, once=f"pod {pod.uid}")
+        return Step(f"pod {pod.namespace}/{pod.name}", delete, once=f"pod {pod.uid}", awaits_restart=True)
 
     def _event(self, about: OwnerReference, case: Case) -> Step:
         namespace, now = case.job.key.namespace, _now()

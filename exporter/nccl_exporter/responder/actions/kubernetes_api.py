@@ -12,6 +12,7 @@ import msgspec
 from yarl import URL
 
 from nccl_exporter.responder.actions.plan import Refused, SchedulerError
+from nccl_exporter.sources.kubernetes.objects import OwnerReference
 from nccl_exporter.sources.kubernetes.source import SERVICE_ACCOUNT
 from nccl_exporter.sources.remote.client import Client, describe_error
 
@@ -30,9 +31,16 @@ class KubernetesApi:
             self.own_namespace = (account / "namespace").read_text().strip()
         except (KeyError, OSError, ValueError):
             raise SchedulerError("actions on Kubernetes need a pod with a service account") from None
-        self._account, self._url = account, URL.build(scheme="https", host=host, port=port, path="/api/v1")
+        self._account, self._url = account, URL.build(scheme="https", host=host, port=port)
 
     async def get(self, kind: type[_T], *path: str) -> _T:
+        return await self._get(kind, ("api", "v1", *path))
+
+    async def get_owner(self, kind: type[_T], namespace: str, owner: OwnerReference) -> _T:
+        group = owner.api_version.split("/")
+        return await self._get(kind, ("apis", *group, "namespaces", namespace, f"{owner.kind.lower()}s", owner.name))
+
+    async def _get(self, kind: type[_T], path: tuple[str, ...]) -> _T:
         status, body = await self._request("GET", path)
         if status == 404:
             raise Refused(f"Kubernetes has no {'/'.join(path[-2:])}")
@@ -42,7 +50,7 @@ class KubernetesApi:
             raise SchedulerError("the API server's answer is not what was asked for") from None
 
     async def change(self, method: str, document: Mapping[str, object], *path: str) -> str:
-        _checked(*await self._request(method, path, document))
+        _checked(*await self._request(method, ("api", "v1", *path), document))
         return ""
 
     async def _request(self, method: str, path: tuple[str, ...], document: object = None) -> tuple[int, bytes]:

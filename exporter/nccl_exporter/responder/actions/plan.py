@@ -31,6 +31,7 @@ class Step(NamedTuple):
     target: str
     take: Callable[[], Awaitable[str]]  # gives a remark, which may be empty
     once: str = ""  # names what is acted on, where even another incident may not try it again
+    awaits_restart: bool = False  # it is done only once the job runs again
 
 
 class Scheduler(Protocol):

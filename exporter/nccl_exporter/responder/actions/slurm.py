@@ -2,11 +2,13 @@
 
 import asyncio
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from nccl_exporter.responder.actions.plan import OPT_IN, Case, Refused, SchedulerError, Step, require_opt_in
+from nccl_exporter.responder.actions.slurm_logs import move_next_logs
 from nccl_exporter.responder.records import Action
 from nccl_exporter.sources.inputs import InputError
 from nccl_exporter.sources.remote.targets import expand_hosts
@@ -16,6 +18,9 @@ ACTIONS = (Action.DRAIN, Action.REQUEUE, Action.CANCEL)
 _OWN_WORD = re.compile(rf"(?<![\w/-]){OPT_IN}(=enabled\b)?", re.IGNORECASE)
 _CLOCKS_MAY_DIFFER = 10.0
 _LOOKS_FOR_THE_END, _LOOK_EVERY = 60, 2.0
+# A controller that hangs must not use up the threads that record incidents.
+_THREADS = ThreadPoolExecutor(8, "slurm")
+_T = TypeVar("_T")
 
 
 class _Row(NamedTuple):
@@ -43,7 +48,7 @@ class Slurm:
 
     async def plan(self, action: Action, case: Case) -> list[Step]:
         try:
-            return [await asyncio.to_thread(self._plan, action, case)]
+            return [await _in_own_thread(self._plan, action, case)]
         except (SqueueError, InputError) as error:
             raise SchedulerError(str(error)) from None
 
@@ -58,9 +63,12 @@ class Slurm:
             raise Refused(f"Slurm job {job.name} is {job.State}")
         if not job.StartTime.isdecimal() or int(job.StartTime) > case.started + _CLOCKS_MAY_DIFFER:
             raise Refused(f"Slurm job {job.name} started after its ranks did: it was requeued, or a clock is wrong")
-        nodes = _nodes_of([job, *components])
+        names = {name for row in (job, *components) for name in expand_hosts(row.NodeList)}
+        nodes = _nodes_named(names)
         if action is Action.DRAIN:
             return _drain(_the_node(case.broken_node, nodes), case)
+        if unlisted := names - {name for name, _, _ in nodes}:
+            raise Refused(f"sinfo does not list node {min(unlisted)} of its allocation")
         holders = {rank.node for rank in case.job.ranks.values()}
         hosts = set(map(_host, holders))
         if spare := [name for name, host, _ in nodes if name not in holders and _host(host) not in hosts]:
@@ -78,11 +86,21 @@ class Slurm:
             return Step(target, partial(_run, "scancel", job.name), once)
         if job.BatchFlag == "0" or job.Requeue != "1":
             raise Refused(f"Slurm cannot requeue job {job.name}: it is interactive, or has --no-requeue")
-        return Step(target, partial(self._requeue, job), once)
+        open_mode = next((each.open_mode for rank in case.job.ranks.values() if (each := rank.allocation)), "")
+        return Step(target, partial(self._requeue, job, open_mode), once)
 
-    async def _requeue(self, job: _Row) -> str:
-        """Slurm makes a requeued job wait, by default for two minutes from when its last node is done."""
+    async def _requeue(self, job: _Row, open_mode: str) -> str:
         await _run("scontrol", "requeue", job.name)
+        try:
+            # Only a job that waits can be given another file.
+            is_waiting = "RUNNING" not in await _states(job)
+            kept = await _in_own_thread(move_next_logs, job.name, open_mode) if is_waiting else ""
+        except (SqueueError, Refused) as error:
+            return f"Its next run may empty this run's log, and waits out Slurm's own delay: {error}"
+        return ". ".join(filter(None, [kept, await self._hasten(job)]))
+
+    async def _hasten(self, job: _Row) -> str:
+        """Slurm makes a requeued job wait, by default for two minutes from when its last node is done."""
         try:
             for _ in range(_LOOKS_FOR_THE_END):
                 if "COMPLETING" not in (states := await _states(job)):
@@ -99,8 +117,12 @@ class Slurm:
         return ""
 
 
+async def _in_own_thread(work: Callable[..., _T], *arguments: object) -> _T:
+    return await asyncio.get_running_loop().run_in_executor(_THREADS, work, *arguments)
+
+
 async def _states(job: _Row) -> set[str]:
-    return {row.State for row in await asyncio.to_thread(_rows, job.JobID)}
+    return {row.State for row in await _in_own_thread(_rows, job.JobID)}
 
 
 def _rows(number: str) -> list[_Row]:
@@ -112,9 +134,8 @@ def _rows(number: str) -> list[_Row]:
     return own
 
 
-def _nodes_of(rows: list[_Row]) -> list[list[str]]:
+def _nodes_named(names: set[str]) -> list[list[str]]:
     """Each one's name, host name and state."""
-    names = {name for row in rows for name in expand_hosts(row.NodeList)}
     table = slurm_table("sinfo", "--all", "--Node", columns=("NodeList", "NodeHost", "StateLong"))
     return list({row[0]: row for row in table if row[0] in names}.values())
 
@@ -142,7 +163,7 @@ def _drain(node: list[str], case: Case) -> Step:
 
 async def _run(*command: str) -> str:
     try:
-        await asyncio.to_thread(run_slurm, *command)
+        await _in_own_thread(run_slurm, *command)
     except SqueueError as error:
         raise SchedulerError(str(error)) from None
     return ""

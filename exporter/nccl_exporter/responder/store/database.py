@@ -21,6 +21,10 @@ class StorageError(Exception):
     pass
 
 
+class DiskFull(StorageError):
+    pass
+
+
 class Store:
     def __init__(self, folder: Path, migrations: Sequence[str] = MIGRATIONS) -> None:
         self.path = folder / FILE_NAME
@@ -50,6 +54,21 @@ class Store:
         """When this returns, the change outlives a crash or a loss of power."""
         return await asyncio.wrap_future(self._thread.submit(self.transact, work))
 
+    async def delete(self, work: Callable[[Connection], _T]) -> _T:
+        """As `write`, for work that only deletes. It succeeds on a full disk too."""
+        return await asyncio.wrap_future(self._thread.submit(self._delete, work))
+
+    def _delete(self, work: Callable[[Connection], _T]) -> _T:
+        try:
+            return self.transact(work)
+        except DiskFull:
+            # With its journal in memory a crash in mid-write could damage the file, so this is the last resort.
+            self._db.execute("PRAGMA journal_mode = MEMORY")
+            try:
+                return self.transact(work)
+            finally:
+                self._db.execute("PRAGMA journal_mode = DELETE")
+
     def transact(self, work: Callable[[Connection], _T], kind: str = "IMMEDIATE") -> _T:
         changes = self._db.total_changes
         try:
@@ -58,7 +77,8 @@ class Store:
                 result = work(self._db)
         except sqlite3.Error as error:
             self.write_failed |= kind == "IMMEDIATE"
-            raise StorageError(f"the database failed: {error}") from None
+            is_full = getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
+            raise (DiskFull if is_full else StorageError)(f"the database failed: {error}") from None
         self.write_failed &= self._db.total_changes == changes
         return result
 

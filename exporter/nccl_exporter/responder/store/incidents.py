@@ -2,7 +2,7 @@
 
 import gzip
 import json
-from sqlite3 import Connection
+from sqlite3 import Connection, DatabaseError
 from typing import Any, NamedTuple
 
 import msgspec
@@ -22,7 +22,8 @@ _SAVE = f"""
     INSERT INTO incidents VALUES ({", ".join(f":{field}" for field in _FIELDS)})
     ON CONFLICT (id) DO UPDATE SET {", ".join(f"{field} = :{field}" for field in _FIELDS[1:])}
 """
-_LONGEST_PAGE = 900  # for which a page goes on being sent after its incident
+_PAGE_LAG = 35  # A look, a scrape and a turn of the rules: a page can be sent this long after its incident.
+_MOST_UNDER_A_LINK = 16
 
 
 class Evidence(NamedTuple):
@@ -62,7 +63,10 @@ def newest(db: Connection, condition: str, parameters: Any, limit: int) -> list[
     found = []
     for row in db.execute(f"SELECT * FROM incidents WHERE {condition} ORDER BY id DESC LIMIT {limit:d}", parameters):
         fields = dict(zip(_FIELDS, row, strict=True))
-        found.append(msgspec.convert(fields | {name: json.loads(fields[name]) for name in _LISTS}, Incident))
+        try:
+            found.append(msgspec.convert(fields | {name: json.loads(fields[name]) for name in _LISTS}, Incident))
+        except (ValueError, TypeError, msgspec.ValidationError):
+            raise DatabaseError(f"incident {fields['id']} is damaged") from None
     return found
 
 
@@ -74,9 +78,20 @@ def latest(db: Connection, key: JobKey) -> Incident | None:
     return next(iter(newest(db, _OF_JOB, key, 1)), None)
 
 
-def paged_at(db: Connection, key: JobKey, time: float) -> Incident | None:
-    condition = f"{_OF_JOB} AND began <= ? AND (outcome = 'open' OR idle_until >= ?)"
-    return next(iter(newest(db, condition, (*key, time, time - _LONGEST_PAGE), 1)), None)
+def paged_at(db: Connection, key: JobKey, time: float, since: float | None = None) -> Incident | None:
+    """`since` is when the trouble began, if the link says. An incident that was over by then is an earlier one."""
+    if since is None:
+        condition = f"{_OF_JOB} AND began <= ? AND (outcome = 'open' OR idle_until >= ?)"
+        return next(iter(newest(db, condition, (*key, time, time - _PAGE_LAG), 1)), None)
+    found = newest(db, f"{_OF_JOB} AND began <= ? AND idle_until >= ?", (*key, time, since), _MOST_UNDER_A_LINK)
+    return found[-1] if found else None
+
+
+def read_all_tables(db: Connection) -> None:
+    """It fails if one is damaged. An index would answer for a table that cannot be read."""
+    for table, column in (("incidents", "exited_ranks"), ("actions", "reason"), ("named", "node")):
+        db.execute(f"SELECT count({column} || '') FROM {table}").fetchone()
+    db.execute("SELECT max(incident) FROM bundles").fetchone()
 
 
 def open_jobs(db: Connection) -> list[JobKey]:

@@ -52,9 +52,18 @@ class Condition(Struct):
     status: str
 
 
-class PodStatus(Struct):
+class ContainerStatus(Struct, rename="camel"):
+    restart_count: int = 0
+
+
+class PodStatus(Struct, rename="camel"):
     conditions: list[Condition] = []
     pod_ip: str = field(default="", name="podIP")
+    container_statuses: list[ContainerStatus] = []
+
+    @property
+    def restarts(self) -> int:
+        return sum(each.restart_count for each in self.container_statuses)
 
 
 class PodSpec(Struct, rename="camel"):

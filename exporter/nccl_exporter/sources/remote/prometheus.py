@@ -1,21 +1,17 @@
 """The nodes to ask, from the Prometheus that scrapes them."""
 
-import asyncio
 import json
 import re
 from collections import defaultdict
 from typing import Generic, NamedTuple, TypeVar
 
-import aiohttp
-import msgspec
 from msgspec import Struct
-from yarl import URL
 
-from nccl_exporter import limits
 from nccl_exporter.events.base import JobKey
 from nccl_exporter.inspection.formats import answers_to
 from nccl_exporter.sources.inputs import InputError
-from nccl_exporter.sources.remote.client import Client, describe_error, describe_status
+from nccl_exporter.sources.remote.client import Client
+from nccl_exporter.sources.remote.json_api import JsonApi
 from nccl_exporter.sources.remote.targets import DAEMON_PORT, Target
 
 JOB_SERIES, NODE_SERIES = "nccl_job_paging_enabled", "nccl_exporter_build_info"
@@ -56,13 +52,21 @@ class _Targets(Struct, rename="camel"):
     active_targets: list[_Scraped]
 
 
+class _Alertmanager(Struct):
+    url: str
+
+
+class _Alertmanagers(Struct, rename="camel"):
+    active_alertmanagers: list[_Alertmanager]
+
+
+class _Config(Struct):
+    yaml: str
+
+
 class Prometheus:
     def __init__(self, url: str, client: Client, timeout: float) -> None:
-        try:
-            self._url = URL(url if "://" in url else f"{client.scheme}://{url}")
-        except ValueError:
-            raise InputError("--prometheus is not a URL, such as http://prometheus:9090") from None
-        self._client, self._timeout = client, max(timeout, _LEAST_PATIENCE)
+        self._api = JsonApi("Prometheus", url, client, max(timeout, _LEAST_PATIENCE))
 
     async def targets(self, job: str | None, cluster: str | None, scheme: str) -> list[Target]:
         """The job's nodes, or every node if it knows no such job, which may have started a moment ago."""
@@ -103,32 +107,15 @@ class Prometheus:
             urls.setdefault((target.labels.get("job", ""), target.labels.get("instance", "")), []).append(url)
         return urls
 
-    async def _get(self, route: str, kind: type[_T], **parameters: str) -> _T:
-        url, name = self._url.with_query(None) / "api/v1" / route, self._client.server_name
-        body = bytearray()
-        try:
-            async with (
-                asyncio.timeout(self._timeout),
-                self._client.session() as session,
-                session.get(url, params=parameters, allow_redirects=False, server_hostname=name) as response,
-            ):
-                if response.status != 200:
-                    raise self._refusal(describe_status(response.status))
-                async for chunk in response.content.iter_any():
-                    body += chunk
-                    if len(body) > limits.PROMETHEUS_ANSWER_BYTES:
-                        raise self._refusal("its answer has no end")
-            return msgspec.json.decode(body, type=_Answer[kind]).data  # type: ignore[valid-type]
-        except TimeoutError:
-            raise self._refusal(f"no answer within {self._timeout:g} s") from None
-        except (msgspec.DecodeError, UnicodeError, RecursionError):
-            raise self._refusal("its answer is not Prometheus's") from None
-        except (aiohttp.ClientError, OSError, ValueError) as error:
-            raise self._refusal(describe_error(error)) from None
+    async def alertmanager_urls(self) -> list[str]:
+        """Those to which it sends. There are none only if it is set up to send to none."""
+        active = (await self._get("alertmanagers", _Alertmanagers)).active_alertmanagers
+        if not active and re.search(r"^  alertmanagers:", (await self._get("status/config", _Config)).yaml, re.M):
+            raise self._api.refusal("it has found none of its Alertmanagers")
+        return [re.sub(r"/api/v\d/alerts$", "", each.url) for each in active]
 
-    def _refusal(self, reason: str) -> InputError:
-        shown = self._url.with_user(None) if self._url.absolute else self._url
-        return InputError(f"cannot ask the Prometheus at {shown}: {reason}")
+    async def _get(self, route: str, kind: type[_T], **parameters: str) -> _T:
+        return (await self._api.get(f"api/v1/{route}", _Answer[kind], **parameters)).data  # type: ignore[valid-type]
 
 
 def selector(metric: str, **labels: str | None) -> str:
