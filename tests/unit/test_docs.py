@@ -48,7 +48,7 @@ def test_the_docs_name_each_dependency_under_a_gnu_licence():
     fields = ("License", "License-Expression", "Classifier")
     gnu = [name for name in names if any("GPL" in str(metadata.metadata(name).get_all(field)) for field in fields)]
     assert gnu
-    assert [name for name in gnu if name not in text] == []
+    assert [name for name in gnu if name.lower() not in text.lower()] == []
 
 
 def test_a_py_spy_that_cannot_read_python_3_14_is_not_allowed():
