@@ -240,22 +240,28 @@ _FAULT = """
     """
 
 
-def _report(since: str, at: str = 'query "time()"') -> str:
-    """The link to an incident that had begun at `at`, and was not over before `since`. Each is a query's result."""
-    return """
+_REPORT = """
     {{- with query `nccl_setting:responder_url{url!=""}` }}
     Report: {{ reReplaceAll "/+$" "" (first .).Labels.url }}/incidents/find
       {{- "" }}?namespace={{ urlquery $labels.training_namespace }}&job={{ urlquery $labels.training_job }}
-      {{- range <at> }}&at={{ printf "%.0f" .Value }}{{ end }}
-      {{- range <since> }}&since={{ printf "%.0f" .Value }}{{ end }}
+      TIMES
     {{- end }}
-    """.replace("<at>", at).replace("<since>", since)
-
-
-_STALL_REPORT = _report('printf "nccl_job:stall_start_timestamp_seconds:min{%s}" $job | query')
-# A job's ranks end within half a minute of the line in its log.
-_TIMEOUT_REPORT = _report('printf "max(nccl_last_timeout_timestamp_seconds{%s}) - 30" $job | query')
-FAILURE_REPORT = cleandoc(_report('printf "vector(%f - 30)" $value | query', 'printf "vector(%f + 30)" $value | query'))
+    """
+# The times tell the responder which of the job's incidents is meant.
+_STALL_REPORT = _REPORT.replace(
+    "TIMES",
+    """{{- range query "time()" }}&at={{ printf "%.0f" .Value }}{{ end }}
+      {{- range printf "nccl_job:stall_start_timestamp_seconds:min{%s}" $job | query -}}
+        &since={{ printf "%.0f" .Value }}
+      {{- end }}""",
+)
+_TIMEOUT_REPORT = _REPORT.replace(
+    "TIMES",
+    """{{- range printf "max(nccl_last_timeout_timestamp_seconds{%s})" $job | query -}}
+        &failed={{ printf "%.0f" .Value }}
+      {{- end }}""",
+)
+FAILURE_REPORT = cleandoc(_REPORT.replace("TIMES", '{{- "" }}&failed={{ printf "%.0f" $value }}'))
 
 # A job chooses its own name, so each word is quoted for a shell. The backslash is for fish's sake.
 # A `--` comes only where it must, since it keeps a reader from adding flags at the end.

@@ -57,8 +57,7 @@ groups:
             {{- with query `nccl_setting:responder_url{url!=""}` }}
             Report: {{ reReplaceAll "/+$" "" (first .).Labels.url }}/incidents/find
               {{- "" }}?namespace={{ urlquery $labels.training_namespace }}&job={{ urlquery $labels.training_job }}
-              {{- range printf "vector(%f + 30)" $value | query }}&at={{ printf "%.0f" .Value }}{{ end }}
-              {{- range printf "vector(%f - 30)" $value | query }}&since={{ printf "%.0f" .Value }}{{ end }}
+              {{- "" }}&failed={{ printf "%.0f" $value }}
             {{- end }}
           runbook_url: |-
             {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#nccljobfailed

@@ -805,7 +805,9 @@ groups:
             Report: {{ reReplaceAll "/+$" "" (first .).Labels.url }}/incidents/find
               {{- "" }}?namespace={{ urlquery $labels.training_namespace }}&job={{ urlquery $labels.training_job }}
               {{- range query "time()" }}&at={{ printf "%.0f" .Value }}{{ end }}
-              {{- range printf "nccl_job:stall_start_timestamp_seconds:min{%s}" $job | query }}&since={{ printf "%.0f" .Value }}{{ end }}
+              {{- range printf "nccl_job:stall_start_timestamp_seconds:min{%s}" $job | query -}}
+                &since={{ printf "%.0f" .Value }}
+              {{- end }}
             {{- end }}
             {{ $url := $externalURL -}}
             {{ with query `nccl_setting:prometheus_url{url!=""}` }}{{ $url = (first .).Labels.url }}{{ end -}}
@@ -1133,8 +1135,9 @@ groups:
             {{- with query `nccl_setting:responder_url{url!=""}` }}
             Report: {{ reReplaceAll "/+$" "" (first .).Labels.url }}/incidents/find
               {{- "" }}?namespace={{ urlquery $labels.training_namespace }}&job={{ urlquery $labels.training_job }}
-              {{- range query "time()" }}&at={{ printf "%.0f" .Value }}{{ end }}
-              {{- range printf "max(nccl_last_timeout_timestamp_seconds{%s}) - 30" $job | query }}&since={{ printf "%.0f" .Value }}{{ end }}
+              {{- range printf "max(nccl_last_timeout_timestamp_seconds{%s})" $job | query -}}
+                &failed={{ printf "%.0f" .Value }}
+              {{- end }}
             {{- end }}
           runbook_url: |-
             {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#ncclwatchdogtimeout

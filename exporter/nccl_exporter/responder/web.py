@@ -124,12 +124,13 @@ class Routes:
     async def _find(self, request: web.Request) -> web.Response:
         """Where a page links to, since it is sent before its incident has a number."""
         key = JobKey(request.query.get("namespace", ""), request.query.get("job", ""))
-        try:
-            sent = float(request.query.get("at") or self._clock())
-            since = float(request.query["since"]) if request.query.get("since") else None
-        except ValueError:
-            sent, since = math.nan, None
-        if found := await self._store.read(lambda db: incidents.paged_at(db, key, sent, since)):
+        if "failed" in request.query:
+            search = partial(incidents.failed_at, key=key, time=_time(request.query["failed"]))
+        else:
+            sent = _time(request.query["at"]) if request.query.get("at") else self._clock()
+            since = _time(request.query["since"]) if "since" in request.query else None
+            search = partial(incidents.paged_at, key=key, time=sent, since=since)
+        if found := await self._store.read(search):
             raise web.HTTPFound(str(found.id))
         return _html(pages.not_recorded(key), status=404)
 
@@ -180,6 +181,14 @@ class Routes:
             return parse_query(request.query, self._clock(), period, limit)
         except ValueError as error:
             raise web.HTTPBadRequest(text=printable(str(error), 400) + "\n") from None
+
+
+def _time(text: str) -> float:
+    """What is no number matches no incident."""
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan
 
 
 def _html(text: str, status: int = 200) -> web.Response:

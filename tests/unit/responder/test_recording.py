@@ -208,6 +208,9 @@ def test_a_crash_soon_after_a_recovery_is_an_incident_of_its_own(scene):
     kill_all(scene.job, exit_code=1, logged=True)
     scene.follow(10)
     assert [incident.outcome for incident in scene.incidents] == ["recovered", "failed"]
+    first, second = scene.incidents
+    assert scene.store.transact(lambda db: incidents.failed_at(db, scene.key, first.idle_until + 1)) is None
+    assert scene.store.transact(lambda db: incidents.failed_at(db, scene.key, second.idle_until - 1)) == second
 
 
 def test_a_job_that_takes_a_hung_jobs_name_is_not_its_restart(tmp_path):

@@ -23,7 +23,8 @@ _SAVE = f"""
     ON CONFLICT (id) DO UPDATE SET {", ".join(f"{field} = :{field}" for field in _FIELDS[1:])}
 """
 _PAGE_LAG = 35  # A look, a scrape and a turn of the rules: a page can be sent this long after its incident.
-_MOST_UNDER_A_LINK = 16
+# Ranks go on for a moment after an error, and their launcher writes its last words after they have ended.
+_RUNS_ON, _LAST_WORDS = 5, 30
 
 
 class Evidence(NamedTuple):
@@ -79,12 +80,16 @@ def latest(db: Connection, key: JobKey) -> Incident | None:
 
 
 def paged_at(db: Connection, key: JobKey, time: float, since: float | None = None) -> Incident | None:
-    """`since` is when the trouble began, if the link says. An incident that was over by then is an earlier one."""
-    if since is None:
-        condition = f"{_OF_JOB} AND began <= ? AND (outcome = 'open' OR idle_until >= ?)"
-        return next(iter(newest(db, condition, (*key, time, time - _PAGE_LAG), 1)), None)
-    found = newest(db, f"{_OF_JOB} AND began <= ? AND idle_until >= ?", (*key, time, since), _MOST_UNDER_A_LINK)
-    return found[-1] if found else None
+    """`since` is when the stall began, if the link says. An incident that was over by then is an earlier one."""
+    lasted = "idle_until >= ?" if since is not None else "(idle_until >= ? OR outcome = 'open')"
+    values = *key, time, time - _PAGE_LAG if since is None else since
+    return next(iter(newest(db, f"{_OF_JOB} AND began <= ? AND {lasted}", values, 1)), None)
+
+
+def failed_at(db: Connection, key: JobKey, time: float) -> Incident | None:
+    """`time` is that of a line in the job's log."""
+    condition = f"{_OF_JOB} AND began <= ? AND idle_until >= ? AND outcome != 'recovered'"
+    return next(iter(newest(db, condition, (*key, time + _RUNS_ON, time - _LAST_WORDS), 1)), None)
 
 
 def read_all_tables(db: Connection) -> None:
