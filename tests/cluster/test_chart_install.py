@@ -38,7 +38,7 @@ def test_the_manifest_applies_and_its_pod_steps_aside_for_a_driver_upgrade(clust
     wait_until(lambda: not cluster.exporter_pods(), "the pod to leave", interval=1)
     cluster.kubectl("label", "--overwrite", "node", "node1", "nvidia.com/gpu.deploy.client=true")
     wait_until(cluster.exporter_pods, "the pod to return", interval=1)
-    cluster.kubectl("delete", "--filename=-", input=manifest)
+    cluster.kubectl("delete", "--ignore-not-found", "--filename=-", input=manifest)
 
     with cluster.release("profile=full", "networkPolicy.enabled=true", "dashboards.enabled=true"):
         assert cluster.exporter_pods()[0]["spec"]["runtimeClassName"] == "nvidia"
