@@ -323,7 +323,9 @@ def test_a_scheduler_that_hangs_holds_up_no_look_and_no_thread_that_records(tmp_
     released, seen = threading.Event(), []
 
     def hang(*_):
-        assert released.wait(120)
+        if not released.wait(120):
+            seen.append("the recording waited for the scheduler")
+            released.set()
         raise SqueueError("no answer")
 
     def script(scene):
