@@ -119,8 +119,8 @@ class Prometheus(_Server):
 
 
 class Alertmanager(_Server):
-    def __init__(self, config):
-        super().__init__("alertmanager", config)
+    def __init__(self, config, address=None):
+        super().__init__("alertmanager", config, address)
 
     def _flags(self):
         return [f"--storage.path={self.folder / 'data'}", "--cluster.listen-address="]

@@ -115,7 +115,7 @@ def test_a_hung_job_that_opted_in_is_restarted_and_no_other_is_touched(cluster, 
             {"route": route, "receivers": [{"name": "nobody"}]}, responder.url, token=responder.token
         )
         with (
-            Alertmanager(routes) as alertmanager,
+            Alertmanager(routes, f"{NODE_ADDRESS}:{free_port()}") as alertmanager,
             operator_prometheus(cluster, tmp_path, alertmanager, address=f"{NODE_ADDRESS}:{port}"),
         ):
             willing, unwilling = Job(cluster, "willing", tmp_path, OPTED_IN), Job(cluster, "unwilling", tmp_path)

@@ -37,7 +37,7 @@ class Silences:
         try:
             alertmanagers = self._named or list(map(self._api, await self._prometheus.alertmanager_urls()))
         except InputError as error:
-            raise Refused(f"{_UNCHECKED}: {error}; give --alertmanager") from None
+            raise Refused(f"{_UNCHECKED}: {error}; --alertmanager says where to ask") from None
         # Replicas share their silences, so one answer is enough.
         answers = await asyncio.gather(*(self._pages(each, key) for each in alertmanagers))
         pages = [page for answer in answers if isinstance(answer, list) for page in answer]
@@ -45,7 +45,7 @@ class Silences:
             raise Refused("the page is silenced in Alertmanager")
         if alertmanagers and not pages:
             problem = next((each for each in answers if isinstance(each, str)), "no Alertmanager has the page")
-            raise Refused(f"{_UNCHECKED}: {problem}")
+            raise Refused(f"{_UNCHECKED}: {problem}; --alertmanager says where to ask")
 
     def _api(self, url: str) -> JsonApi:
         return JsonApi("Alertmanager", url, self._client, _ANSWER_SECONDS)
