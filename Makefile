@@ -44,16 +44,20 @@ lint: $(VENV)/.installed-check
 	$(BIN)/lint-imports
 
 # Many tests start the program, which is quicker once it is compiled. GOGC spares promtool a sixth of its time.
+COMPILE := $(BIN)/python -m compileall -q exporter lab
+check test: export GOGC := 400
+
 check: lint
 	$(BIN)/python -m lab.toolchain
-	$(BIN)/python -m compileall -q exporter lab
-	GOGC=400 $(BIN)/pytest -n 8 --dist loadfile --no-loadscope-reorder --ignore tests/drills \
+	$(COMPILE)
+	$(BIN)/pytest -n 8 --dist loadfile --no-loadscope-reorder --ignore tests/drills \
 		-m 'not torch and not gpu and not cluster and not frameworks' $(ARGS)
 
 # The drills mostly wait, so there are more workers than a small machine has cores.
 # In the order of their folders the long files come early, and no worker is left with one at the end.
 test: $(VENV)/.installed-dev lint
 	$(BIN)/python -m lab.toolchain
+	$(COMPILE)
 	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # With TORCH, the jobs run in an environment that holds that release, and nothing of this project.
@@ -79,6 +83,7 @@ TORCH_DRILLS := $(addprefix tests/drills/test_,$(addsuffix .py,scenarios hangs s
 test-torch: $(VENV)/.installed-dev $(TORCH_ENV)
 	@test -n "$(TORCH)" || { echo "Name a release: make test-torch TORCH=2.14.1, or TORCH=newest"; exit 2; }
 	$(BIN)/python -m lab.toolchain
+	$(COMPILE)
 	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder $(TORCH_DRILLS) -k "not test_itself" $(ARGS)
 
 # The jobs run in TORCH_PYTHON: by default the first of these that has torch.
