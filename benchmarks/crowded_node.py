@@ -57,7 +57,7 @@ def main():
         for log in logs:
             with log.open("a") as file:
                 file.write(text)
-        with hung_job("neighbour"):
+        with hung_job("neighbour", env={"WAITS_IN": "all_reduce"}):
             began = time.monotonic()
 
             def page():

@@ -1,6 +1,7 @@
 """A hung job of two ranks that starts in a moment: the real probe over a fake torch.
 
-`python -m lab.hung_job NAME` runs until its input is closed. Rank 1 sleeps, and rank 0 waits for it.
+`python -m lab.hung_job NAME` runs until its input is closed. Rank 1 sleeps, and rank 0 waits for it: in a receive
+that the probe sees only as some wait, or with WAITS_IN=all_reduce in a collective.
 """
 
 import os
@@ -22,7 +23,10 @@ def load_batch():
 
 
 def await_gradients(nccl):
-    nccl.transfer("recv 0<-1")  # No metric shows the line of a receive.
+    if os.environ.get("WAITS_IN") == "all_reduce":
+        nccl.enqueue()
+    else:
+        nccl.transfer("recv 0<-1")  # No metric shows the line of a receive.
     threading.Event().wait()
 
 
