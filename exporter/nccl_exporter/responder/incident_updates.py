@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from nccl_exporter.blame import Sign, Status
 from nccl_exporter.blame.causes import TIMEOUTS
 from nccl_exporter.blame.failures import current_failures
+from nccl_exporter.events.logs import Cause
 from nccl_exporter.events.ranks import RankState
 from nccl_exporter.inspection.attempts import Part
 from nccl_exporter.inspection.whole_job import WholeJob
@@ -40,6 +41,8 @@ def changes(last: Incident | None, look: Look, *, may_open: bool) -> list[Change
     """`last` is the job's latest incident. One look can both end it and open the next."""
     job = look.job
     seen = incident_of(job, look) if job and job.status in (Status.STALLED, Status.FAILED) else None
+    if last and seen and _is_same_crash(last, seen, look):
+        return _crash_seen_again(last, seen)
     if last and seen and seen.outcome is Outcome.OPEN and _is_same_stall(last, seen, look):
         return [_still_stalled(last, seen)]
     found = []
@@ -164,6 +167,21 @@ def _scheduler_job(job: WholeJob, parts: Iterable[Part]) -> str:
 def _restarted_at(last: Incident, look: Look) -> float | None:
     starts = (look.by_our_clock(rank.attempt_began) for rank in look.job.ranks.values()) if look.job else ()
     return min((start for start in starts if start > last.opened), default=None)
+
+
+def _is_same_crash(last: Incident, seen: Incident, look: Look) -> bool:
+    """The first look can come while other ranks still run, and before the log says why."""
+    if last.outcome is not Outcome.FAILED or last.idle_until >= last.opened:  # It was seen to stall.
+        return False
+    if seen.outcome is Outcome.FAILED:
+        return _is_its_failure(last, seen, look)
+    return seen.began <= last.idle_until + _LAST_GASP and _restarted_at(last, look) is None
+
+
+def _crash_seen_again(last: Incident, seen: Incident) -> list[Change]:
+    if (seen.certainty, seen.cause != Cause.UNKNOWN) > (last.certainty, last.cause != Cause.UNKNOWN):
+        return [Change(with_verdict_of(seen, last), has_new_verdict=True)]
+    return [_still_stalled(last, seen)] if seen.outcome is Outcome.OPEN else []
 
 
 def _is_same_stall(last: Incident, seen: Incident, look: Look) -> bool:

@@ -213,6 +213,38 @@ def test_a_crash_soon_after_a_recovery_is_an_incident_of_its_own(scene):
     assert scene.store.transact(lambda db: incidents.failed_at(db, scene.key, second.idle_until - 1)) == second
 
 
+def test_a_crash_and_the_wait_of_those_who_outlive_it_are_one_incident(tmp_path):
+    job = running(start=1000)
+    with responding(job, tmp_path) as scene:
+        scene.alerts, scene.is_page_due = {"NcclJobFailed"}, False
+        job.workers[5].ends, job.workers[5].exit_code = job.now + 0.5, 1
+        job.run(3)
+        scene.page()
+        assert [incident.outcome for incident in scene.incidents] == ["failed"]
+        job.run(2)  # The others run on for a moment.
+        job.halt(5, doing="waiting")
+        scene.is_page_due = True
+        job.run(40)
+        scene.page()
+        assert [(each.outcome, each.suspect_ranks, each.idle_gpus) for each in scene.incidents] == [("open", (5,), 8)]
+        kill_all(job)
+        scene.follow(20)
+        assert [incident.outcome for incident in scene.incidents] == ["failed"]
+
+
+def test_a_crash_gets_its_cause_from_a_log_that_is_read_after_the_first_look(tmp_path):
+    job = running(start=1000)
+    with responding(job, tmp_path) as scene:
+        scene.alerts, scene.is_page_due = {"NcclJobFailed"}, False
+        job.workers[5].ends, job.workers[5].exit_code = job.now + 0.5, -9
+        job.run(3)
+        scene.page()
+        assert [incident.cause for incident in scene.incidents] == ["unknown"]
+        kill_all(job, logged=True)
+        scene.follow(20)
+        assert [(each.cause, each.idle_gpus) for each in scene.incidents] == [("process_killed", 8)]
+
+
 def test_a_job_that_takes_a_hung_jobs_name_is_not_its_restart(tmp_path):
     with responding(stalled(start=1000, slurm_job="7"), tmp_path) as scene:
         scene.page()
