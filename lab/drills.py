@@ -31,17 +31,19 @@ def suspects(metrics, job):
 def observe(daemon, job, kind, culprit, began, patience=45):
     """Watch until every rank has the state that the fault should give it, or patience runs out."""
     expected = {rank: FAULT_STATES[kind] if rank == culprit else "waiting" for rank in range(job.ranks)}
-    ever_named = set()
+    ever_named, right_after = set(), None
     while True:
         metrics = daemon.scrape()
         seconds = time.time() - began
         ever_named |= (named := suspects(metrics, job))
-        if metrics.states(job.name) == expected or seconds > patience:
-            frames = metrics.by("frame", "nccl_halted_info", training_job=job.name, rank=str(culprit))
+        states = metrics.states(job.name)
+        right_after = (right_after or seconds) if states == expected else None
+        frame = next(iter(metrics.by("frame", "nccl_halted_info", training_job=job.name, rank=str(culprit))), None)
+        # A stopped rank's state does not wait for py-spy to bring its line.
+        awaits_line = frame == "" and FAULT_STATES[kind] == "unresponsive"
+        if (right_after and not awaits_line) or seconds > patience:
             code = metrics.value("nccl_rank_exit_code", training_job=job.name, rank=str(culprit))
-            return Outcome(
-                culprit, metrics.states(job.name), named, ever_named, next(iter(frames), None), code, seconds
-            )
+            return Outcome(culprit, states, named, ever_named, frame, code, right_after or seconds)
         time.sleep(0.5)
 
 

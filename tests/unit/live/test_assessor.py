@@ -167,6 +167,18 @@ def test_a_rank_that_holds_the_gil_is_judged_by_its_stack_or_not_at_all(stack, s
     assert node.states()[2] == state
 
 
+def test_a_stopped_rank_is_named_at_once_and_gets_its_line_when_a_slow_py_spy_answers():
+    node, ranks = running()
+    hang(ranks)
+    ranks[2].silent, ranks[2].run_state = True, "T"
+    node.tick(25)
+    [job] = node.snapshot.jobs
+    assert (node.states()[2], job.verdict.suspects, job.ranks[2].line) == ("unresponsive", (2,), "")
+    spy(node, ranks[2], ASLEEP)
+    node.tick()
+    assert node.snapshot.jobs[0].ranks[2].line == "train.py:17 in main"
+
+
 def side_thread_states(main, trainer, stack, spy_takes):
     """Each second's state of a silent rank that trains in thread 55. Its first stack comes only after the threshold."""
     node, ranks = running()
