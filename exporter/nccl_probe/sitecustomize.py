@@ -18,6 +18,135 @@ if TYPE_CHECKING:
 
 # Written by `make generate` from the files in probe_parts/. Edit those.
 SOURCES: "dict[str, str]" = {
+    "activities": r'''"""What the training thread does at one moment. `nccl_exporter.events.pace.Activity` says what each name means."""
+
+from __future__ import annotations
+
+import re
+import sys
+from functools import lru_cache
+from opcode import opname
+from types import CodeType, FrameType
+from typing import Iterator, NamedTuple, Tuple
+
+from .frames import STANDARD_WAITS, is_generated, is_standard
+from .host import Host
+from .waits import is_in_input_code
+
+Stack = Tuple[Tuple[str, str, int], ...]  # files, functions and lines, the innermost first
+Spot = Tuple[str, Stack]  # an activity, and where
+
+_COMPILING_FILES = ("torch/_dynamo/convert_frame.py", "triton/compiler/", "torch/utils/cpp_extension.py")
+_COMPILING = ("_compile_fx_inner", "autotune_to_one_config")
+_LOADING_FILES = ("torch/utils/data/", "-packages/torchdata/", "-packages/ray/data/", "-packages/datasets/")
+# Plain "checkpoint" is as often the recomputation of activations.
+_SAVING = re.compile(r"_*(?:async_|maybe_)?(?:save|write|load|dump)_?\w*(?:checkpoint|ckpt|pretrained|snapshot)")
+_SAVING_NAMES = ("save", "async_save", "save_file", "save_model", "save_state")
+_SAVING_FILES = ("/torch/", "/safetensors/", "/accelerate/")
+_EVALUATING = re.compile(
+    r"estimate_loss|_*(?:run_|do_)?(?:eval|evaluate|evaluation|validate|validation)"
+    r"(?:_loop|_step|_model|_epoch|_and_\w+)?"
+)
+_DEEPEST, _KEPT_AT_EACH_END = 256, 8
+
+_WAITING_CALLS = frozenset(("sleep", "acquire"))
+_HOST_CALLS = frozenset(
+    ("monotonic", "perf_counter", "time", "open", "read", "readline", "write", "flush", "fsync", "loads", "dumps")
+)
+_LOOPING = ("JUMP_BACKWARD", "JUMP_ABSOLUTE", "POP_JUMP_BACKWARD", "FOR_ITER", "RESUME")
+# The instructions that load a name, and how many low bits of their argument are flags.
+_NAME_SHIFTS = {
+    "LOAD_NAME": 0,
+    "LOAD_METHOD": 0,
+    "LOAD_GLOBAL": int(sys.version_info >= (3, 11)),
+    "LOAD_ATTR": int(sys.version_info >= (3, 12)),
+}
+
+
+class _Function(NamedTuple):
+    activity: str  # of all that it calls, or empty
+    is_telling: bool  # it is not PyTorch's or Python's own
+
+
+@lru_cache(maxsize=2048)
+def _function(file: str, name: str) -> _Function:
+    is_telling = not ("/torch/" in file or is_standard(file) or is_generated(file))
+    is_library_save = name in _SAVING_NAMES and any(part in file for part in _SAVING_FILES)
+    activity = ""
+    if any(part in file for part in _COMPILING_FILES) or name in _COMPILING:
+        activity = "compile"
+    elif "torch/distributed/checkpoint/" in file or _SAVING.match(name) or is_library_save:
+        activity = "checkpoint"
+    elif is_telling and _EVALUATING.fullmatch(name):
+        activity = "evaluation"
+    elif any(part in file for part in _LOADING_FILES):
+        activity = "data"
+    return _Function(activity, is_telling)
+
+
+def _names_in_statement(code: CodeType, offset: int) -> Iterator[str]:
+    """Backwards from that instruction. `dis` would take a millisecond to get there."""
+    raw = code.co_code
+    for at in range(offset, max(offset - 256, -1), -2):
+        name = opname[raw[at]]
+        if name == "POP_TOP" or name.startswith("STORE_"):
+            return
+        if name in _NAME_SHIFTS:
+            high = raw[at - 1] if at and opname[raw[at - 2]] == "EXTENDED_ARG" else 0
+            yield code.co_names[(high << 8 | raw[at + 1]) >> _NAME_SHIFTS[name]]
+
+
+def is_plainly_on_host(top: FrameType) -> bool:
+    """Any other call may be waiting for the GPU, and so for another rank."""
+    code, offset = top.f_code, max(top.f_lasti, 0)
+    if opname[code.co_code[offset]].startswith(_LOOPING) or is_standard(code.co_filename):
+        return True
+    if _WAITING_CALLS.isdisjoint(code.co_names) and _HOST_CALLS.isdisjoint(code.co_names):
+        return False
+    names = list(_names_in_statement(code, offset))
+    return not (_WAITING_CALLS.isdisjoint(names) and _HOST_CALLS.isdisjoint(names[:1]))
+
+
+def spot_of(top: FrameType, host: Host, on_gpu: bool) -> Spot:
+    within, kept = set(), []
+    frame: FrameType | None = top
+    for _ in range(_DEEPEST):
+        if frame is None:
+            break
+        activity, is_telling = _function(frame.f_code.co_filename, frame.f_code.co_name)
+        within.add(activity)
+        if is_telling or frame is top:
+            kept.append(frame)
+        frame = frame.f_back
+    kept[_KEPT_AT_EACH_END:-_KEPT_AT_EACH_END] = []
+    stack = tuple([(each.f_code.co_filename, each.f_code.co_name, each.f_lineno or 0) for each in kept])
+    return _activity(top, within, host, on_gpu), stack
+
+
+def _activity(top: FrameType, within: set[str], host: Host, on_gpu: bool) -> str:
+    for aside in ("compile", "checkpoint", "evaluation"):
+        if aside in within:
+            return aside
+    if host.is_communicating(top):
+        return "communication"
+    if "data" in within:
+        return "data"
+    if host.feeds_at(top):
+        return "feeding"
+    if _awaits_input(top):
+        return "input"
+    return "call" if on_gpu and not is_plainly_on_host(top) else "other"
+
+
+def _awaits_input(top: FrameType) -> bool:
+    caller = top.f_back if top.f_back and top.f_code.co_filename.endswith(STANDARD_WAITS[0]) else top
+    return _is_input(caller.f_code.co_filename)
+
+
+@lru_cache(maxsize=1024)
+def _is_input(file: str) -> bool:
+    return is_in_input_code([(file, "")])
+''',
     "backends": r'''"""Chooses the reader for each backend of a group, by what the process offers."""
 
 from __future__ import annotations
@@ -185,7 +314,7 @@ from __future__ import annotations
 import math
 import re
 from itertools import groupby
-from typing import Any, NamedTuple, Sequence, TypeVar
+from typing import Any, Iterable, NamedTuple, Sequence, TypeVar
 
 _T = TypeVar("_T")
 # NCCL titles a send `nccl:send 0->1` and a receive `nccl:recv 1<-0`, in ranks of the group.
@@ -231,6 +360,11 @@ def group_title(description: str, members: Sequence[int]) -> str:
     """PyTorch's description of a group, and its members, which are given in order."""
     names = _name_members(members)
     return names if description in ("", "undefined") else f"{description}: {names}"
+
+
+def peers_in(titles: Iterable[str]) -> set[int]:
+    """Of the sends and receives among them, by their ranks in the group."""
+    return {int(peer) for title in titles for peer in _PEER.findall(title)}
 
 
 def _name_members(members: Sequence[int]) -> str:
@@ -354,7 +488,7 @@ class Operation:
     @property
     def peers(self) -> list[int]:
         """By their ranks in the group. Of several, some may have done their part."""
-        return sorted({int(peer) for part in self.parts for peer in _PEER.findall(part.title)})
+        return sorted(peers_in(part.title for part in self.parts))
 
 
 class Standing(NamedTuple):
@@ -523,6 +657,39 @@ def likely_trainer(stacks: Sequence[Sequence[Place]]) -> int:
         return 0
     return max((index for index in with_own if index), key=claim, default=0)
 ''',
+    "garbage": r'''"""Times the garbage collector exactly. It holds the GIL, so no sample ever finds it at work."""
+
+from __future__ import annotations
+
+import gc
+from collections import deque
+from functools import partial
+from itertools import accumulate
+from typing import Any
+
+from .pristine import monotonic_ns
+
+
+def _summing_times(total: deque[int]) -> Any:
+    """A property that adds the time to `total` whenever it is read."""
+    return property(partial(next, map(total.append, accumulate(iter(monotonic_ns, None)))))
+
+
+class GarbageClock:
+    def __init__(self) -> None:
+        self._starts, self._stops = deque([0], maxlen=1), deque([0], maxlen=1)
+        self._nanoseconds = 0
+
+    def install(self) -> None:
+        """The callback runs no bytecode. A signal's handler could run in that, and what it raised would be lost."""
+        phases = type("Phases", (), {"start": _summing_times(self._starts), "stop": _summing_times(self._stops)})
+        gc.callbacks.append(partial(getattr, phases()))
+
+    def seconds(self) -> float:
+        """In all. While a collection is under way, as in a finalizer, the starts outweigh the stops."""
+        self._nanoseconds = max(self._nanoseconds, self._stops[0] - self._starts[0])
+        return self._nanoseconds / 1e9
+''',
     "gloo": r'''"""Reads gloo's own recorder, which has no entries for sends and receives. Reading it risks nothing."""
 
 from __future__ import annotations
@@ -656,7 +823,7 @@ from __future__ import annotations
 import sys
 import weakref
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, Iterable, NamedTuple
 
 from .entries import Operation, group_title
 from .recorder import Counters
@@ -692,6 +859,8 @@ class Group:
         self.completed: int | None = None
         self.mixed = False  # it has sent or received too, so the counters are not its collectives' numbers
         self.used_at = 0.0
+        self.partners: set[int] = set()  # ranks that it was seen to send to or receive from
+        self.description = clean(getattr(group, "group_desc", ""))[:60]
 
     @property
     def is_destroyed(self) -> bool:
@@ -714,7 +883,7 @@ class Group:
         return None
 
     def _title(self) -> str:
-        return group_title(clean(getattr(self.torch_group(), "group_desc", ""))[:60], sorted(self.members))
+        return group_title(self.description, sorted(self.members))
 
     def describe(self) -> Json:
         numbers = {"enqueued": self.enqueued, "completed": self.completed}
@@ -722,6 +891,10 @@ class Group:
 
     def global_rank(self, group_rank: int) -> int | None:
         return next((rank for rank, index in self.members.items() if index == group_rank), None)
+
+    def note_partners(self, group_ranks: Iterable[int]) -> None:
+        if len(self.partners) < MAX_PEERS:
+            self.partners.update(rank for rank in map(self.global_rank, group_ranks) if rank is not None)
 
     def unknown(self, seq: int | None) -> Json:
         """An operation that only the counters show."""
@@ -738,6 +911,103 @@ class Group:
         pending["one_way"] = len(operation.parts) == 1
         peers = [peer for peer in map(self.global_rank, operation.peers[:MAX_PEERS]) if peer is not None]
         return dict(pending, peer=peers[0]) if len(peers) == 1 else dict(pending, batch_peers=peers)
+''',
+    "history": r'''"""The rank's past in slices of whole steps: the latest ones, and some from when it ran at its best."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from typing import Sequence
+
+from .activities import Spot
+from .own_time import OwnTime
+
+SLICE_SECONDS = 5.0
+_RECENT_SECONDS, _FEWEST_RECENT, _MOST_RECENT = 80.0, 8, 16
+_FEWEST_IN_BEST, _MOST_IN_BEST = 6, 32
+_POINTS_KEPT = 120
+# Steps this much longer than those around them held a checkpoint, an evaluation or the like.
+_INTERRUPTED = 1.5
+_ALIKE = 0.05
+# By then, longer steps are the job's new normal: its batches may have grown on purpose.
+_BEST_LASTS = 6 * 3600.0
+_MOST_SPOTS = 256
+
+
+class Slice:
+    def __init__(self, began: float) -> None:
+        self.began = self.ended = began
+        self.steps = self.samples = self.calls = 0
+        self.recorded_seconds: float | None = None  # in communication, by the recorder
+        self.spots: dict[Spot, float] = {}
+        self.own_times: list[OwnTime] = []
+        self.gpu_waits: dict[int, float] = {}  # by step: how long its operations ran
+
+    @property
+    def seconds(self) -> float:
+        return self.ended - self.began
+
+    @property
+    def step_seconds(self) -> float:
+        return self.seconds / self.steps
+
+    def add(self, spot: Spot, seconds: float) -> None:
+        if len(self.spots) >= _MOST_SPOTS and spot not in self.spots:
+            spot = spot[0], ()
+        self.spots[spot] = self.spots.get(spot, 0) + seconds
+
+
+def _median(values: Sequence[float]) -> float:
+    return sorted(values)[(len(values) - 1) // 2]
+
+
+def mean_step(slices: Sequence[Slice]) -> float:
+    return sum(each.seconds for each in slices) / sum(each.steps for each in slices)
+
+
+def _uninterrupted(slices: Sequence[Slice]) -> list[Slice]:
+    usual = _median([each.step_seconds for each in slices])
+    return [each for each in slices if each.step_seconds <= _INTERRUPTED * usual]
+
+
+class History:
+    def __init__(self) -> None:
+        self.slices: deque[Slice] = deque(maxlen=_MOST_RECENT)
+        self.points: deque[tuple[float, float]] = deque(maxlen=_POINTS_KEPT)  # each slice's end and step time
+        self.best: list[Slice] = []
+        self.at_best_until = 0.0
+        self.noise = 0.0  # how much one slice's step time differs from the usual, as a ratio
+        self._changes: deque[float] = deque(maxlen=_POINTS_KEPT)
+
+    def usual_step(self) -> float:
+        return _median([seconds for _, seconds in list(self.points)[-3:]]) if self.points else 0
+
+    def recent(self) -> list[Slice]:
+        wanted = round(_RECENT_SECONDS / _median([each.seconds for each in self.slices]))
+        return _uninterrupted(list(self.slices)[-max(wanted, _FEWEST_RECENT) :])
+
+    def add(self, newest: Slice) -> None:
+        if self.slices:
+            self._changes.append(abs(math.log(newest.step_seconds / self.slices[-1].step_seconds)))
+            self.noise = _median(self._changes)
+        self.slices.append(newest)
+        self.points.append((newest.ended, newest.step_seconds))
+        if len(self.slices) >= _FEWEST_IN_BEST:
+            self._keep_best(_uninterrupted(list(self.slices)[-_FEWEST_IN_BEST:]))
+        good = mean_step(self.best) * (1 + _ALIKE) if self.best else math.inf
+        if all(each.step_seconds <= good for each in list(self.slices)[-2:]):
+            self.at_best_until = newest.ended
+
+    def _keep_best(self, latest: list[Slice]) -> None:
+        """The best is a usual good time, and no lucky one: only a clear gain replaces it."""
+        margin = max(_ALIKE, 3 * self.noise / math.sqrt(len(latest)))
+        ratio = mean_step(latest) / mean_step(self.best) if self.best else 0
+        if ratio < 1 - margin or latest[-1].ended - self.at_best_until > _BEST_LASTS:
+            self.best, self.at_best_until = latest, latest[-1].ended
+        elif ratio <= 1 + margin and len(self.best) < _MOST_IN_BEST:
+            # The newest slices wait, as a slowdown may have just begun in them.
+            self.best += [each for each in latest[:-2] if each.began > self.best[-1].began]
 ''',
     "hooked": r'''"""Reads a recorder that PyTorch's FlightRecorderHook fills. The hook owns no CUDA events, so reading risks nothing.
 
@@ -846,6 +1116,29 @@ def _gloo_duration(entry: Entry) -> float | None:
     is_prompt = entry.is_gloo and not entry.is_transfer
     return (ended - entry.fields["time_created_ns"]) / 1e9 if ended and is_prompt else None
 ''',
+    "hooks": r'''"""All that the probe has the job's own threads run."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from .garbage import GarbageClock
+from .steps import Steps
+
+
+class Hooks:
+    def __init__(self) -> None:
+        self.steps, self.garbage = Steps(), GarbageClock()
+        self._is_installed = False
+
+    def install(self) -> None:
+        """In the thread that makes a group, which is then in no optimizer's step. An old PyTorch has no such hook."""
+        if not self._is_installed:
+            self._is_installed = True
+            self.garbage.install()
+            with suppress(Exception):
+                self.steps.install()
+''',
     "host": r'''"""Where this process's Python threads stand."""
 
 from __future__ import annotations
@@ -868,6 +1161,7 @@ _TRANSFER_ARGUMENTS = ("src", "dst", "group", "group_src", "group_dst")
 _JOINING_ARGUMENTS = ("backend", "init_method", "rank", "timeout", "world_size")
 _HANDS_ON = re.compile(r"broadcast|(?<!reduce_)scatter|^i?send(?:_object_list)?$")
 _INPUT_NAMES = frozenset(("recv", "recv_into", "sleep"))
+OWN_THREADS: set[int] = set()
 
 
 def _innermost_frames() -> dict[int, FrameType]:
@@ -880,7 +1174,8 @@ def _innermost_frames() -> dict[int, FrameType]:
     finally:
         if pause:
             gc.enable()
-    del frames[get_ident()]  # Our own frame would form a cycle that keeps the job's frames alive.
+    for thread in (get_ident(), *OWN_THREADS):
+        frames.pop(thread, None)  # Our own frames would form a cycle that keeps the job's frames alive.
     return frames
 
 
@@ -943,13 +1238,17 @@ class Host:
 
     def _words_at(self, frame: FrameType) -> list[str]:
         key = (frame.f_code, frame.f_lasti)
-        if key not in self._words:
+        words = self._words.get(key)
+        if words is None:
             if len(self._words) > 256:
                 self._words.clear()
-            self._words[key] = words_at(*key)
-        return self._words[key]
+            words = self._words[key] = words_at(*key)
+        return words
 
-    def _communicating(self, frame: FrameType) -> bool:
+    def training_frame(self) -> FrameType | None:
+        return _innermost_frames().get(self._trainer.thread)
+
+    def is_communicating(self, frame: FrameType) -> bool:
         while frame.f_back and frame.f_code.co_filename.endswith(DISPATCHER_FILES):
             frame = frame.f_back
         code = frame.f_code
@@ -964,14 +1263,16 @@ class Host:
 
     def held_up(self, in_flight: bool) -> bool:
         """Whether the training thread is in communication now. DDP waits inside the backward pass."""
-        frame = _innermost_frames().get(self._trainer.thread)
+        frame = self.training_frame()
         return frame is not None and (
-            self._communicating(frame) or (in_flight and "torch/autograd/" in frame.f_code.co_filename)
+            self.is_communicating(frame) or (in_flight and "torch/autograd/" in frame.f_code.co_filename)
         )
 
     def feeds(self) -> bool:
-        """Whether the training thread awaits input now, in code that also hands something on to other ranks."""
-        top = _innermost_frames().get(self._trainer.thread)
+        return self.feeds_at(self.training_frame())
+
+    def feeds_at(self, top: FrameType | None) -> bool:
+        """Whether that thread awaits input, in code that also hands something on to other ranks."""
         if top is None or top.f_code.co_filename.endswith(COMMUNICATION_FILES):
             return False
         file = top.f_code.co_filename
@@ -987,7 +1288,7 @@ class Host:
     def describe(self, now: float) -> tuple[Json, list[Json]]:
         """The training thread's stack, and the arguments of each send or receive that blocks a thread."""
         tops = _innermost_frames()
-        blocked = [frame for frame in tops.values() if self._communicating(frame)]
+        blocked = [frame for frame in tops.values() if self.is_communicating(frame)]
         self._trainer.choose(tops)
         frame = tops.get(self._trainer.thread)
         words = self._words_at(frame) if frame else []
@@ -1003,12 +1304,14 @@ class Host:
             "blocked": bool(blocked),
             "interpreting": words == ["loop"] or now - self._moved < 3,
         }
-        transfers = [
-            dict({name: top.f_locals.get(name) for name in _TRANSFER_ARGUMENTS}, op=_TRANSFERS[top.f_code.co_name])
-            for top in blocked
-            if top.f_code.co_name in _TRANSFERS and top.f_code.co_filename.endswith(COMMUNICATION_FILES[0])
-        ]
-        return stack, transfers
+        return stack, list(filter(None, map(self.transfer_at, blocked)))
+
+    @staticmethod
+    def transfer_at(top: FrameType) -> Json | None:
+        """The arguments of the send or receive that the thread is in."""
+        if top.f_code.co_name not in _TRANSFERS or not top.f_code.co_filename.endswith(COMMUNICATION_FILES[0]):
+            return None
+        return dict({name: top.f_locals.get(name) for name in _TRANSFER_ARGUMENTS}, op=_TRANSFERS[top.f_code.co_name])
 
     def note_progress(self) -> None:
         self._position, self._moved = None, 0.0
@@ -1019,11 +1322,15 @@ class Host:
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
-from .pristine import allocate_lock, monotonic, sleep, time
+from .hooks import Hooks
+from .host import OWN_THREADS
+from .pristine import allocate_lock, get_ident, monotonic, sleep, start_new_thread, time
 from .probe import TICK, Probe
 from .publisher import Publisher
+from .sampler import Sampler
 from .settings import Settings
 from .wire import clean
 
@@ -1034,9 +1341,10 @@ BURST = 0.25
 
 
 class Loop:
-    def __init__(self, c10d: Any, settings: Settings, main_thread: int) -> None:
+    def __init__(self, c10d: Any, settings: Settings, main_thread: int, hooks: Hooks) -> None:
         self.publisher = Publisher()
-        self.probe = Probe(c10d, settings, main_thread)
+        self.probe = Probe(c10d, settings, main_thread, hooks)
+        self._sampler = Sampler(self.probe.pace)
         # Held while the thread is inside torch, where a shutdown of the interpreter could abort the process.
         self.lock = allocate_lock()
         self._stopped = False
@@ -1044,6 +1352,10 @@ class Loop:
         self._next_look: float | None = None
 
     def run(self) -> None:
+        OWN_THREADS.clear()  # A fork leaves its parent's.
+        OWN_THREADS.add(get_ident())
+        with suppress(RuntimeError):  # The job may have used up its threads.
+            start_new_thread(self._sampler.run, ())
         phase, failures = 0.0, 0
         while not self._stopped:
             # Uneven ticks, so that samples do not fall into step with the training loop.
@@ -1080,11 +1392,11 @@ class Loop:
             self._next_look = self.probe.next_look(now)
             if "rank" in self.probe.record and now - self._published >= PUBLISH_EVERY:
                 self.publisher.open()
-                self.publisher.write(self.probe.describe(now))
+                self.publisher.write(self.probe.describe(now), self.probe.pace.encoded)
                 self._published = now
 
     def _give_up(self, reason: str) -> None:
-        self._stopped = True
+        self._stopped = self._sampler.stopped = True
         record = self.probe.record_of_failure(reason, monotonic())
         self.publisher.open()
         self.publisher.unlink()
@@ -1097,7 +1409,9 @@ class Loop:
     def finish(self) -> None:
         """In the main thread, at exit."""
         was_running, self._stopped = not self._stopped, True
+        self._sampler.stopped = True
         try:
+            self._sampler.lock.acquire(timeout=2)
             if self.lock.acquire(timeout=2) and was_running and "rank" in self.probe.record:
                 self.publisher.write(self.probe.last_words(monotonic()))
         finally:
@@ -1438,6 +1752,7 @@ from .wire import MAX_PEERS, MAX_TIMINGS, Json
 # After a timeout PyTorch tries twice to dump, and then waits for its peers, 15 s each, before it ends the process.
 _OUTLIVES_TIMEOUT = 50.0
 _IDLE_AFTER = 3.0
+_PARTNER_SEARCHES, _SHORT_RING = 16, 2048
 _DURATIONS_HOLD = 200.0  # longer than any period of sampling
 
 
@@ -1511,6 +1826,7 @@ class Nccl2(Hooked):
         self._search_after = 1.0  # Each search that leaves a watchdog missing doubles it.
         self._timed_share: float | None = None
         self._timed_at, self._timed_until_ns = 0.0, 0
+        self._partner_searches = _PARTNER_SEARCHES
 
     def new_group(self, place: Place) -> Nccl2Group:
         self._search_at, self._search_after = 0.0, 1.0
@@ -1531,6 +1847,14 @@ class Nccl2(Hooked):
             self._waits = None
         self._look_at_watchdogs(now)
         return has_moved
+
+    def look_for_partners(self) -> None:
+        """Calls that a group's count of collectives lacks are transfers. A few short readings show with whom."""
+        sending = [each for each in self.groups if each.keeps_count and each.counters.queued > (each.enqueued or 0) + 1]
+        if sending and self._partner_searches and self._settings.ring <= _SHORT_RING:
+            self._partner_searches -= 1
+            self.recorder.unfinished_entries(with_frames=False)
+        super().look_for_partners()
 
     def _look_at_watchdogs(self, now: float) -> None:
         active = self._active(now)
@@ -1656,13 +1980,335 @@ class Nccl2(Hooked):
             self._timed_share = min(seconds / ((until - since) / 1e9), 1)
             self._timed_at, self._timed_until_ns = now, until
 ''',
+    "own_time": r'''"""Measures the rank's own time in single steps, by looking many times during each.
+
+Quick steps cannot all be afforded. The choice goes by a step's number alone, so every rank measures the same ones.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+GOLDEN = 0.6180339887
+_LOOKS_PER_STEP = 16
+_ONE_STEP_IN = 5.0  # seconds
+_QUICKEST_STEP = 0.02
+
+
+class OwnTime(NamedTuple):
+    """By the even looks and by the odd ones. What only one of them shows is the sampling's noise."""
+
+    step: int
+    even: float
+    odd: float
+    garbage: float  # the part of both that went to collecting it
+
+
+def next_chosen(count: int, usual_step: float) -> int:
+    """The golden ratio keeps the choice out of step with any rhythm of the job's, such as ranks that take turns."""
+    step = count + 1
+    while step * GOLDEN % 1 >= usual_step / _ONE_STEP_IN:
+        step += 1
+    return step
+
+
+class StepTimer:
+    def __init__(self) -> None:
+        self.due = float("inf")  # when it wants its next look
+        self._chosen: int | None = None
+        self._began: float | None = None  # the chosen step, if it is under way
+        self._looked_at = self._garbage_before = self._garbage = 0.0
+        self._looks = 0
+        self._own, self._seen = [0.0, 0.0], [0.0, 0.0]
+
+    @property
+    def is_measuring(self) -> bool:
+        return self._began is not None
+
+    def follow(self, count: int, ended: float, usual_step: float, garbage: float, now: float) -> OwnTime | None:
+        """`count` steps had ended by `ended`. Returns a measurement once its step is over."""
+        measured = None
+        if self._began is not None and count != self._chosen:
+            if count - 1 == self._chosen and all(self._seen):
+                measured = self._result(count, ended - self._began, garbage - self._garbage_before)
+            self._began = None
+        if usual_step < _QUICKEST_STEP:
+            self.due = float("inf")
+            return measured
+        gap = usual_step / _LOOKS_PER_STEP
+        if self._began is None:
+            self._choose(count, ended, usual_step, garbage, now)
+        if self._began is not None:
+            self.due = now + gap * 2 ** min(self._looks // (2 * _LOOKS_PER_STEP), 16)  # The step may never end.
+        elif self._chosen is not None:
+            expected = ended + (self._chosen - count - 0.2) * usual_step
+            self.due = max(expected, now + max(gap, (now - expected) / 8))
+        return measured
+
+    def _choose(self, count: int, ended: float, usual_step: float, garbage: float, now: float) -> None:
+        if self._chosen is None or count > self._chosen:
+            self._chosen = next_chosen(count - 1, usual_step)
+        if count != self._chosen:
+            return
+        if now - ended > usual_step / 4:
+            self._chosen = next_chosen(count, usual_step)
+            return
+        self._began = self._looked_at = ended
+        self._garbage_before = self._garbage = garbage
+        self._looks, self._own, self._seen = 0, [0.0, 0.0], [0.0, 0.0]
+
+    def note(self, is_own: bool, garbage: float, now: float) -> None:
+        seconds, half = max(now - self._looked_at - (garbage - self._garbage), 1e-6), self._looks % 2
+        self._seen[half] += seconds
+        self._own[half] += seconds if is_own else 0
+        self._looked_at, self._garbage = now, garbage
+        self._looks += 1
+
+    def _result(self, step: int, seconds: float, garbage: float) -> OwnTime:
+        even, odd = (garbage + max(seconds - garbage, 0) * own / seen for own, seen in zip(self._own, self._seen))
+        return OwnTime(step, round(even, 4), round(odd, 4), round(garbage, 4))
+''',
+    "pace": r'''"""Follows the rank's pace: its steps, what its training thread does, and its own time. The time is an argument."""
+
+from __future__ import annotations
+
+import json
+from bisect import bisect_left
+from collections import defaultdict
+
+from .activities import Spot, spot_of
+from .history import SLICE_SECONDS, History, Slice
+from .hooks import Hooks
+from .host import Host
+from .own_time import GOLDEN, StepTimer
+from .pipeline import place_in_pipeline
+from .profiles import describe_history
+from .settings import Settings
+from .wire import MAX_PACE_BYTES
+from .world import World
+
+_SAMPLE_EVERY = 0.25
+# Collectives that go on for this long with no step are no evaluation. The optimizer may be in a CUDA graph.
+_STEPS_LAST, _STEPS_MISSED = 1800.0, 20
+_WARM_UP_STEPS, _WARM_UP_LASTS = 16, 60.0  # before such a graph is captured
+_NOT_OWN = ("communication", "call", "feeding")
+_EXPORTED_AS = {"input": "data", "feeding": "data", "evaluation": "other", "call": "other"}
+
+
+class Attempt:
+    """What the probe's main thread tells this one, of one default group."""
+
+    def __init__(self, world: World) -> None:
+        self.world = world
+        self.recorded_seconds = self.recorded_share = 0.0  # in communication
+        self.is_recorded = False
+
+    def note_communication(self, share: float | None, seconds: float) -> None:
+        self.recorded_share, self.is_recorded = share or 0, share is not None
+        self.recorded_seconds += self.recorded_share * seconds
+
+
+class Pace:
+    def __init__(self, host: Host, settings: Settings, hooks: Hooks) -> None:
+        self._host, self._settings, self._hooks = host, settings, hooks
+        self.wall_ahead = 0.0  # the Unix time less the monotonic
+        self.failure: str | None = None
+        self.attempt: Attempt | None = None
+        self._seconds = dict.fromkeys(("data", "checkpoint", "compile", "gc", "communication", "other"), 0.0)
+        self.encoded = "null"
+        self._meaning: object = None  # of a step. The history holds only while it stays the same.
+        self._history, self._timer = History(), StepTimer()
+        self._open: Slice | None = None
+        self._count = self._count_at_open = self._calls_at_open = 0
+        self._ended = self._recorded_at_open = self._garbage = 0.0
+        self._sampled_at = self._sample_due = self._looked_at = 0.0
+        self._spans: object = None
+
+    def totals(self) -> dict[str, float]:
+        return {} if self.failure else {name: round(seconds, 2) for name, seconds in self._seconds.items()}
+
+    def look(self, now: float) -> float:
+        """Returns when it wants its next look."""
+        attempt = self.attempt
+        if attempt is None or not attempt.world.is_current():
+            self._sampled_at = self._looked_at = now
+            return now + _SAMPLE_EVERY
+        self._count_steps(attempt, now)
+        garbage, usual = self._hooks.garbage.seconds(), self._history.usual_step()
+        measured = self._timer.follow(self._count, self._ended, usual, garbage, now)
+        if measured and self._open:
+            self._open.own_times.append(measured)
+        is_due = now >= self._sample_due
+        if is_due or self._timer.is_measuring:
+            spot = self._spot(attempt.world)
+            if self._timer.is_measuring:
+                self._timer.note(spot[0] not in _NOT_OWN, garbage, now)
+            if is_due:
+                self._note_sample(spot, attempt, garbage, now)
+                gap = _sampling_gap(usual)
+                self._sample_due = self._sample_due + gap if now - self._sample_due < gap / 2 else now + gap
+        self._close_slice_if_due(attempt)
+        self._looked_at = now
+        # For long steps the ordinary samples are close enough together.
+        return self._sample_due if usual > 16 * _SAMPLE_EVERY else min(self._sample_due, self._timer.due)
+
+    def _count_steps(self, attempt: Attempt, now: float) -> None:
+        steps = self._hooks.steps
+        count, ended = steps.ends[-1] if steps.ends else (0, 0.0)
+        has_steps = count > 1
+        if has_steps and now - ended > self._longest_without_a_step():
+            # A job that merely stands still keeps its history.
+            is_moving = attempt.world.calls_begun() - self._calls_at_open > _STEPS_MISSED * self._calls_per_step()
+            has_steps = self._meaning == (attempt, steps.leaders) and not is_moving
+        if not has_steps:
+            count, ended = attempt.world.calls_begun(), self._ended
+            if count != self._count:
+                ended = (max(self._looked_at, now - (self._history.usual_step() or now)) + now) / 2
+        meaning = attempt, steps.leaders if has_steps else None
+        if meaning != self._meaning or count < self._count:
+            self._meaning, self._history, self._timer = meaning, History(), StepTimer()
+            self._open, self.encoded = None, "null"
+        elif self._open is None and count != self._count:
+            self._open_slice(attempt, count, ended)
+        self._count, self._ended = count, ended
+
+    def _longest_without_a_step(self) -> float:
+        (_, before), (count, ended) = self._hooks.steps.ends[-2], self._hooks.steps.ends[-1]
+        return max(_STEPS_LAST if count > _WARM_UP_STEPS else _WARM_UP_LASTS, _STEPS_MISSED * (ended - before))
+
+    def _calls_per_step(self) -> float:
+        return max((each.calls / each.steps for each in self._history.slices), default=0)
+
+    def _spot(self, world: World) -> Spot:
+        top = self._host.training_frame()
+        if top is None:
+            return "other", ()
+        on_gpu = world.backend.family == "nccl"
+        activity, stack = spot_of(top, self._host, on_gpu)
+        if activity == "communication" and not world.knows_partners():
+            world.note_transfer(self._host.transfer_at(top))
+        # DDP waits inside the backward pass.
+        if activity == "other" and not on_gpu and "torch/autograd/" in stack[0][0] and world.is_in_flight():
+            activity = "communication"
+        return activity, stack
+
+    def _note_sample(self, spot: Spot, attempt: Attempt, garbage: float, now: float) -> None:
+        elapsed = now - (self._sampled_at or now)
+        collecting = min(garbage - self._garbage, elapsed)
+        self._sampled_at, self._garbage = now, garbage
+        activity, seconds = spot[0], elapsed - collecting
+        # Only timing tells how much of a host's wait for its GPU is communication.
+        shared = seconds * attempt.recorded_share if activity == "call" and self._settings.timed else 0
+        self._seconds["gc"] += collecting
+        self._seconds["communication"] += shared
+        self._seconds[_EXPORTED_AS.get(activity, activity)] += seconds - shared
+        if self._open:
+            self._open.samples += 1
+            self._open.add(spot, seconds)
+            if collecting:
+                self._open.add(("gc", ()), collecting)
+
+    def _open_slice(self, attempt: Attempt, count: int, began: float) -> None:
+        self._open, self._count_at_open = Slice(began), count
+        self._calls_at_open, self._recorded_at_open = attempt.world.calls_begun(), attempt.recorded_seconds
+
+    def _close_slice_if_due(self, attempt: Attempt) -> None:
+        """By the wall clock, so that all ranks' slices hold much the same steps."""
+        closing = self._open
+        if closing is None:
+            return
+        earliest = closing.began + SLICE_SECONDS / 2
+        if self._ended < earliest + -(earliest + self.wall_ahead) % SLICE_SECONDS:
+            return
+        closing.ended, closing.steps = self._ended, self._count - self._count_at_open
+        closing.recorded_seconds = attempt.recorded_seconds - self._recorded_at_open if attempt.is_recorded else None
+        closing.calls = attempt.world.calls_begun() - self._calls_at_open
+        self._history.add(closing)
+        self._open_slice(attempt, self._count, self._ended)
+        self._add_gpu_waits(attempt.world)
+        self.encoded = self._encode(attempt.world)
+
+    @property
+    def _sees_steps(self) -> bool:
+        return self._meaning == (self.attempt, self._hooks.steps.leaders)
+
+    def _add_gpu_waits(self, world: World) -> None:
+        """From the last reading of the recorder's entries. The first and last steps in it may not be whole."""
+        spans = world.timed_spans()
+        if not spans or spans is self._spans or not self._sees_steps:
+            return
+        self._spans, ends = spans, list(self._hooks.steps.ends)
+        times = [at for _, at in ends]
+        waits: dict[int, float] = defaultdict(float)
+        for called_at, seconds in spans:
+            waits[bisect_left(times, called_at - self.wall_ahead)] += seconds
+        for place in sorted(waits)[1:-1]:
+            step, ended = ends[place]
+            for each in self._history.slices:
+                if each.began < ended <= each.ended:
+                    each.gpu_waits[step] = round(waits[place], 5)
+
+    def _encode(self, world: World) -> str:
+        fields = {
+            "steps": self._count if self._sees_steps else None,
+            "on_gpu": world.backend.family == "nccl",
+            "timed": self._settings.timed,
+            **place_in_pipeline(world.groups, world.identity["rank"], world.identity["world_size"]),
+            **describe_history(self._history),
+        }
+        text = json.dumps(fields, separators=(",", ":"))
+        return text if len(text) <= MAX_PACE_BYTES else "null"
+
+
+def _sampling_gap(usual_step: float) -> float:
+    """A whole number of steps and a golden part of one, so that a few samples cover all of a step evenly."""
+    if not usual_step:
+        return _SAMPLE_EVERY * GOLDEN * 1.5
+    if usual_step > 2 * _SAMPLE_EVERY:
+        return usual_step / (round(usual_step / _SAMPLE_EVERY - GOLDEN) + GOLDEN)
+    steps = _SAMPLE_EVERY / usual_step
+    return usual_step * min((round(steps - part) + part for part in (GOLDEN, 1 - GOLDEN)), key=lambda n: abs(n - steps))
+''',
+    "pipeline": r'''"""The rank's place in a pipeline, by the groups in which it sends and receives."""
+
+from __future__ import annotations
+
+import re
+from typing import Sequence
+
+from .groups import Group
+from .wire import MAX_PEERS, Json
+
+_PIPELINE, _RING = re.compile(r"(?i)pipe|(?<![a-z])pp(?![a-z])"), re.compile(r"(?i)context|(?<![a-z])cp(?![a-z])")
+
+
+def place_in_pipeline(groups: Sequence[Group], rank: int, world_size: int) -> Json:
+    """In a group made for the pipeline, the rank's number is its stage. In the world's, only its partners tell."""
+    named = [group for group in groups if _PIPELINE.search(group.description)]
+    sending = [group for group in groups if (group.mixed or group.partners) and not _RING.search(group.description)]
+    for group in named + sorted(sending, key=lambda group: min(group.members) - max(group.members)):
+        if len(group.members) > 1 and (group in named or len(group.members) < world_size):
+            return {"sends": True, "stage": group.members.get(rank)}
+    partners = {partner for group in sending for partner in list(group.partners)}
+    return {"sends": bool(sending), "partners": sorted(partners)[:MAX_PEERS]}
+''',
     "pristine": r'''"""What must be taken at start-up, before gevent or a test's mocks can replace it."""
 
 from _thread import allocate_lock, get_ident, start_new_thread
 from os import environ
-from time import monotonic, sleep, time
+from time import monotonic, monotonic_ns, sleep, time
 
-__all__ = ["MAIN_THREAD", "allocate_lock", "get_ident", "monotonic", "sleep", "start_new_thread", "switched_on", "time"]
+__all__ = [
+    "MAIN_THREAD",
+    "allocate_lock",
+    "get_ident",
+    "monotonic",
+    "monotonic_ns",
+    "sleep",
+    "start_new_thread",
+    "switched_on",
+    "time",
+]
 
 MAIN_THREAD = get_ident()
 
@@ -1681,7 +2327,9 @@ from typing import Any
 from .backends import Readers
 from .gpu import own_gpu
 from .groups import Group
+from .hooks import Hooks
 from .host import Host, joining_arguments
+from .pace import Attempt, Pace
 from .procfs import measure_work, stat_fields
 from .reader import Reader, Trouble
 from .settings import Settings
@@ -1701,9 +2349,10 @@ MOST_SAMPLED = 8192
 
 
 class Probe:
-    def __init__(self, c10d: Any, settings: Settings, main_thread: int) -> None:
+    def __init__(self, c10d: Any, settings: Settings, main_thread: int, hooks: Hooks) -> None:
         self._c10d, self._settings = c10d, settings
         self._host = Host(main_thread)
+        self.pace = Pace(self._host, settings, hooks)
         self._world: World | None = None
         self._readers = Readers(c10d, settings)
         self._groups: list[Group] = []  # They outlive their world, so that its last numbers stay.
@@ -1771,6 +2420,7 @@ class Probe:
     def _begin_attempt(self, world: World, last_look: float | None, now: float) -> None:
         self.record.update(world.identity, joined=last_look, has_rejoined=self._has_joined, first_progress=None)
         self._has_joined, self._joining = True, []
+        self.pace.attempt = Attempt(world)
         self._progress = self._calls_begun = None
         self._unrecorded_moves = 0
         self._ticked = self._sampled_at = self._joined_at = now
@@ -1817,6 +2467,7 @@ class Probe:
         self._traffic.forget()
         for reader in self._active():
             reader.forget_pause()
+            reader.look_for_partners()
         # Only now is the rank's own GPU sure to have a context, and the driver seen to answer.
         if "gpu_uuid" not in self.record and self._world and self._has_used_gpu():
             self.record["gpu_uuid"] = None
@@ -1839,6 +2490,8 @@ class Probe:
         self._communication_unseen_since = (self._communication_unseen_since or now) if share is None else None
         elapsed = min(now - self._ticked, 3 * TICK)
         self._communicating += (share or 0) * elapsed
+        if self.pace.attempt:
+            self.pace.attempt.note_communication(share, elapsed)
         if self._progress is not None and (share or 0) < 1 and self._host.feeds():
             self._feeding += (1 - (share or 0)) * elapsed
 
@@ -1888,7 +2541,12 @@ class Probe:
         self.record.update(limit=limit and limit.text, trouble=trouble and trouble.kind)
 
     def _notes(self, now: float) -> list[str]:
-        notes = [self._settings.note, *self._side_notes, *[each.note for each in self._active() if each.note][:2]]
+        notes = [
+            self._settings.note,
+            self.pace.failure,
+            *self._side_notes,
+            *[each.note for each in self._active() if each.note][:2],
+        ]
         if any(self._ring_length(reader) > MOST_SAMPLED for reader in self._sampled()):
             notes.append(f"latency is not sampled, as reading over {MOST_SAMPLED} recorder entries would pause the job")
         if self._hides_communication(now):
@@ -1957,6 +2615,7 @@ class Probe:
             pauses=[length for length, ended in self._pauses if now - ended < 3600],
             communication_seconds=round(self._communicating, 2),
             feeding_seconds=round(self._feeding, 2),
+            activity_seconds=self.pace.totals(),
             hides_communication=self._hides_communication(now),
             groups=[group.describe() for group in self._groups if group in shown],
             groups_left_out=len(self._groups) - len(shown),
@@ -2031,6 +2690,80 @@ def measure_work() -> Json:
             continue
     return {"cpu_seconds": max(ticks, 0) / os.sysconf("SC_CLK_TCK"), "io_bytes": max(io_bytes, 0)}
 ''',
+    "profiles": r'''"""Sums a history up for the record. `nccl_exporter.events.pace` defines the fields."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Sequence
+
+from .activities import Spot
+from .history import History, Slice, mean_step
+from .own_time import GOLDEN
+from .wire import Json, clean
+
+_MOST_SPOTS, _MOST_STEPS = 24, 24
+
+
+def describe_history(history: History) -> Json:
+    if not history.slices:
+        return {}
+    frames: dict[tuple[str, str, int], int] = {}
+    recent = history.recent()
+    is_past = history.best and history.best[0].began < recent[0].began
+    return {
+        "recent": _period(recent, frames),
+        "best": _period(history.best, frames) if is_past else None,
+        "at_best_until": round(history.at_best_until, 1),
+        "noise": round(history.noise / len(recent) ** 0.5, 4),
+        "history": [(round(at), round(seconds, 5)) for at, seconds in history.points],
+        "frames": [(_short_path(file), clean(name)[:80], max(line, 0)) for file, name, line in frames],
+    }
+
+
+def _short_path(file: str) -> str:
+    """What is left still tells an installed package from the job's own code."""
+    _, installed, rest = file.rpartition("-packages/")
+    return clean(f"/site-packages/{rest[:120]}" if installed else file[-120:])
+
+
+def _period(slices: Sequence[Slice], frames: dict[tuple[str, str, int], int]) -> Json:
+    seconds, steps = sum(each.seconds for each in slices), sum(each.steps for each in slices)
+    spots = _bounded(slices)
+    sampled = sum(spots.values()) or 1
+    gpu_waits = [wait for each in slices for wait in each.gpu_waits.items()]
+    return {
+        "seconds": round(seconds, 1),
+        "step": round(mean_step(slices), 6),
+        "quick_step": round(sorted(each.step_seconds for each in slices)[(len(slices) - 1) // 4], 6),
+        "calls": round(max(sum(each.calls for each in slices), 0) / steps, 2),
+        "samples": sum(each.samples for each in slices),
+        "recorded_share": _recorded_share(slices),
+        "spots": [(activity, [frames.setdefault(each, len(frames)) for each in stack]) for activity, stack in spots],
+        "shares": [round(spent / sampled, 4) for spent in spots.values()],
+        "own_times": [own for each in slices for own in each.own_times][-_MOST_STEPS:],
+        # Chosen by their numbers, so that ranks which read the recorder at different times send the same steps.
+        "gpu_waits": sorted(sorted(gpu_waits, key=lambda wait: wait[0] * GOLDEN % 1)[:_MOST_STEPS]),
+        "gpu_wait": round(sum(wait for _, wait in gpu_waits) / len(gpu_waits), 6) if gpu_waits else None,
+    }
+
+
+def _recorded_share(slices: Sequence[Slice]) -> float | None:
+    known = [(each.recorded_seconds, each.seconds) for each in slices if each.recorded_seconds is not None]
+    recorded, seconds = map(sum, zip((0, 0), *known))
+    return round(min(recorded / seconds, 1), 3) if 2 * len(known) > len(slices) else None
+
+
+def _bounded(slices: Sequence[Slice]) -> Counter[Spot]:
+    """The lesser spots keep only their activity."""
+    spots: Counter[Spot] = Counter()
+    for each in slices:
+        spots.update(each.spots)
+    kept: Counter[Spot] = Counter()
+    for place, ((activity, stack), seconds) in enumerate(spots.most_common()):
+        kept[activity, stack if place < _MOST_SPOTS else ()] += seconds
+    return kept
+''',
     "publisher": r'''"""Keeps the record in a memory file, and in NCCL_EXPORTER_PROBE_DIR for a daemon that cannot see processes."""
 
 from __future__ import annotations
@@ -2088,8 +2821,8 @@ class Publisher:
         except OSError:
             return False
 
-    def write(self, record: Json) -> None:
-        data = encode(record)
+    def write(self, record: Json, pace: str = "null") -> None:
+        data = encode(record, pace)
         for descriptor in list(self.files):
             if not self._still_ours(descriptor):
                 raise RuntimeError("the job closed the probe's file")
@@ -2187,6 +2920,11 @@ class Reader(Generic[G]):
     def forget_pause(self) -> None:
         raise NotImplementedError
 
+    def look_for_partners(self) -> None:
+        """Tells each group whom it has been seen to send to and receive from."""
+        for group in self.groups:
+            group.note_partners(self.recorder.peers.pop(getattr(group, "pg_id", -1), ()))
+
     def has_unread_groups(self) -> bool:
         """Whether a group has no numbers until the entries are sampled."""
         return False
@@ -2224,7 +2962,7 @@ from functools import partial
 from operator import methodcaller
 from typing import Any, Callable, Iterator, NamedTuple
 
-from .entries import Entry, by_group
+from .entries import Entry, by_group, peers_in
 from .pristine import get_ident
 
 Dump = Callable[[bool, bool, bool], bytes]
@@ -2262,6 +3000,12 @@ class Recorder:
         self.status: dict[int, Counters] = {}  # by pg_id
         self.length = 0  # of the ring, when it was last read whole
         self.failure: str | None = None
+        self.peers: dict[int, set[int]] = {}  # by pg_id: of the transfers in any reading
+        self.spans: list[tuple[float, float]] = []  # with timing, by the last whole reading: see `_spans`
+
+    def twin(self) -> Recorder:
+        """For another thread, whose polls must not hide a move from this one."""
+        return Recorder(self._dump)
 
     @contextmanager
     def _noting_failure(self) -> Iterator[None]:
@@ -2290,6 +3034,8 @@ class Recorder:
         with self._noting_failure():
             entries = _entries(self._dump(True, False, False))
             self.length = len(entries)
+            self._note_peers(entries)
+            self.spans = _spans(entries) if any("duration_ms" in each for each in entries[:64]) else []
             return by_group(entries[-newest:])
 
     def unfinished_entries(self, with_frames: bool) -> dict[int, list[Entry]]:
@@ -2297,7 +3043,27 @@ class Recorder:
         with self._noting_failure():
             with _no_lazy_imports():
                 raw = self._dump(True, with_frames, True)
-            return by_group(_entries(raw))
+            entries = _entries(raw)
+            self._note_peers(entries)
+            return by_group(entries)
+
+    def _note_peers(self, entries: list[Any]) -> None:
+        for pg_id, title in {(entry["pg_id"], entry["profiling_name"]) for entry in entries if entry.get("is_p2p")}:
+            self.peers.setdefault(pg_id, set()).update(peers_in([title]))
+
+
+def _spans(entries: list[Any]) -> list[tuple[float, float]]:
+    """The Unix time at which each operation was called and how long it ran, as far as all have ended."""
+    spans, last = [], None
+    for entry in entries:
+        if not entry["retired"] and not entry.get("is_p2p"):  # The parts of a batch may never be.
+            break
+        # On nccl2, each part of a batch has the whole batch's duration.
+        duration = entry.get("duration_ms")
+        if duration is not None and (entry["pg_id"], duration) != last:
+            spans.append((entry["time_created_ns"] / 1e9, duration / 1e3))
+        last = entry["pg_id"], duration
+    return spans
 
 
 def _status(document: Any) -> dict[int, Counters]:
@@ -2364,6 +3130,7 @@ import os
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Callable
 
+from .hooks import Hooks
 from .naming import THREAD_NAME, name_thread
 from .pristine import MAIN_THREAD, allocate_lock, get_ident, start_new_thread, switched_on
 from .settings import Settings
@@ -2384,6 +3151,7 @@ class Runner:
     def __init__(self, c10d: Any) -> None:
         self._c10d = c10d
         self._settings = Settings()
+        self._hooks = Hooks()
         self._main_thread = MAIN_THREAD
         self._loop: Loop | None = None
         self._may_start = allocate_lock()
@@ -2409,6 +3177,7 @@ class Runner:
     def _start(self) -> None:
         if switched_on() and not self._exiting:
             quietly(self._settings.apply)
+            self._hooks.install()
             if self._may_start.acquire(blocking=False):
                 # A bare thread is not listed by `threading`, and the interpreter does not wait for it.
                 start_new_thread(quietly, (self._run,))
@@ -2420,7 +3189,7 @@ class Runner:
         name_thread(THREAD_NAME)
         from .loop import Loop
 
-        self._loop = Loop(self._c10d, self._settings, self._main_thread)
+        self._loop = Loop(self._c10d, self._settings, self._main_thread, self._hooks)
         if not self._exiting:
             self._loop.run()
 
@@ -2437,6 +3206,45 @@ class Runner:
         self._exiting = True
         if self._loop:
             self._loop.finish()
+''',
+    "sampler": r'''"""The probe's second thread, which follows the rank's pace. If it fails, hangs are still seen."""
+
+from __future__ import annotations
+
+from .host import OWN_THREADS
+from .naming import name_thread
+from .pace import Pace
+from .pristine import allocate_lock, get_ident, monotonic, sleep, time
+from .wire import clean
+
+
+class Sampler:
+    def __init__(self, pace: Pace) -> None:
+        self._pace = pace
+        self.lock = allocate_lock()  # as the loop's
+        self.stopped = False
+
+    def run(self) -> None:
+        name_thread("nccl_pace")
+        OWN_THREADS.add(get_ident())
+        due, failures = 0.0, 0
+        try:
+            while failures < 3:
+                sleep(max(due - monotonic(), 0.001))
+                with self.lock:
+                    if self.stopped:
+                        return
+                    try:
+                        now = monotonic()
+                        self._pace.wall_ahead = time() - now
+                        due, failures = self._pace.look(now), 0
+                    except Exception as error:
+                        # A look can fall in the middle of a group's creation or destruction.
+                        due, failures = now + 1, failures + 1
+                        reason = f"{type(error).__name__}: {error}"
+            self._pace.encoded, self._pace.failure = "null", clean(f"its pace is not measured, after {reason}")
+        finally:
+            OWN_THREADS.discard(get_ident())
 ''',
     "settings": r'''"""PyTorch's settings that matter to the probe. They are read and set as a group is made, which is when torch does."""
 
@@ -2540,6 +3348,63 @@ def own_sockets() -> Sockets:
             if has(descriptor, _SO_COOKIE, 8):
                 sockets[int.from_bytes(value.raw[:8], "little")] = counters
     return sockets
+''',
+    "steps": r'''"""Counts training steps, by PyTorch's global optimizer hook. It is the probe's only code in the training thread."""
+
+from __future__ import annotations
+
+import sys
+from collections import deque
+from typing import Any
+
+from .pristine import monotonic
+
+# An optimizer that steps this often while the leading one does not has taken over from it.
+_TAKES_OVER_AFTER = 32
+_MOST_FOLLOWERS = 4096
+
+
+class Steps:
+    """Several optimizers may step in one step, and DeepSpeed steps one for each part of a model. The first leads."""
+
+    def __init__(self) -> None:
+        self.ends: deque[tuple[int, float]] = deque(maxlen=512)  # each step's number, and when it ended
+        self.leaders = 0  # When it rises, a step may have come to mean something else.
+        self._count = 0
+        self._leader: object = None
+        self._followers: dict[object, int] = {}  # their steps since the leader's last
+
+    def install(self) -> None:
+        is_compiling, note = sys.modules["torch"].compiler.is_compiling, self.note
+
+        # torch.compile traces this. It must read no global, since Dynamo would try to import this module by name.
+        def after_step(optimizer: Any, args: object, options: object) -> None:
+            if not is_compiling():
+                note(optimizer)
+
+        sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook(after_step)
+
+    def note(self, optimizer: Any) -> None:
+        key = id(optimizer), _first_parameter(optimizer)
+        if key != self._leader:
+            steps = self._followers[key] = self._followers.get(key, 0) + 1
+            if self._leader and steps < _TAKES_OVER_AFTER and len(self._followers) < _MOST_FOLLOWERS:
+                return
+            self._leader = key
+            self.leaders += 1
+        self._followers.clear()
+        self._count += 1
+        self.ends.append((self._count, monotonic()))
+
+
+def _first_parameter(optimizer: Any) -> int:
+    try:
+        for group in optimizer.param_groups:
+            if group["params"]:
+                return id(group["params"][0])
+    except Exception:
+        return 0  # Whatever an optimizer keeps there, its step must not fail.
+    return 0
 ''',
     "timings": r'''"""A sample of how long recent operations took."""
 
@@ -2889,6 +3754,7 @@ VERSION = 1
 MAX_GROUPS = 128
 MAX_PEERS = 16
 MAX_TIMINGS = 256
+MAX_PACE_BYTES = 128 * 1024
 
 
 def clean(text: object) -> str:
@@ -2896,8 +3762,10 @@ def clean(text: object) -> str:
     return str(text)[-500:].encode("utf-8", "replace").decode()
 
 
-def encode(record: Json) -> bytes:
-    body = json.dumps(record, separators=(",", ":")).encode()
+def encode(record: Json, pace: str = "null") -> bytes:
+    """`pace` is JSON already, since it is large and seldom changes."""
+    fields = json.dumps(record, separators=(",", ":"))
+    body = (fields if pace == "null" else f'{fields[:-1]},"pace":{pace}}}').encode()
     return f"nccl-probe {VERSION} {len(body)} {binascii.crc32(body):08x}\n".encode() + body
 ''',
     "words": r'''"""The telling words on the line that a frame is at. A C call has no frame of its own, so only they tell what it is."""
@@ -2982,6 +3850,7 @@ ENV_NAMES = (
 )
 # Frameworks give these to groups that never communicate.
 _PLACEHOLDERS = ("fake", "undefined")
+_ENOUGH_TRANSFERS = 256
 
 
 def basic_identity(c10d: Any) -> Json:
@@ -3019,6 +3888,8 @@ class World:
         self.groups: list[Group] = []
         self.backend, self.main = self._choices(default)[0]  # the default group's backend, and its reader
         self._chosen: dict[Reader[Any] | Trouble, Backend] = {self.main: self.backend}
+        self._polled = self.main.recorder.twin() if isinstance(self.main, Reader) else None
+        self._transfers_noted = 0
         self.bound_gpu: int | None = getattr(getattr(default, "bound_device_id", None), "index", None)
         self.identity: Json = {
             **basic_identity(c10d),
@@ -3115,6 +3986,27 @@ class World:
             with suppress(AttributeError, RuntimeError):
                 total += group._get_sequence_number_for_group()
         return total
+
+    def is_in_flight(self) -> bool:
+        """Whether the main backend has an unfinished operation just now. For the sampler's thread."""
+        if self._polled is None or self.limit():
+            return False
+        self._polled.poll()
+        return any(each.queued > each.done for each in self._polled.status.values())
+
+    def timed_spans(self) -> list[tuple[float, float]]:
+        return self.main.recorder.spans if isinstance(self.main, Reader) and self.main.is_nccl else []
+
+    def knows_partners(self) -> bool:
+        return self._transfers_noted >= _ENOUGH_TRANSFERS
+
+    def note_transfer(self, call: Json | None) -> None:
+        """Not every recorder has entries for them."""
+        peer = self.pending_transfer(call)["peer"] if call else None
+        if call and peer is not None:
+            self._transfers_noted += 1
+            for _, group in self._known.get(call["group"] or self._default(), ())[:1]:
+                group.partners.add(peer)
 
     def pending_transfer(self, call: Json) -> Json:
         """From the arguments of a send or receive."""

@@ -4,7 +4,7 @@ It sits one folder down because the folder above goes on a job's PYTHONPATH, whe
 of the job's. It is compiled in three stages, so that a process pays only for what it reaches:
 
     any Python        boot, pristine
-    torch imported    runner, settings, naming
+    torch imported    runner, settings, naming, hooks, steps, garbage
     a group is made   loop and the rest, in the probe's own thread
 
     loop      when to look, sample and publish          probe      what goes into a record
@@ -13,6 +13,13 @@ of the job's. It is compiled in three stages, so that a process pays only for wh
     trainer   which thread runs the training loop       traffic    what it moves over its sockets
     gpu       which GPU is the rank's                   backends   which reader serves a group, or why none can
     words     what the line that it is at calls         waits      what it waits for, and how long it has before
+
+A second thread, `sampler`, follows the rank's pace:
+
+    pace      when to sample, and what a step is        activities  what the training thread does
+    steps     counts the optimizer's steps              garbage     times the collector
+    own_time  the rank's own time in single steps       pipeline    its stage
+    history   its latest steps, and its best            profiles    sums those up for the record
 
 There is one `reader.Reader` for each kind of recorder:
 

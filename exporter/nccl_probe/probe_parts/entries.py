@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import re
 from itertools import groupby
-from typing import Any, NamedTuple, Sequence, TypeVar
+from typing import Any, Iterable, NamedTuple, Sequence, TypeVar
 
 _T = TypeVar("_T")
 # NCCL titles a send `nccl:send 0->1` and a receive `nccl:recv 1<-0`, in ranks of the group.
@@ -55,6 +55,11 @@ def group_title(description: str, members: Sequence[int]) -> str:
     """PyTorch's description of a group, and its members, which are given in order."""
     names = _name_members(members)
     return names if description in ("", "undefined") else f"{description}: {names}"
+
+
+def peers_in(titles: Iterable[str]) -> set[int]:
+    """Of the sends and receives among them, by their ranks in the group."""
+    return {int(peer) for title in titles for peer in _PEER.findall(title)}
 
 
 def _name_members(members: Sequence[int]) -> str:
@@ -178,7 +183,7 @@ class Operation:
     @property
     def peers(self) -> list[int]:
         """By their ranks in the group. Of several, some may have done their part."""
-        return sorted({int(peer) for part in self.parts for peer in _PEER.findall(part.title)})
+        return sorted(peers_in(part.title for part in self.parts))
 
 
 class Standing(NamedTuple):

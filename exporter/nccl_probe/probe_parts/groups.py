@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import weakref
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, Iterable, NamedTuple
 
 from .entries import Operation, group_title
 from .recorder import Counters
@@ -41,6 +41,8 @@ class Group:
         self.completed: int | None = None
         self.mixed = False  # it has sent or received too, so the counters are not its collectives' numbers
         self.used_at = 0.0
+        self.partners: set[int] = set()  # ranks that it was seen to send to or receive from
+        self.description = clean(getattr(group, "group_desc", ""))[:60]
 
     @property
     def is_destroyed(self) -> bool:
@@ -63,7 +65,7 @@ class Group:
         return None
 
     def _title(self) -> str:
-        return group_title(clean(getattr(self.torch_group(), "group_desc", ""))[:60], sorted(self.members))
+        return group_title(self.description, sorted(self.members))
 
     def describe(self) -> Json:
         numbers = {"enqueued": self.enqueued, "completed": self.completed}
@@ -71,6 +73,10 @@ class Group:
 
     def global_rank(self, group_rank: int) -> int | None:
         return next((rank for rank, index in self.members.items() if index == group_rank), None)
+
+    def note_partners(self, group_ranks: Iterable[int]) -> None:
+        if len(self.partners) < MAX_PEERS:
+            self.partners.update(rank for rank in map(self.global_rank, group_ranks) if rank is not None)
 
     def unknown(self, seq: int | None) -> Json:
         """An operation that only the counters show."""

@@ -20,6 +20,7 @@ _TRANSFER_ARGUMENTS = ("src", "dst", "group", "group_src", "group_dst")
 _JOINING_ARGUMENTS = ("backend", "init_method", "rank", "timeout", "world_size")
 _HANDS_ON = re.compile(r"broadcast|(?<!reduce_)scatter|^i?send(?:_object_list)?$")
 _INPUT_NAMES = frozenset(("recv", "recv_into", "sleep"))
+OWN_THREADS: set[int] = set()
 
 
 def _innermost_frames() -> dict[int, FrameType]:
@@ -32,7 +33,8 @@ def _innermost_frames() -> dict[int, FrameType]:
     finally:
         if pause:
             gc.enable()
-    del frames[get_ident()]  # Our own frame would form a cycle that keeps the job's frames alive.
+    for thread in (get_ident(), *OWN_THREADS):
+        frames.pop(thread, None)  # Our own frames would form a cycle that keeps the job's frames alive.
     return frames
 
 
@@ -95,13 +97,17 @@ class Host:
 
     def _words_at(self, frame: FrameType) -> list[str]:
         key = (frame.f_code, frame.f_lasti)
-        if key not in self._words:
+        words = self._words.get(key)
+        if words is None:
             if len(self._words) > 256:
                 self._words.clear()
-            self._words[key] = words_at(*key)
-        return self._words[key]
+            words = self._words[key] = words_at(*key)
+        return words
 
-    def _communicating(self, frame: FrameType) -> bool:
+    def training_frame(self) -> FrameType | None:
+        return _innermost_frames().get(self._trainer.thread)
+
+    def is_communicating(self, frame: FrameType) -> bool:
         while frame.f_back and frame.f_code.co_filename.endswith(DISPATCHER_FILES):
             frame = frame.f_back
         code = frame.f_code
@@ -116,14 +122,16 @@ class Host:
 
     def held_up(self, in_flight: bool) -> bool:
         """Whether the training thread is in communication now. DDP waits inside the backward pass."""
-        frame = _innermost_frames().get(self._trainer.thread)
+        frame = self.training_frame()
         return frame is not None and (
-            self._communicating(frame) or (in_flight and "torch/autograd/" in frame.f_code.co_filename)
+            self.is_communicating(frame) or (in_flight and "torch/autograd/" in frame.f_code.co_filename)
         )
 
     def feeds(self) -> bool:
-        """Whether the training thread awaits input now, in code that also hands something on to other ranks."""
-        top = _innermost_frames().get(self._trainer.thread)
+        return self.feeds_at(self.training_frame())
+
+    def feeds_at(self, top: FrameType | None) -> bool:
+        """Whether that thread awaits input, in code that also hands something on to other ranks."""
         if top is None or top.f_code.co_filename.endswith(COMMUNICATION_FILES):
             return False
         file = top.f_code.co_filename
@@ -139,7 +147,7 @@ class Host:
     def describe(self, now: float) -> tuple[Json, list[Json]]:
         """The training thread's stack, and the arguments of each send or receive that blocks a thread."""
         tops = _innermost_frames()
-        blocked = [frame for frame in tops.values() if self._communicating(frame)]
+        blocked = [frame for frame in tops.values() if self.is_communicating(frame)]
         self._trainer.choose(tops)
         frame = tops.get(self._trainer.thread)
         words = self._words_at(frame) if frame else []
@@ -155,12 +163,14 @@ class Host:
             "blocked": bool(blocked),
             "interpreting": words == ["loop"] or now - self._moved < 3,
         }
-        transfers = [
-            dict({name: top.f_locals.get(name) for name in _TRANSFER_ARGUMENTS}, op=_TRANSFERS[top.f_code.co_name])
-            for top in blocked
-            if top.f_code.co_name in _TRANSFERS and top.f_code.co_filename.endswith(COMMUNICATION_FILES[0])
-        ]
-        return stack, transfers
+        return stack, list(filter(None, map(self.transfer_at, blocked)))
+
+    @staticmethod
+    def transfer_at(top: FrameType) -> Json | None:
+        """The arguments of the send or receive that the thread is in."""
+        if top.f_code.co_name not in _TRANSFERS or not top.f_code.co_filename.endswith(COMMUNICATION_FILES[0]):
+            return None
+        return dict({name: top.f_locals.get(name) for name in _TRANSFER_ARGUMENTS}, op=_TRANSFERS[top.f_code.co_name])
 
     def note_progress(self) -> None:
         self._position, self._moved = None, 0.0

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
-from .pristine import allocate_lock, monotonic, sleep, time
+from .hooks import Hooks
+from .host import OWN_THREADS
+from .pristine import allocate_lock, get_ident, monotonic, sleep, start_new_thread, time
 from .probe import TICK, Probe
 from .publisher import Publisher
+from .sampler import Sampler
 from .settings import Settings
 from .wire import clean
 
@@ -17,9 +21,10 @@ BURST = 0.25
 
 
 class Loop:
-    def __init__(self, c10d: Any, settings: Settings, main_thread: int) -> None:
+    def __init__(self, c10d: Any, settings: Settings, main_thread: int, hooks: Hooks) -> None:
         self.publisher = Publisher()
-        self.probe = Probe(c10d, settings, main_thread)
+        self.probe = Probe(c10d, settings, main_thread, hooks)
+        self._sampler = Sampler(self.probe.pace)
         # Held while the thread is inside torch, where a shutdown of the interpreter could abort the process.
         self.lock = allocate_lock()
         self._stopped = False
@@ -27,6 +32,10 @@ class Loop:
         self._next_look: float | None = None
 
     def run(self) -> None:
+        OWN_THREADS.clear()  # A fork leaves its parent's.
+        OWN_THREADS.add(get_ident())
+        with suppress(RuntimeError):  # The job may have used up its threads.
+            start_new_thread(self._sampler.run, ())
         phase, failures = 0.0, 0
         while not self._stopped:
             # Uneven ticks, so that samples do not fall into step with the training loop.
@@ -63,11 +72,11 @@ class Loop:
             self._next_look = self.probe.next_look(now)
             if "rank" in self.probe.record and now - self._published >= PUBLISH_EVERY:
                 self.publisher.open()
-                self.publisher.write(self.probe.describe(now))
+                self.publisher.write(self.probe.describe(now), self.probe.pace.encoded)
                 self._published = now
 
     def _give_up(self, reason: str) -> None:
-        self._stopped = True
+        self._stopped = self._sampler.stopped = True
         record = self.probe.record_of_failure(reason, monotonic())
         self.publisher.open()
         self.publisher.unlink()
@@ -80,7 +89,9 @@ class Loop:
     def finish(self) -> None:
         """In the main thread, at exit."""
         was_running, self._stopped = not self._stopped, True
+        self._sampler.stopped = True
         try:
+            self._sampler.lock.acquire(timeout=2)
             if self.lock.acquire(timeout=2) and was_running and "rank" in self.probe.record:
                 self.publisher.write(self.probe.last_words(monotonic()))
         finally:

@@ -24,6 +24,7 @@ from .wire import MAX_PEERS, MAX_TIMINGS, Json
 # After a timeout PyTorch tries twice to dump, and then waits for its peers, 15 s each, before it ends the process.
 _OUTLIVES_TIMEOUT = 50.0
 _IDLE_AFTER = 3.0
+_PARTNER_SEARCHES, _SHORT_RING = 16, 2048
 _DURATIONS_HOLD = 200.0  # longer than any period of sampling
 
 
@@ -97,6 +98,7 @@ class Nccl2(Hooked):
         self._search_after = 1.0  # Each search that leaves a watchdog missing doubles it.
         self._timed_share: float | None = None
         self._timed_at, self._timed_until_ns = 0.0, 0
+        self._partner_searches = _PARTNER_SEARCHES
 
     def new_group(self, place: Place) -> Nccl2Group:
         self._search_at, self._search_after = 0.0, 1.0
@@ -117,6 +119,14 @@ class Nccl2(Hooked):
             self._waits = None
         self._look_at_watchdogs(now)
         return has_moved
+
+    def look_for_partners(self) -> None:
+        """Calls that a group's count of collectives lacks are transfers. A few short readings show with whom."""
+        sending = [each for each in self.groups if each.keeps_count and each.counters.queued > (each.enqueued or 0) + 1]
+        if sending and self._partner_searches and self._settings.ring <= _SHORT_RING:
+            self._partner_searches -= 1
+            self.recorder.unfinished_entries(with_frames=False)
+        super().look_for_partners()
 
     def _look_at_watchdogs(self, now: float) -> None:
         active = self._active(now)

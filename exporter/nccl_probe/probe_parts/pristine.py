@@ -2,9 +2,19 @@
 
 from _thread import allocate_lock, get_ident, start_new_thread
 from os import environ
-from time import monotonic, sleep, time
+from time import monotonic, monotonic_ns, sleep, time
 
-__all__ = ["MAIN_THREAD", "allocate_lock", "get_ident", "monotonic", "sleep", "start_new_thread", "switched_on", "time"]
+__all__ = [
+    "MAIN_THREAD",
+    "allocate_lock",
+    "get_ident",
+    "monotonic",
+    "monotonic_ns",
+    "sleep",
+    "start_new_thread",
+    "switched_on",
+    "time",
+]
 
 MAIN_THREAD = get_ident()
 

@@ -9,7 +9,9 @@ from typing import Any
 from .backends import Readers
 from .gpu import own_gpu
 from .groups import Group
+from .hooks import Hooks
 from .host import Host, joining_arguments
+from .pace import Attempt, Pace
 from .procfs import measure_work, stat_fields
 from .reader import Reader, Trouble
 from .settings import Settings
@@ -29,9 +31,10 @@ MOST_SAMPLED = 8192
 
 
 class Probe:
-    def __init__(self, c10d: Any, settings: Settings, main_thread: int) -> None:
+    def __init__(self, c10d: Any, settings: Settings, main_thread: int, hooks: Hooks) -> None:
         self._c10d, self._settings = c10d, settings
         self._host = Host(main_thread)
+        self.pace = Pace(self._host, settings, hooks)
         self._world: World | None = None
         self._readers = Readers(c10d, settings)
         self._groups: list[Group] = []  # They outlive their world, so that its last numbers stay.
@@ -99,6 +102,7 @@ class Probe:
     def _begin_attempt(self, world: World, last_look: float | None, now: float) -> None:
         self.record.update(world.identity, joined=last_look, has_rejoined=self._has_joined, first_progress=None)
         self._has_joined, self._joining = True, []
+        self.pace.attempt = Attempt(world)
         self._progress = self._calls_begun = None
         self._unrecorded_moves = 0
         self._ticked = self._sampled_at = self._joined_at = now
@@ -145,6 +149,7 @@ class Probe:
         self._traffic.forget()
         for reader in self._active():
             reader.forget_pause()
+            reader.look_for_partners()
         # Only now is the rank's own GPU sure to have a context, and the driver seen to answer.
         if "gpu_uuid" not in self.record and self._world and self._has_used_gpu():
             self.record["gpu_uuid"] = None
@@ -167,6 +172,8 @@ class Probe:
         self._communication_unseen_since = (self._communication_unseen_since or now) if share is None else None
         elapsed = min(now - self._ticked, 3 * TICK)
         self._communicating += (share or 0) * elapsed
+        if self.pace.attempt:
+            self.pace.attempt.note_communication(share, elapsed)
         if self._progress is not None and (share or 0) < 1 and self._host.feeds():
             self._feeding += (1 - (share or 0)) * elapsed
 
@@ -216,7 +223,12 @@ class Probe:
         self.record.update(limit=limit and limit.text, trouble=trouble and trouble.kind)
 
     def _notes(self, now: float) -> list[str]:
-        notes = [self._settings.note, *self._side_notes, *[each.note for each in self._active() if each.note][:2]]
+        notes = [
+            self._settings.note,
+            self.pace.failure,
+            *self._side_notes,
+            *[each.note for each in self._active() if each.note][:2],
+        ]
         if any(self._ring_length(reader) > MOST_SAMPLED for reader in self._sampled()):
             notes.append(f"latency is not sampled, as reading over {MOST_SAMPLED} recorder entries would pause the job")
         if self._hides_communication(now):
@@ -285,6 +297,7 @@ class Probe:
             pauses=[length for length, ended in self._pauses if now - ended < 3600],
             communication_seconds=round(self._communicating, 2),
             feeding_seconds=round(self._feeding, 2),
+            activity_seconds=self.pace.totals(),
             hides_communication=self._hides_communication(now),
             groups=[group.describe() for group in self._groups if group in shown],
             groups_left_out=len(self._groups) - len(shown),

@@ -55,8 +55,8 @@ class Publisher:
         except OSError:
             return False
 
-    def write(self, record: Json) -> None:
-        data = encode(record)
+    def write(self, record: Json, pace: str = "null") -> None:
+        data = encode(record, pace)
         for descriptor in list(self.files):
             if not self._still_ours(descriptor):
                 raise RuntimeError("the job closed the probe's file")

@@ -73,6 +73,11 @@ class Reader(Generic[G]):
     def forget_pause(self) -> None:
         raise NotImplementedError
 
+    def look_for_partners(self) -> None:
+        """Tells each group whom it has been seen to send to and receive from."""
+        for group in self.groups:
+            group.note_partners(self.recorder.peers.pop(getattr(group, "pg_id", -1), ()))
+
     def has_unread_groups(self) -> bool:
         """Whether a group has no numbers until the entries are sampled."""
         return False

@@ -10,7 +10,7 @@ from functools import partial
 from operator import methodcaller
 from typing import Any, Callable, Iterator, NamedTuple
 
-from .entries import Entry, by_group
+from .entries import Entry, by_group, peers_in
 from .pristine import get_ident
 
 Dump = Callable[[bool, bool, bool], bytes]
@@ -48,6 +48,12 @@ class Recorder:
         self.status: dict[int, Counters] = {}  # by pg_id
         self.length = 0  # of the ring, when it was last read whole
         self.failure: str | None = None
+        self.peers: dict[int, set[int]] = {}  # by pg_id: of the transfers in any reading
+        self.spans: list[tuple[float, float]] = []  # with timing, by the last whole reading: see `_spans`
+
+    def twin(self) -> Recorder:
+        """For another thread, whose polls must not hide a move from this one."""
+        return Recorder(self._dump)
 
     @contextmanager
     def _noting_failure(self) -> Iterator[None]:
@@ -76,6 +82,8 @@ class Recorder:
         with self._noting_failure():
             entries = _entries(self._dump(True, False, False))
             self.length = len(entries)
+            self._note_peers(entries)
+            self.spans = _spans(entries) if any("duration_ms" in each for each in entries[:64]) else []
             return by_group(entries[-newest:])
 
     def unfinished_entries(self, with_frames: bool) -> dict[int, list[Entry]]:
@@ -83,7 +91,27 @@ class Recorder:
         with self._noting_failure():
             with _no_lazy_imports():
                 raw = self._dump(True, with_frames, True)
-            return by_group(_entries(raw))
+            entries = _entries(raw)
+            self._note_peers(entries)
+            return by_group(entries)
+
+    def _note_peers(self, entries: list[Any]) -> None:
+        for pg_id, title in {(entry["pg_id"], entry["profiling_name"]) for entry in entries if entry.get("is_p2p")}:
+            self.peers.setdefault(pg_id, set()).update(peers_in([title]))
+
+
+def _spans(entries: list[Any]) -> list[tuple[float, float]]:
+    """The Unix time at which each operation was called and how long it ran, as far as all have ended."""
+    spans, last = [], None
+    for entry in entries:
+        if not entry["retired"] and not entry.get("is_p2p"):  # The parts of a batch may never be.
+            break
+        # On nccl2, each part of a batch has the whole batch's duration.
+        duration = entry.get("duration_ms")
+        if duration is not None and (entry["pg_id"], duration) != last:
+            spans.append((entry["time_created_ns"] / 1e9, duration / 1e3))
+        last = entry["pg_id"], duration
+    return spans
 
 
 def _status(document: Any) -> dict[int, Counters]:

@@ -12,6 +12,7 @@ import os
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Callable
 
+from .hooks import Hooks
 from .naming import THREAD_NAME, name_thread
 from .pristine import MAIN_THREAD, allocate_lock, get_ident, start_new_thread, switched_on
 from .settings import Settings
@@ -32,6 +33,7 @@ class Runner:
     def __init__(self, c10d: Any) -> None:
         self._c10d = c10d
         self._settings = Settings()
+        self._hooks = Hooks()
         self._main_thread = MAIN_THREAD
         self._loop: Loop | None = None
         self._may_start = allocate_lock()
@@ -57,6 +59,7 @@ class Runner:
     def _start(self) -> None:
         if switched_on() and not self._exiting:
             quietly(self._settings.apply)
+            self._hooks.install()
             if self._may_start.acquire(blocking=False):
                 # A bare thread is not listed by `threading`, and the interpreter does not wait for it.
                 start_new_thread(quietly, (self._run,))
@@ -68,7 +71,7 @@ class Runner:
         name_thread(THREAD_NAME)
         from .loop import Loop
 
-        self._loop = Loop(self._c10d, self._settings, self._main_thread)
+        self._loop = Loop(self._c10d, self._settings, self._main_thread, self._hooks)
         if not self._exiting:
             self._loop.run()
 

@@ -12,6 +12,7 @@ VERSION = 1
 MAX_GROUPS = 128
 MAX_PEERS = 16
 MAX_TIMINGS = 256
+MAX_PACE_BYTES = 128 * 1024
 
 
 def clean(text: object) -> str:
@@ -19,6 +20,8 @@ def clean(text: object) -> str:
     return str(text)[-500:].encode("utf-8", "replace").decode()
 
 
-def encode(record: Json) -> bytes:
-    body = json.dumps(record, separators=(",", ":")).encode()
+def encode(record: Json, pace: str = "null") -> bytes:
+    """`pace` is JSON already, since it is large and seldom changes."""
+    fields = json.dumps(record, separators=(",", ":"))
+    body = (fields if pace == "null" else f'{fields[:-1]},"pace":{pace}}}').encode()
     return f"nccl-probe {VERSION} {len(body)} {binascii.crc32(body):08x}\n".encode() + body

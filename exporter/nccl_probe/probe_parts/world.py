@@ -29,6 +29,7 @@ ENV_NAMES = (
 )
 # Frameworks give these to groups that never communicate.
 _PLACEHOLDERS = ("fake", "undefined")
+_ENOUGH_TRANSFERS = 256
 
 
 def basic_identity(c10d: Any) -> Json:
@@ -66,6 +67,8 @@ class World:
         self.groups: list[Group] = []
         self.backend, self.main = self._choices(default)[0]  # the default group's backend, and its reader
         self._chosen: dict[Reader[Any] | Trouble, Backend] = {self.main: self.backend}
+        self._polled = self.main.recorder.twin() if isinstance(self.main, Reader) else None
+        self._transfers_noted = 0
         self.bound_gpu: int | None = getattr(getattr(default, "bound_device_id", None), "index", None)
         self.identity: Json = {
             **basic_identity(c10d),
@@ -162,6 +165,27 @@ class World:
             with suppress(AttributeError, RuntimeError):
                 total += group._get_sequence_number_for_group()
         return total
+
+    def is_in_flight(self) -> bool:
+        """Whether the main backend has an unfinished operation just now. For the sampler's thread."""
+        if self._polled is None or self.limit():
+            return False
+        self._polled.poll()
+        return any(each.queued > each.done for each in self._polled.status.values())
+
+    def timed_spans(self) -> list[tuple[float, float]]:
+        return self.main.recorder.spans if isinstance(self.main, Reader) and self.main.is_nccl else []
+
+    def knows_partners(self) -> bool:
+        return self._transfers_noted >= _ENOUGH_TRANSFERS
+
+    def note_transfer(self, call: Json | None) -> None:
+        """Not every recorder has entries for them."""
+        peer = self.pending_transfer(call)["peer"] if call else None
+        if call and peer is not None:
+            self._transfers_noted += 1
+            for _, group in self._known.get(call["group"] or self._default(), ())[:1]:
+                group.partners.add(peer)
 
     def pending_transfer(self, call: Json) -> Json:
         """From the arguments of a send or receive."""

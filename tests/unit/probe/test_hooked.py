@@ -9,7 +9,7 @@ import pytest
 from lab.fake_hook import FakeHook
 from nccl_exporter.events.probe import Pending
 from nccl_exporter.parsers.probe_record import parse_record
-from nccl_probe.probe_parts import nccl2, probe, wire
+from nccl_probe.probe_parts import hooks, nccl2, probe, wire
 from nccl_probe.probe_parts.settings import Settings
 
 IN_SOME_CALL = {"frames": [["train.py", "main", 17]], "words": [], "blocked": False, "interpreting": False}
@@ -28,7 +28,7 @@ class Rank(FakeHook):
         monkeypatch.setitem(sys.modules, "torch", self.torch)
         monkeypatch.setattr(nccl2, "find_watchdogs", lambda communicators: {})
         monkeypatch.setattr(probe.Host, "describe", lambda host, now: (dict(self.stack), []))
-        self.probe = probe.Probe(self.c10d, self.settings, main_thread=0)
+        self.probe = probe.Probe(self.c10d, self.settings, main_thread=0, hooks=hooks.Hooks())
 
     def after(self, seconds):
         self.probe.tick(self.now)

@@ -7,8 +7,8 @@ import pytest
 from lab.fake_torch import FakeNccl
 from nccl_exporter.events.probe import Frame, Pending, Timing
 from nccl_exporter.parsers.probe_record import parse_record
+from nccl_probe.probe_parts import hooks, probe, wire
 from nccl_probe.probe_parts import nccl as reader
-from nccl_probe.probe_parts import probe, wire
 from nccl_probe.probe_parts.settings import Settings
 
 IN_SOME_CALL = {"frames": [["train.py", "main", 17]], "words": [], "blocked": False, "interpreting": False}
@@ -31,7 +31,7 @@ class Rank(FakeNccl):
         monkeypatch.setattr(reader, "bind_thread", lambda: True)
         monkeypatch.setattr(reader, "sleep", lambda seconds: None)
         monkeypatch.setattr(probe.Host, "describe", lambda host, now: (dict(self.stack), []))
-        self.probe = probe.Probe(self.c10d, self.settings, main_thread=0)
+        self.probe = probe.Probe(self.c10d, self.settings, main_thread=0, hooks=hooks.Hooks())
 
     def after(self, seconds):
         self.probe.tick(self.now)
