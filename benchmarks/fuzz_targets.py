@@ -10,19 +10,23 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from lab import dumps, log_lines
 from lab.log_messages import MESSAGES
 from lab.log_stories import STORIES
 from lab.responder import delivery
-from lab.simulation.inspected import whole
+from lab.simulation import pace
+from lab.simulation.inspected import whole, with_ranks
 from lab.simulation.job import Job
+from lab.simulation.large_job import slow_job
 from lab.simulation.schedule import Layout
 from nccl_exporter.events import probe
 from nccl_exporter.inspection.clocks import Timed, on_one_clock
 from nccl_exporter.inspection.survey import jobs_of
 from nccl_exporter.inspection.whole_job import WholeJob
 from nccl_exporter.inspection.wire import encode_bundle, encode_node
+from nccl_exporter.live.pace_watch import read_pace
 from nccl_exporter.outputs import report
 from nccl_exporter.outputs.inspected import as_html, as_json, as_text
 from nccl_exporter.parsers.framing import Framer
@@ -153,6 +157,21 @@ def fuzz_bundle(data: bytes) -> None:
         assert "\x1b" not in as_html.one_job(job)
 
 
+@cache
+def _slow() -> WholeJob:
+    return whole(slow_job(4, culprit=1))
+
+
+def fuzz_pace(data: bytes) -> None:
+    """From what one rank's probe says of its pace, beside sound ones, to the reports."""
+    told = edited(bytes(pace.record_fields(is_slowed=True, is_late=True)[0]), data)
+    said = read_pace(msgspec.Raw(told), 0)
+    bundle = with_ranks(_slow().bundle, lambda rank: replace(rank, pace=said) if rank.rank in (0, 1) else rank)
+    job = WholeJob(decode_bundle([encode_bundle(bundle)]))
+    _show(job)
+    assert "\x1b" not in as_html.one_job(job)
+
+
 def fuzz_webhook(data: bytes) -> None:
     try:
         jobs = paged_jobs(data)
@@ -240,5 +259,6 @@ TARGETS = {
     "probe": Target(fuzz_probe, probe_seeds),
     "evidence": Target(fuzz_evidence, lambda: [encode_node(_stalled().bundle.nodes[0]), bytes(6)]),
     "bundle": Target(fuzz_bundle, lambda: [encode_bundle(_stalled().bundle), bytes(6)]),
+    "pace": Target(fuzz_pace, lambda: [bytes(6)], 12),
     "webhook": Target(fuzz_webhook, lambda: [delivery("a", 'b"\\')], 1024),
 }

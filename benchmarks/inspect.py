@@ -1,4 +1,4 @@
-"""`inspect` on a very large simulated job, and then 15 s after each of three faults in a real two-node job."""
+"""`inspect` on very large simulated jobs, and then 15 s after each of three faults in a real two-node job."""
 
 import tempfile
 from pathlib import Path
@@ -7,7 +7,7 @@ from benchmarks.common import STATUS, arguments, progress, run_measured, show
 from lab import inspections
 from lab.daemon import EXPORTER
 from lab.multinode import SHIPPED
-from lab.simulation.large_job import stalled_job
+from lab.simulation.large_job import slow_job, stalled_job
 from lab.simulation.served import always, response, served
 
 SECONDS_ALLOWED, MEBIBYTES_ALLOWED = 10, 500
@@ -21,16 +21,16 @@ def measure(title, culprit, *words):
     return title, f"{seconds:.1f}", f"{peak:.0f}", size, "right" if is_right else "WRONG", "met" if is_met else "missed"
 
 
-def at_scale(ranks, seed, folder):
+def at_scale(make, ranks, seed, folder):
     culprit, bundle = ranks // 2 + 1, folder / "bundle.json.gz"
     with STATUS.status(f"Simulating {ranks:,} ranks"):
-        answers = [always(response(node.evidence())) for node in stalled_job(ranks, culprit, seed).nodes]
+        answers = [always(response(node.evidence())) for node in make(ranks, culprit, seed).nodes]
     with served(answers) as addresses:
         live = "inspect", "llama", "--nodes", ",".join(addresses)
         rows = [measure(f"--format {kind}", culprit, *live, f"--format={kind}") for kind in ("text", "json", "html")]
         rows.append(measure("--save", culprit, *live, "--save", bundle))
     rows.append(measure("analyze, on that bundle", culprit, "analyze", bundle))
-    title = f"{len(answers):,} nodes; the bundle is {bundle.stat().st_size / 1e6:.1f} MB"
+    title = f"{make.__name__}, {len(answers):,} nodes; the bundle is {bundle.stat().st_size / 1e6:.1f} MB"
     show(title, ("Command", "Seconds", "Peak MiB", "MB printed", "Verdict", "Target"), rows)
 
 
@@ -52,7 +52,8 @@ def main():
     parser.add_argument("--no-drills", action="store_true")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        at_scale(options.ranks, options.seed, options.keep or Path(scratch))
+        for make in (slow_job, stalled_job):
+            at_scale(make, options.ranks, options.seed, options.keep or Path(scratch))
     if not options.no_drills:
         drills(options.seed)
 

@@ -1,7 +1,7 @@
 """What the probe costs a rank: CPU, memory, step time and its longest pause.
 
 Two runs of one job, with and without the probe, take turns of a few steps each. A machine's speed drifts by far
-more than the probe costs, and only turns this short let both meet the same drift. The CPU time of the probe's thread
+more than the probe costs, and only turns this short let both meet the same drift. The CPU time of the probe's threads
 is a bound that noise cannot hide: the probe holds the GIL for no longer than that.
 """
 
@@ -44,8 +44,8 @@ class Run(subprocess.Popen[str]):
 
     def probe_cpu_seconds(self) -> float:
         tasks = Path(f"/proc/{self.pid}/task").iterdir()
-        [thread] = [task for task in tasks if "nccl_probe" in (task / "comm").read_text()]
-        return int((thread / "schedstat").read_text().split()[0]) / 1e9
+        first, second = (task for task in tasks if (task / "comm").read_text().startswith(("nccl_probe", "nccl_pace")))
+        return sum(int((thread / "schedstat").read_text().split()[0]) for thread in (first, second)) / 1e9
 
 
 def take_turns(runs: list[Run], seconds: float, chance: random.Random) -> list[float]:

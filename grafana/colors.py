@@ -11,6 +11,15 @@ BROKEN = "#CC79A7"
 ENDED = "#4D4D4D"
 UNKNOWN = "#999999"
 
+ACTIVITIES = {
+    "other": GOOD,
+    "communication": WAITING,
+    "data": CAUTION,
+    "gc": BAD,
+    "checkpoint": STARTING,
+    "compile": BROKEN,
+}
+
 # Paul Tol's light scheme, so that a GPU has the same colour in every graph.
 GPU_LINES = ("#77AADD", "#EE8866", "#EEDD88", "#FFAABB", "#99DDFF", "#44BB99", "#BBCC33", "#DDDDDD")
 
@@ -47,6 +56,7 @@ JOB_STATES = _ranked(
         "starting": STARTING,
         "unknown": UNKNOWN,
         "paused": CAUTION,
+        "slow": CAUTION,
         "straggling": CAUTION,
         "waiting": WAITING,
         "failed": BROKEN,

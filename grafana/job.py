@@ -32,7 +32,7 @@ def build() -> Dashboard:
         "nccl-job",
         "Which rank holds a training job up, and why.",
         _variables(),
-        [*_verdict(), *_ranks(), *_collectives(), *_training()],
+        [*_verdict(), *_ranks(), *_pace(), *_collectives(), *_training()],
         [
             page.annotation(
                 "Timeout",
@@ -305,6 +305,44 @@ def _stragglers() -> panels.Panel:
         empty=NEEDS_PROBE,
         line_colors={"job median": colors.UNKNOWN},
     )
+
+
+def _pace() -> list[str | Line]:
+    slowdown = panels.number(
+        "Steps take longer by",
+        "Against the job's best time in this attempt. It stays 0 for a difference under 10% or one that does not last, "
+        "and for checkpoints, evaluation and compiling.",
+        f"min(nccl_job_slowdown_ratio{{{JOB}}}) - 1",
+        unit="percentunit",
+        empty="Not known yet",
+        bad_from=0.1,
+    )
+    reasons, late = f"nccl_job_slow_info{{{JOB}}}", f"nccl_rank_late_info{{{JOB}}}"
+    why = panels.sentence(
+        "Why it is slow",
+        "As far as a single node can tell. `nccl-exporter inspect` compares the ranks of all nodes.",
+        f"topk(2, {say(reasons, '{reason}')})\nor on () topk(2, {say(late, 'Time is lost while a rank {doing}')})",
+        empty="No node sees a cause of slowness",
+    )
+    step_time = panels.graph(
+        "Step time",
+        "By the probe, which counts the optimizer's steps. Where it sees none, the time between two collectives.",
+        {"{{unit}}": f"max by (unit) (nccl_job_step_seconds{{{JOB}}})"},
+        unit="s",
+        empty=NEEDS_PROBE,
+        line_colors={"step": colors.GOOD, "collective": colors.STARTING},
+    )
+    activities = panels.graph(
+        "Time by activity",
+        "What the training thread does, averaged over the ranks chosen above. Other is mostly computing. On NCCL "
+        "without timing, it includes waiting for the GPU while that communicates.",
+        {"{{activity}}": f"avg by (activity) (rate(nccl_rank_activity_seconds_total{{{RANKS}}}[$__rate_interval]))"},
+        unit="percentunit",
+        empty=NEEDS_PROBE,
+        stacked=True,
+        line_colors=colors.ACTIVITIES,
+    )
+    return ["Pace", Line(4, [(5, slowdown), (19, why)]), Line(8, [(12, step_time), (12, activities)])]
 
 
 def _collectives() -> list[str | Line]:

@@ -73,6 +73,11 @@ def _cases(job: str) -> list[_Case]:
         ),
         _Case("failed", failure, "Failed: {cause}"),
         _Case("straggling", firing("NcclRankStraggling"), "Running, slowed by rank {rank} on {node}"),
+        _Case(
+            "slow",
+            f"min by ({JOB_LABELS}) (nccl_job_slowdown_ratio{{{job}}}) > 1 and {same_job} {ranks('running')}",
+            "Running, but more slowly than it did",
+        ),
         _Case("running", ranks("running"), "Running"),
         _Case("starting", ranks("starting"), "Starting"),
         _Case("paused", ranks("busy|stuck|unresponsive"), "Paused: no rank waits for another"),

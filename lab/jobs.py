@@ -80,6 +80,7 @@ class Job:
         prefix=(),
         log=None,
         program="train.py",
+        python=TORCH_PYTHON,
     ):
         self.control = Path(control)
         self.control.mkdir(parents=True, exist_ok=True)
@@ -91,7 +92,7 @@ class Job:
         if platform:
             script, env = (f"--backend={platform.backend}", *script), {**platform.env, **(env or {})}
         launch = [TRAINING / "forking_torchrun.py"] if forks else ["-m", "torch.distributed.run"]
-        torchrun = [TORCH_PYTHON, *launch, f"--nproc-per-node={ranks}", *launcher]
+        torchrun = [python, *launch, f"--nproc-per-node={ranks}", *launcher]
         command = [*torchrun, TRAINING / program, self.control, *script]
         with self.log_path.open("ab") as output:
             self.process = subprocess.Popen(

@@ -44,7 +44,7 @@ class LiveJob(contextlib.ExitStack):
         return self
 
     def _start(self):
-        self.job = job = Job(Layout(tp=4, pp=1, dp=8), start=time.time() - 30, seed=1, gpus=True)
+        self.job = job = Job(Layout(tp=4, pp=1, dp=8), start=time.time() - 30, seed=1, gpus=True, paced=True)
         self.nvml = FakeNvml(self._folder / "nvml")
         self.node = job.workers[CULPRIT].node
         self.node.gpus, self.node.gpu_uuid = 0, self.nvml.uuid

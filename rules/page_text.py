@@ -265,7 +265,7 @@ FAILURE_REPORT = cleandoc(_REPORT.replace("TIMES", '{{- "" }}&failed={{ printf "
 
 # A job chooses its own name, so each word is quoted for a shell. The backslash is for fish's sake.
 # A `--` comes only where it must, since it keeps a reader from adding flags at the end.
-_INSPECT = r"""
+INSPECT = r"""
     {{ $url := $externalURL -}}
     {{ with query `nccl_setting:prometheus_url{url!=""}` }}{{ $url = (first .).Labels.url }}{{ end -}}
     See every rank: nccl-exporter inspect --prometheus '{{ $url | <quoted> }}'
@@ -294,7 +294,7 @@ STALL_DESCRIPTION = "\n".join(
             _IDLE_GPUS,
             _FAULT,
             _STALL_REPORT,
-            _INSPECT,
+            INSPECT,
         ],
     )
 )

@@ -1,14 +1,53 @@
-"""Warnings about jobs that run slowly: a straggler, or collectives that take longer than they did."""
+"""Warnings about jobs that run slowly: a straggler, or steps or collectives that take longer than they did."""
+
+from inspect import cleandoc
 
 from rules.exporters import WITH_NODE
 from rules.labels import JOB
 from rules.model import Alert, Comment, Entry, Record
-from rules.settings import LATENCY_FACTOR, STRAGGLER_GAP_RATIO
+from rules.page_text import INSPECT
+from rules.settings import LATENCY_FACTOR, SLOWDOWN_RATIO, STRAGGLER_GAP_RATIO
 from rules.templates import JOB_DASHBOARD
 
 _SECONDS = "nccl_rank_communication_seconds_total"
+_STAGED = f"nccl_rank:communication_ratio:deriv2m * on ({JOB}, instance, rank) group_left (stage) nccl_rank_stage_info"
+
+# A node whose ranks are all slower cannot tell whether the other nodes' are too, so it only says where they are.
+_WHY_SLOW = """
+    {{- with printf "topk(1, count by (reason) (nccl_job_slow_info{%s}))" $job | query -}}
+      {{ (first .).Labels.reason }}.
+    {{ else }}{{ range printf "topk(1, count by (doing) (nccl_rank_late_info{%s}))" $job | query -}}
+      On {{ .Value }} of its ranks, the time is lost while the rank {{ .Labels.doing }}.
+    {{ else -}}
+      No single node can tell why.
+    {{ end }}{{ end }}
+    """
+_WHY_LATE = """
+    {{- range printf "topk(1, nccl_rank_late_info{%s,rank=%q})" $job $labels.rank | query -}}
+      It is late because it {{ .Labels.doing }}.
+    {{ end -}}
+    The other ranks lose about {{ humanizePercentage $value }} of their time waiting for it.
+    """
 
 RULES: list[Entry] = [
+    Comment("""
+        Each node compares the job with its past. All must agree, as only the node that saves a checkpoint or
+        evaluates knows that this is what the others wait for.
+    """),
+    Alert(
+        "NcclJobSlow",
+        f"""
+        min by ({JOB}) (nccl_job_slowdown_ratio) >= {SLOWDOWN_RATIO}
+        and on ({JOB}) nccl_job:ranks:sum{{state="running"}} > 0
+        unless on ({JOB}) nccl_job:muted:info
+        """,
+        for_="2m",
+        keep_firing_for="5m",
+        severity="warning",
+        summary='Steps of job <job> take {{ printf "%.2f" $value }} times as long as they did',
+        description="\n".join(map(cleandoc, [_WHY_SLOW, INSPECT])),
+        dashboard=JOB_DASHBOARD,
+    ),
     Comment("""
         The slope between a rank's own samples: rate() divides by the whole window, so a young series reads low.
         It takes 30 s of samples, as the probe looks only a few times a second, and none from before a restart.
@@ -42,6 +81,7 @@ RULES: list[Entry] = [
         It communicates for under half as long as the median rank, or does other things for over twice as long. The
         second finds a late host on NCCL without timing, where queueing keeps every rank's share near 1. Only while
         every rank runs: a checkpoint or a stall looks like an extreme straggler. So does a rank that feeds the others.
+        In a pipeline, it must also stand out within its stage.
     """),
     Alert(
         "NcclRankStraggling",
@@ -61,6 +101,12 @@ RULES: list[Entry] = [
           {WITH_NODE}
         )
         unless on ({JOB}, rank) deriv(nccl_rank_feeding_seconds_total[2m]) >= {STRAGGLER_GAP_RATIO} / 2
+        unless on ({JOB}, rank) nccl_rank_late_info == 0
+        unless on ({JOB}, rank) (
+          quantile by ({JOB}, stage) (0.5, {_STAGED})
+          - on ({JOB}, stage) group_right () ({_STAGED})
+          < {STRAGGLER_GAP_RATIO} / 2
+        )
         unless on ({JOB}) (
           nccl_job:ranks:sum{{state!~"running|exited"}} or nccl_job_interrupted_info or nccl_job:muted:info
         )
@@ -68,10 +114,7 @@ RULES: list[Entry] = [
         for_="5m",
         severity="warning",
         summary="Rank {{ $labels.rank }} on {{ $labels.node }} slows job <job>",
-        description=(
-            "The median rank spends {{ humanizePercentage $value }} more of its time with a "
-            "collective unfinished than this one."
-        ),
+        description=_WHY_LATE,
         dashboard=JOB_DASHBOARD,
     ),
     Record(

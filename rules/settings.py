@@ -55,6 +55,7 @@ STRAGGLER_GAP_RATIO = Setting(
     0.15,
     "A straggler's share of time in communication is at least this far below its job's median.",
 )
+SLOWDOWN_RATIO = Setting("slowdown_ratio", 1.2, "A job is slow once its steps take this multiple of their best time.")
 LATENCY_FACTOR = Setting("latency_factor", 3, "Collective latency is high at this multiple of the job's own median.")
 XID_SECONDS = Setting("xid_seconds", 3600, "How long a critical Xid keeps its alert firing.")
 UNREAD_LOG_BYTES = Setting(
@@ -85,6 +86,7 @@ RULES: list[Entry] = [
     *INPUT_WAIT_SECONDS.entries(),
     *RESTARTS_PER_HOUR.entries(),
     *STRAGGLER_GAP_RATIO.entries(),
+    *SLOWDOWN_RATIO.entries(),
     *LATENCY_FACTOR.entries(),
     *XID_SECONDS.entries(),
     *UNREAD_LOG_BYTES.entries(),

@@ -55,7 +55,7 @@ route:
 
 inhibit_rules:
   - source_matchers: ['alertname =~ "NcclJobStalled|NcclWatchdogTimeout"', 'severity != "shadow"']
-    target_matchers: ['alertname =~ "NcclJob(Failed|Idle|NeverStarted)|NcclRankStraggling|NcclCollectiveLatencyHigh"']
+    target_matchers: ['alertname =~ "NcclJob(Failed|Idle|NeverStarted|Slow)|NcclRankStraggling|NcclCollectiveLatencyHigh"']
     equal: [cluster, training_namespace, training_job]
   - source_matchers: ['alertname = "NcclJobRestartLoop"']
     target_matchers: ['alertname = "NcclJobFailed"']

@@ -374,6 +374,51 @@ groups:
   - name: nccl-performance
     interval: 1m
     rules:
+      # Each node compares the job with its past. All must agree, as only the node that saves a checkpoint or evaluates
+      # knows that this is what the others wait for.
+      - alert: NcclJobSlow
+        expr: |-
+          (
+            min by (cluster, training_namespace, training_job) (nccl_job_slowdown_ratio) >= scalar(max(nccl_setting:slowdown_ratio))
+            and on (cluster, training_namespace, training_job) nccl_job:ranks:sum{state="running"} > 0
+            unless on (cluster, training_namespace, training_job) nccl_job:muted:info
+          ) * on (cluster, training_namespace, training_job) group_left (owner, queue) nccl_job:owner:info
+          or on (cluster, training_namespace, training_job) (
+            min by (cluster, training_namespace, training_job) (nccl_job_slowdown_ratio) >= scalar(max(nccl_setting:slowdown_ratio))
+            and on (cluster, training_namespace, training_job) nccl_job:ranks:sum{state="running"} > 0
+            unless on (cluster, training_namespace, training_job) nccl_job:muted:info
+          )
+        for: 2m
+        keep_firing_for: 5m
+        labels:
+          severity: warning
+          namespace: '{{ $labels.training_namespace }}'
+        annotations:
+          summary: Steps of job {{ with $labels.training_namespace }}{{ . }}/{{ end }}{{ $labels.training_job }} take {{ printf "%.2f" $value }} times as long as they did
+          description: |-
+            {{- $job := printf "cluster=%q,training_namespace=%q,training_job=%q" $labels.cluster $labels.training_namespace $labels.training_job -}}
+            {{- with printf "topk(1, count by (reason) (nccl_job_slow_info{%s}))" $job | query -}}
+              {{ (first .).Labels.reason }}.
+            {{ else }}{{ range printf "topk(1, count by (doing) (nccl_rank_late_info{%s}))" $job | query -}}
+              On {{ .Value }} of its ranks, the time is lost while the rank {{ .Labels.doing }}.
+            {{ else -}}
+              No single node can tell why.
+            {{ end }}{{ end }}
+            {{ $url := $externalURL -}}
+            {{ with query `nccl_setting:prometheus_url{url!=""}` }}{{ $url = (first .).Labels.url }}{{ end -}}
+            See every rank: nccl-exporter inspect --prometheus '{{ $url | reReplaceAll `['\\]` `'\$0'` }}'
+            {{- with $labels.cluster }} --cluster='{{ . | reReplaceAll `['\\]` `'\$0'` }}'{{ end }}
+            {{- if match "^-" (print $labels.training_namespace $labels.training_job) }} --{{ end }} '
+            {{- with $labels.training_namespace }}{{ . | reReplaceAll `['\\]` `'\$0'` }}/{{ end }}
+            {{- $labels.training_job | reReplaceAll `['\\]` `'\$0'` }}'
+          runbook_url: |-
+            {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#nccljobslow
+            {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=104585{{ end }}
+          dashboard_url: |-
+            {{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-job
+            {{- "" }}?var-training_namespace={{ urlquery $labels.training_namespace }}&var-training_job={{ urlquery $labels.training_job }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
+
       # The slope between a rank's own samples: rate() divides by the whole window, so a young series reads low. It
       # takes 30 s of samples, as the probe looks only a few times a second, and none from before a restart. The counter
       # of a rank that has exited stands still, which is not lateness.
@@ -399,6 +444,7 @@ groups:
       # It communicates for under half as long as the median rank, or does other things for over twice as long. The
       # second finds a late host on NCCL without timing, where queueing keeps every rank's share near 1. Only while
       # every rank runs: a checkpoint or a stall looks like an extreme straggler. So does a rank that feeds the others.
+      # In a pipeline, it must also stand out within its stage.
       - alert: NcclRankStraggling
         expr: |-
           (
@@ -417,6 +463,12 @@ groups:
               * on (cluster, instance) group_left (node) nccl_exporter:node:info
             )
             unless on (cluster, training_namespace, training_job, rank) deriv(nccl_rank_feeding_seconds_total[2m]) >= scalar(max(nccl_setting:straggler_gap_ratio)) / 2
+            unless on (cluster, training_namespace, training_job, rank) nccl_rank_late_info == 0
+            unless on (cluster, training_namespace, training_job, rank) (
+              quantile by (cluster, training_namespace, training_job, stage) (0.5, nccl_rank:communication_ratio:deriv2m * on (cluster, training_namespace, training_job, instance, rank) group_left (stage) nccl_rank_stage_info)
+              - on (cluster, training_namespace, training_job, stage) group_right () (nccl_rank:communication_ratio:deriv2m * on (cluster, training_namespace, training_job, instance, rank) group_left (stage) nccl_rank_stage_info)
+              < scalar(max(nccl_setting:straggler_gap_ratio)) / 2
+            )
             unless on (cluster, training_namespace, training_job) (
               nccl_job:ranks:sum{state!~"running|exited"} or nccl_job_interrupted_info or nccl_job:muted:info
             )
@@ -437,6 +489,12 @@ groups:
               * on (cluster, instance) group_left (node) nccl_exporter:node:info
             )
             unless on (cluster, training_namespace, training_job, rank) deriv(nccl_rank_feeding_seconds_total[2m]) >= scalar(max(nccl_setting:straggler_gap_ratio)) / 2
+            unless on (cluster, training_namespace, training_job, rank) nccl_rank_late_info == 0
+            unless on (cluster, training_namespace, training_job, rank) (
+              quantile by (cluster, training_namespace, training_job, stage) (0.5, nccl_rank:communication_ratio:deriv2m * on (cluster, training_namespace, training_job, instance, rank) group_left (stage) nccl_rank_stage_info)
+              - on (cluster, training_namespace, training_job, stage) group_right () (nccl_rank:communication_ratio:deriv2m * on (cluster, training_namespace, training_job, instance, rank) group_left (stage) nccl_rank_stage_info)
+              < scalar(max(nccl_setting:straggler_gap_ratio)) / 2
+            )
             unless on (cluster, training_namespace, training_job) (
               nccl_job:ranks:sum{state!~"running|exited"} or nccl_job_interrupted_info or nccl_job:muted:info
             )
@@ -447,7 +505,12 @@ groups:
           namespace: '{{ $labels.training_namespace }}'
         annotations:
           summary: Rank {{ $labels.rank }} on {{ $labels.node }} slows job {{ with $labels.training_namespace }}{{ . }}/{{ end }}{{ $labels.training_job }}
-          description: The median rank spends {{ humanizePercentage $value }} more of its time with a collective unfinished than this one.
+          description: |-
+            {{- $job := printf "cluster=%q,training_namespace=%q,training_job=%q" $labels.cluster $labels.training_namespace $labels.training_job -}}
+            {{- range printf "topk(1, nccl_rank_late_info{%s,rank=%q})" $job $labels.rank | query -}}
+              It is late because it {{ .Labels.doing }}.
+            {{ end -}}
+            The other ranks lose about {{ humanizePercentage $value }} of their time waiting for it.
           runbook_url: |-
             {{ with query `nccl_setting:runbook_url{url!=""}` }}{{ (first .).Labels.url }}#ncclrankstraggling
             {{- else }}{{ range query "topk(1, nccl_setting:grafana_url)" }}{{ reReplaceAll "/+$" "" .Labels.url }}{{ end }}/d/nccl-runbooks?viewPanel=641226{{ end }}

@@ -78,6 +78,10 @@ groups:
       - record: nccl_setting:straggler_gap_ratio
         expr: vector(0.15)
 
+      # A job is slow once its steps take this multiple of their best time.
+      - record: nccl_setting:slowdown_ratio
+        expr: vector(1.2)
+
       # Collective latency is high at this multiple of the job's own median.
       - record: nccl_setting:latency_factor
         expr: vector(3)

@@ -65,8 +65,8 @@ remote_write:
         action: keep
         regex: "\
           nccl_collective_duration_seconds_count;|nccl_collective_duration_seconds_sum;|\
-          nccl_exporter:node:info;|nccl_job_interrupted_info;|nccl_job_restarts_total;|\
-          nccl_job_unwatched_info;|nccl_node_infiniband_active_ports;|\
-          nccl_rank_communication_seconds_total;|nccl_rank_feeding_seconds_total;|\
-          nccl_recorder_unreadable_info;|nccl_training_last_nonfinite_loss_timestamp_seconds;|\
-          nccl_transport_info;"
+          nccl_exporter:node:info;|nccl_job_interrupted_info;|nccl_job_restarts_total;|nccl_job_slow_info;|\
+          nccl_job_slowdown_ratio;|nccl_job_unwatched_info;|nccl_node_infiniband_active_ports;|\
+          nccl_rank_communication_seconds_total;|nccl_rank_feeding_seconds_total;|nccl_rank_late_info;|\
+          nccl_rank_stage_info;|nccl_recorder_unreadable_info;|\
+          nccl_training_last_nonfinite_loss_timestamp_seconds;|nccl_transport_info;"

@@ -1,10 +1,11 @@
 """A probed job on several nodes, and the faults that can befall it. It says what the sources would."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from lab.simulation import pace
 from lab.simulation.node import Node
 from lab.simulation.schedule import SHAPE, Counts, Schedule
 from nccl_exporter.events.files import LogRead
@@ -49,6 +50,7 @@ class Worker:
     record: ProbeRecord | None = None
     communication: float = 0.0
     feeding: float = 0.0
+    activities: dict[str, float] = field(default_factory=dict)
 
 
 class Job:
@@ -64,12 +66,13 @@ class Job:
         seed=0,
         gpus=False,
         timed=False,
+        paced=False,
         timeout=600.0,
         slurm_job=None,
         env=None,
         node_names=(),
     ):
-        """It runs in pods, unless it has a `slurm_job`."""
+        """It runs in pods, unless it has a `slurm_job`. If it is `paced`, its probes send profiles."""
         self.slurm_job, self._env, self._bystanders = slurm_job, env or {}, {}
         self.name, self.now, self.per_node = name, start, per_node
         self.schedule = Schedule(layout)
@@ -79,7 +82,7 @@ class Job:
         self.straggler = self.feeder = None
         self.nodes, self._node_names = [], dict(enumerate(node_names))
         self._all_readings, self.timed, self.timeout = gpus, timed, timeout
-        self.has_recorder = True
+        self.has_recorder, self._is_paced = True, paced
         self.has_new_kernel = False
         self._pods = {}
         self._attempts = 0
@@ -312,6 +315,12 @@ class Job:
             timing_batch=int(self._steps),
             timings=tuple(Timing(op, size, seconds * slowdown, "gpu_timing") for op, size, seconds in TIMINGS),
         )
+        if self._is_paced:
+            told, shares = pace.record_fields(
+                is_slowed=self.straggler is not None, is_late=worker.rank == self.straggler
+            )
+            worker.activities = {name: worker.activities.get(name, 0) + part * tick for name, part in shares.items()}
+            record = replace(record, pace=told, activity_seconds=worker.activities)
         if not self.has_recorder:
             record = replace(record, backend="other", limit="the nccl2 backend has no recorder", groups=())
         quiet_for = self.now - (self._progress or self._launched)

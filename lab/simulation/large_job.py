@@ -1,4 +1,4 @@
-"""A stalled job of any size, whose stacks are as deep as a real framework's."""
+"""A stalled or slow job of any size, whose stacks are as deep as a real framework's."""
 
 from msgspec.structs import replace
 
@@ -34,16 +34,23 @@ class _DeepJob(Job):
 
 def stalled_job(ranks, culprit, seed=0):
     layout = Layout(2, 1, ranks // 2) if ranks < 64 else Layout(8, 4, ranks // 32)
-    job = _DeepJob(layout, per_node=min(8, ranks // 2), seed=seed)
+    job = _DeepJob(layout, per_node=min(8, ranks // 2), seed=seed, paced=True)
     job.run(16, tick=4)
     job.halt(culprit)
     job.run(16, tick=4)
     return job
 
 
-def widened(nodes, culprits_node):
+def slow_job(ranks, culprit, seed=0):
+    job = Job(Layout(1, 1, ranks), per_node=min(8, ranks // 2), seed=seed, paced=True, start=700)
+    job.straggler = culprit
+    job.run(16, tick=4)
+    return job
+
+
+def widened(nodes, culprits_node, make=stalled_job):
     """The bundle of a job on that many nodes, made in a moment: two simulated nodes stand for all, by turns."""
-    bundle = whole(stalled_job(32, culprit=5)).bundle
+    bundle = whole(make(32, culprit=5)).bundle
     culprits, odd, even, _ = bundle.nodes
 
     def moved(node, number):

@@ -19,13 +19,14 @@ def main(backend):
         torch.nn.parallel.DistributedDataParallel(layers, bucket_cap_mb=0.5),
         torch.ones(32, 128, device=device),
     )
-    turns = []
+    optimizer, turns = torch.optim.SGD(model.parameters(), lr=0), []
     for line in sys.stdin:
         if line == "measure\n":
             time_the_probes_turns(turns)
         started = time.perf_counter()
         for _ in range(TURN_STEPS):
             model(batch).sum().backward()
+            optimizer.step()
         print((time.perf_counter() - started) / TURN_STEPS, flush=True)
     if turns:
         print(max(turns), flush=True)
@@ -33,16 +34,19 @@ def main(backend):
 
 
 def time_the_probes_turns(seconds):
-    """All that the probe does between two of its ticks, which no single pause can exceed."""
+    """All that either thread does between two of its sleeps, which no single pause can exceed."""
     [loop] = [thing for thing in gc.get_objects() if type(thing).__module__ == "nccl_probe.loop"]
-    turn = loop._turn
 
-    def timed_turn():
-        started = time.thread_time()
-        turn()
-        seconds.append(time.thread_time() - started)
+    def timed(turn):
+        def timed_turn(*now):
+            started = time.thread_time()
+            result = turn(*now)
+            seconds.append(time.thread_time() - started)
+            return result
 
-    loop._turn = timed_turn
+        return timed_turn
+
+    loop._turn, loop.probe.pace.look = timed(loop._turn), timed(loop.probe.pace.look)
 
 
 if __name__ == "__main__":

@@ -51,6 +51,7 @@ def test_replay(tmp_path):
         check_nothing_is_blamed(live, healthy)
         stragglers = live.visit("nccl-job", straggling).labels("Stragglers: time spent in collectives", "rank", query=1)
         assert stragglers == [str(STRAGGLER)]
+        check_the_pace(live.visit("nccl-job", stalled))
         check_the_job(live.visit("nccl-job", stalled))
         check_the_node_and_fleet(live, stalled)
         assert live.visit("nccl-job", failed).labels("Suspects in this time range", "rank") == [str(CULPRIT)]
@@ -84,6 +85,13 @@ def check_nothing_is_blamed(live, end):
         "Blind nodes": 0,
     }.items():
         assert values(fleet, title, "") == {None: expected}, title
+
+
+def check_the_pace(job):
+    assert round(values(job, "Steps take longer by", "")[None], 1) == 0.5
+    assert job.labels("Why it is slow", "text")[0].startswith(f"Rank {STRAGGLER} on llama-node-3 holds the others up")
+    assert round(values(job, "Step time", "unit")["step"], 1) == 0.6
+    assert round(sum(values(job, "Time by activity", "activity").values())) == 1
 
 
 def check_the_job(job):

@@ -50,6 +50,12 @@ CASES = [
         "straggling",
         ["Running, slowed by rank 3 on n1"],
     ),
+    (
+        [("nccl_job_slowdown_ratio", 'node="n1"', 1.3), ranks("running")],
+        "slow",
+        ["Running, but more slowly than it did"],
+    ),
+    ([("nccl_job_slowdown_ratio", 'node="n1"', 1), ranks("running")], "running", ["Running"]),
     ([STARTED, failure("collective_timeout", 150), failure("cuda_oom", 160, "b")], "failed", ["Failed: cuda_oom"]),
     ([failure("cuda_oom", 150), blame(4, "a")], "failed", ["Failed: cuda_oom, logs blame rank 4"]),
     (

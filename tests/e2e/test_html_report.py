@@ -9,13 +9,13 @@ import pytest
 from msgspec.structs import replace
 from playwright.sync_api import expect
 
-from lab.simulation.inspected import whole
-from lab.simulation.large_job import stalled_job, widened
+from lab.simulation.inspected import whole, with_ranks
+from lab.simulation.large_job import slow_job, stalled_job, widened
 from nccl_exporter.events.positions import Wait
 from nccl_exporter.inspection.formats import Bundle, UnseenNode
 from nccl_exporter.inspection.whole_job import WholeJob
 from nccl_exporter.outputs.inspected import as_html
-from tests.support.inspected import HOSTILE, running, stalled, with_ranks
+from tests.support.inspected import HOSTILE, running, stalled
 from tests.support.responding import break_port
 
 
@@ -100,6 +100,30 @@ def test_a_healthy_job_has_no_suspect(show):
     with show(whole(running())) as page:
         expect(page.locator("header")).to_contain_text("RUNNING")
         assert page.locator(".suspect").count() == 0
+
+
+def test_a_slow_job_shows_its_history_its_late_rank_and_where_that_differs(show):
+    with show(whole(slow_job(16, culprit=10))) as page:
+        expect(page.get_by_role("heading", level=1)).to_contain_text("Steps take 46% longer since")
+        heights = [float(point.split(",")[1]) for point in page.locator("polyline").get_attribute("points").split()]
+        assert (100 - heights[-1]) / (100 - heights[0]) == pytest.approx(1.46, abs=0.05)
+        assert (page.locator("#heat .heat0").count(), page.locator("#heat .late").count()) == (15, 1)
+        late, others = page.locator(".flame").all()
+        assert [text.split(" (")[0] for text in late.locator(".more text").all_text_contents()] == [
+            "train.py:84 in main",
+            "[data]",
+        ]
+        expect(others.locator(".more").last).to_contain_text("[communication]")
+        page.locator("#heat .late").click()
+        expect(page.locator("#rank-detail")).to_contain_text("Rank 10 on")
+
+
+def test_hostile_lines_in_a_profile_stay_text(show):
+    text = msgspec.json.encode(whole(slow_job(4, culprit=1)).bundle).decode()
+    bundle = msgspec.json.decode(text.replace("train.py", json.dumps(HOSTILE)[1:-1]), type=Bundle)
+    with show(WholeJob(bundle), bypass_csp=True) as page:
+        assert "</script><img src=x" in page.locator(".flame").first.text_content()
+        assert page.evaluate("[window.hit, document.images.length, document.scripts.length]") == [None, 0, 1]
 
 
 def test_16384_ranks(show):

@@ -146,9 +146,99 @@ tests:
           - exp_labels: {namespace: ml, training_namespace: ml, training_job: llama, rank: '2', node: b, severity: warning}
             exp_annotations:
               summary: Rank 2 on b slows job ml/llama
-              description: The median rank spends 40% more of its time with a collective unfinished than this one.
+              description: The other ranks lose about 40% of their time waiting for it.
               runbook_url: http://localhost:3000/d/nccl-runbooks?viewPanel=641226
               dashboard_url: *dashboard
+
+  - name: the straggler's node says where it is late
+    interval: 30s
+    input_series:
+      - *node
+      - *rank0
+      - *rank1
+      - *late
+      - &loader {series: 'nccl_rank_late_info{training_namespace="ml",training_job="llama",instance="b",rank="2",doing="waits for its DataLoader, whose worker is in data.py:88 in decode"}', values: 1x30}
+    alert_rule_test:
+      - eval_time: 7m
+        alertname: NcclRankStraggling
+        exp_alerts:
+          - exp_labels: {namespace: ml, training_namespace: ml, training_job: llama, rank: '2', node: b, severity: warning}
+            exp_annotations:
+              summary: Rank 2 on b slows job ml/llama
+              description: |-
+                It is late because it waits for its DataLoader, whose worker is in data.py:88 in decode.
+                The other ranks lose about 40% of their time waiting for it.
+              runbook_url: http://localhost:3000/d/nccl-runbooks?viewPanel=641226
+              dashboard_url: *dashboard
+
+  - name: a rank that is late for checkpoints, evaluation or compiling is no straggler
+    interval: 30s
+    input_series: [*node, *rank0, *rank1, *late, {series: 'nccl_rank_late_info{training_namespace="ml",training_job="llama",instance="b",rank="2"}', values: 0x30}]
+    alert_rule_test:
+      - {eval_time: 12m, alertname: NcclRankStraggling, exp_alerts: []}
+
+  - name: a heavy last stage is no straggler
+    interval: 30s
+    input_series:
+      - *node
+      - *rank0
+      - *rank1
+      - *late
+      - &last_stage {series: 'nccl_rank_stage_info{training_namespace="ml",training_job="llama",instance="b",rank="2",stage="1"}', values: 1x30}
+    alert_rule_test:
+      - {eval_time: 12m, alertname: NcclRankStraggling, exp_alerts: []}
+
+  - name: a rank that is late within its stage is one
+    interval: 30s
+    input_series: [*node, *rank0, *rank1, *late, *last_stage, {series: 'nccl_rank_stage_info{training_namespace="ml",training_job="llama",instance="a",rank="1",stage="1"}', values: 1x30}]
+    promql_expr_test:
+      - expr: count by (rank) (ALERTS{alertname="NcclRankStraggling",alertstate="firing"})
+        eval_time: 7m
+        exp_samples: [{labels: '{rank="2"}', value: 1}]
+
+  - name: steps take a third longer, and a node knows why
+    interval: 30s
+    input_series:
+      - &runs {series: 'nccl_job_ranks{training_namespace="ml",training_job="llama",instance="a",node="a",state="running"}', values: 2x30}
+      - &slower_a {series: 'nccl_job_slowdown_ratio{training_namespace="ml",training_job="llama",instance="a"}', values: 1.31x30}
+      - &slower_b {series: 'nccl_job_slowdown_ratio{training_namespace="ml",training_job="llama",instance="b"}', values: 1.32x30}
+      - *loader
+      - {series: 'nccl_job_slow_info{training_namespace="ml",training_job="llama",instance="b",reason="Rank 2 on b holds the others up"}', values: 1x6 stale}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: NcclJobSlow, exp_alerts: []}
+      - eval_time: 3m
+        alertname: NcclJobSlow
+        exp_alerts:
+          - exp_labels: {namespace: ml, training_namespace: ml, training_job: llama, severity: warning}
+            exp_annotations:
+              <<: &slow
+                summary: Steps of job ml/llama take 1.31 times as long as they did
+                runbook_url: http://localhost:3000/d/nccl-runbooks?viewPanel=104585
+                dashboard_url: *dashboard
+              description: |-
+                Rank 2 on b holds the others up.
+                See every rank: nccl-exporter inspect --prometheus '' 'ml/llama'
+      - eval_time: 6m
+        alertname: NcclJobSlow
+        exp_alerts:
+          - exp_labels: {namespace: ml, training_namespace: ml, training_job: llama, severity: warning}
+            exp_annotations:
+              <<: *slow
+              description: |-
+                On 1 of its ranks, the time is lost while the rank waits for its DataLoader, whose worker is in data.py:88 in decode.
+                See every rank: nccl-exporter inspect --prometheus '' 'ml/llama'
+
+  - name: one node knows that the job is slower because it evaluates
+    interval: 30s
+    input_series: [*runs, *slower_a, {series: 'nccl_job_slowdown_ratio{training_namespace="ml",training_job="llama",instance="b"}', values: 1x30}]
+    alert_rule_test:
+      - {eval_time: 12m, alertname: NcclJobSlow, exp_alerts: []}
+
+  - name: a job that does not run is not slow
+    interval: 30s
+    input_series: [*slower_a, *slower_b]
+    alert_rule_test:
+      - {eval_time: 12m, alertname: NcclJobSlow, exp_alerts: []}
 
   - name: without timing every share is near 1, and the late host's is the one that is not
     interval: 30s

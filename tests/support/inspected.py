@@ -1,7 +1,5 @@
 """Small simulated jobs, ready to be inspected."""
 
-from msgspec.structs import replace
-
 from lab.simulation.job import Job
 from lab.simulation.schedule import Layout
 
@@ -19,10 +17,3 @@ def stalled(strike=lambda job: job.halt(5), **options):
     strike(job)
     job.run(15)
     return job
-
-
-def with_ranks(bundle, change):
-    def changed(job):
-        return replace(job, evidence=replace(job.evidence, ranks=tuple(map(change, job.evidence.ranks))))
-
-    return replace(bundle, nodes=tuple(replace(node, jobs=tuple(map(changed, node.jobs))) for node in bundle.nodes))

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from nccl_exporter.events.hardware import Breakdown
 from nccl_exporter.events.logs import Cause
+from nccl_exporter.events.pace import RankPace
 from nccl_exporter.events.positions import Collective, Position, Wait
 from nccl_exporter.events.probe import Frame, Group, RankNumber, RecorderTrouble, Seconds, surely_moved_at
 from nccl_exporter.events.ranks import Basis, RankState
@@ -97,9 +98,11 @@ class RankEvidence(Struct, frozen=True, kw_only=True, gc=False):
     frames: tuple[Frame, ...] = ()  # the innermost first
     worker_frames: tuple[Frame, ...] = ()  # of the DataLoader worker that it waits for
     thread_frames: tuple[Frame, ...] = ()  # of the thread of its own that it waits for
+    pace: RankPace | None = None
     # These stay on its node, for its metrics and incident records.
     communication_seconds: float | None = None
     feeding_seconds: float = 0
+    activity_seconds: Mapping[str, float] = {}
     local_rank: int | None = None
     backend: str = ""
     torch: str = ""  # its version, by the probe

@@ -6,7 +6,7 @@ Times are CLOCK_MONOTONIC, which the probe and the daemon share. The bounds are 
 from enum import StrEnum
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Raw, Struct
 from msgspec.structs import force_setattr
 
 from nccl_exporter import limits
@@ -132,6 +132,8 @@ class ProbeRecord(Struct, frozen=True, kw_only=True):
     communication_seconds: Seconds = 0
     hides_communication: bool = False  # those seconds are not being counted
     feeding_seconds: Seconds = 0  # spent awaiting input that it hands on to other ranks
+    activity_seconds: Annotated[dict[Text, Seconds], Meta(max_length=16)] = {}
+    pace: Raw = Raw(b"null")  # a `pace.ProbePace`. It is large and seldom changes, so it is decoded when needed.
     groups: Annotated[tuple[Group, ...], Meta(max_length=limits.GROUPS_PER_RANK)] = ()
     groups_left_out: Count = 0  # those used longest ago
     timing_batch: Count = 0

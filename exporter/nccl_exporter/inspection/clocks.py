@@ -1,12 +1,13 @@
 """Puts the nodes on one clock, since a wrong one would make a victim's exit look like the first."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from statistics import median
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from nccl_exporter.blame import JobEvidence
+from nccl_exporter.events.pace import RankPace
 from nccl_exporter.inspection.formats import NodeEvidence
 
 _TOLERANCE = 0.5
@@ -40,6 +41,11 @@ def _shifted(node: NodeEvidence, by: float) -> NodeEvidence:
     return replace(node, time=max(node.time + by, 0), jobs=jobs)
 
 
+def _shifted_pace(pace: RankPace, at: Callable[[float], float]) -> RankPace:
+    history = tuple((at(time), seconds) for time, seconds in pace.history)
+    return replace(pace, at_best_until=at(pace.at_best_until), history=history)
+
+
 def shifted_evidence(known: JobEvidence, by: float) -> JobEvidence:
     def at(time: float) -> float:
         return max(time + by, 0)
@@ -54,6 +60,7 @@ def shifted_evidence(known: JobEvidence, by: float) -> JobEvidence:
                 first_progress=rank.first_progress and at(rank.first_progress),
                 last_progress=rank.last_progress and at(rank.last_progress),
                 quiet_since=rank.quiet_since and at(rank.quiet_since),
+                pace=rank.pace and _shifted_pace(rank.pace, at),
                 exit=rank.exit and replace(rank.exit, at=at(rank.exit.at)),
             )
             for rank in known.ranks

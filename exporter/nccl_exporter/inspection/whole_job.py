@@ -11,6 +11,7 @@ from nccl_exporter.blame.excuses import ASSUMED_TIMEOUT
 from nccl_exporter.events.base import JobKey
 from nccl_exporter.inspection.attempts import Part, by_attempt, without_repeats
 from nccl_exporter.inspection.formats import Bundle
+from nccl_exporter.pace import Pace, explain
 
 
 class Watchdog(NamedTuple):
@@ -50,6 +51,11 @@ class WholeJob:
     @property
     def key(self) -> JobKey:
         return self.parts[0].job.key if self.parts else JobKey("", self.title)
+
+    @cached_property
+    def pace(self) -> Pace | None:
+        """Of a job that is running."""
+        return explain(self.evidence) if self.status is Status.RUNNING else None
 
     @cached_property
     def unseen_ranks(self) -> list[int]:

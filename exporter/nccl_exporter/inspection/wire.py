@@ -12,6 +12,7 @@ from nccl_exporter.events.logs import Cause
 from nccl_exporter.events.probe import Frame
 from nccl_exporter.events.ranks import RankState
 from nccl_exporter.inspection.formats import Bundle, JobOnNode, NodeEvidence, SharedStack, shared_stacks
+from nccl_exporter.inspection.pace_wire import paces_as_sent, paces_from
 from nccl_exporter.text import name_ranks, printable
 
 _Fields = dict[str, Any]
@@ -57,7 +58,7 @@ def decode_node(text: bytes | bytearray | msgspec.Raw) -> NodeEvidence:
         if unknown:
             note = f"this release does not know the state of {name_ranks(unknown)}; upgrade this nccl-exporter"
             node["blind_spots"] = [*node.get("blind_spots", ()), note]
-    except (KeyError, TypeError, AttributeError) as error:
+    except (LookupError, TypeError, AttributeError) as error:
         raise msgspec.ValidationError(f"a node's evidence is not whole: {error!r}") from None
     return msgspec.convert(node, NodeEvidence)
 
@@ -87,6 +88,7 @@ def _as_sent(job: JobOnNode) -> _Fields:
             for stack in shared_stacks(evidence.ranks)[: limits.STACKS_PER_JOB]
         ],
         "failure": next((picked(failure, _OF_FAILURE) for failure in evidence.failures), None),
+        "pace": paces_as_sent(evidence.ranks),
         "stepped_at": max(evidence.stepped_at.values(), default=None),
     }
 
@@ -104,12 +106,14 @@ def _put_together(job: _Fields, node: str) -> set[int]:
     ranks, unknown = [], set()
     stacks = msgspec.convert(job.get("stacks", ()), list[SharedStack])
     frames = {rank: picked(stack, _OF_STACK) for stack in stacks for rank in stack.ranks}
+    paces = paces_from(job.get("pace"))
     for judged, details in zip(job["evidence"].get("ranks", ()), job.get("ranks", ()), strict=True):
         if judged["rank"] != details["rank"]:
             raise ValueError("its ranks are not those of its evidence")
         if details["state"] in _STATES and _SIGNS.issuperset(judged.get("signs", ())):
             rank = msgspec.convert(_kept(judged, _JUDGED) | _kept(details, _DETAILS + _IF_SET), RankEvidence)
-            ranks.append(replace(rank, **frames.get(rank.rank, {})))  # Ranks share their frames, with no copy.
+            # Ranks share their frames, with no copy.
+            ranks.append(replace(rank, pace=paces.get(rank.rank), **frames.get(rank.rank, {})))
         else:
             unknown.add(judged["rank"])
     failure = job.get("failure")

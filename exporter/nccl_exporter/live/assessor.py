@@ -18,6 +18,7 @@ from nccl_exporter.live.rank_watch import RankWatch
 from nccl_exporter.live.series_budget import within_series_budget
 from nccl_exporter.live.snapshot import JobView, LogView, Snapshot
 from nccl_exporter.live.threshold import StallPolicy, threshold
+from nccl_exporter.pace import Pace, explain
 from nccl_exporter.state.job import Job
 from nccl_exporter.state.node import NodeState
 from nccl_exporter.state.rank import Rank
@@ -88,6 +89,7 @@ class _JobWatch:
         self.ranks: dict[str, RankWatch] = {}
         self._log = LogWatch(state.node)
         self._interruptions = Interruptions()
+        self._explained: tuple[object, Pace] | None = None
 
     def view(self, job: Job, breakdowns: tuple[Breakdown, ...], now: Instant) -> JobView:
         state, ranks = self._state, job.ranks()
@@ -137,6 +139,7 @@ class _JobWatch:
             slurm_id=next(filter(None, (each.env.get("SLURM_JOB_ID") for each in members)), ""),
             evidence=evidence,
             verdict=judge(evidence),
+            pace=self._pace_of(evidence),
             restarts=job.restarts,
             threshold=limit,
             paging=all(pod.paging for pod in pods) and all(environment.wants_paging(each.env) for each in members),
@@ -154,6 +157,13 @@ class _JobWatch:
             durations=dict(job.latency.histograms),
             bus_bandwidth=dict(job.latency.bus_bandwidth),
         )
+
+    def _pace_of(self, evidence: JobEvidence) -> Pace:
+        """It is worked out again only when a rank's measurements have changed."""
+        basis = evidence.mixes_worlds, [(rank.pace, rank.exit is None) for rank in evidence.ranks]
+        if self._explained is None or self._explained[0] != basis:
+            self._explained = basis, explain(evidence)
+        return self._explained[1]
 
     def _situation(
         self, job: Job, rank: Rank, stepped: float | None, all_moved: float | None, limit: float, now: Instant

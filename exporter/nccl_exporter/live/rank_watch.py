@@ -13,6 +13,7 @@ from nccl_exporter.live.alibi import Alibi
 from nccl_exporter.live.communication import CommunicationWindow
 from nccl_exporter.live.evidence import is_held_up, positions_of, waits_of, waits_to_be_fed
 from nccl_exporter.live.excuses import ExcuseReader
+from nccl_exporter.live.pace_watch import PaceWatch
 from nccl_exporter.live.rank_signs import SignReader, is_starting
 from nccl_exporter.live.rank_state import Situation, current_stack, decide, has_moved_on
 from nccl_exporter.live.stack_reading import may_be_in_the_driver
@@ -38,6 +39,7 @@ class RankWatch:
         self._excuses = ExcuseReader(learns=learns)
         self._alibi, self._signs, self._start_up_looks = Alibi(), SignReader(), StartUpLooks()
         self._communication = CommunicationWindow()
+        self._pace = PaceWatch(rank)
         self._state = RankState.STARTING
         self._frame, self._frame_at, self._excused = "", 0.0, (False, False)
         self.is_quiet = False  # so the sources should look at it more closely
@@ -107,6 +109,8 @@ class RankWatch:
             communication_share=self._communication.share(measuring) if measuring and measuring.progress else None,
             communication_seconds=measuring.communication_seconds if measuring else None,
             feeding_seconds=record.feeding_seconds if record else 0,
+            pace=self._pace.update(at.gpu, now),
+            activity_seconds=record.activity_seconds if record else {},
             local_rank=environment.local_rank(rank.env),
             backend=rank.backend,
             torch=version[0] if version else "unknown",
@@ -137,7 +141,7 @@ class RankWatch:
         is_due = rank.loader is None or now - rank.loader_at > _LOADER_LOOK_EVERY
         if stack and is_due and rank.process.pid is not None and waits_for_loader(stack.frames):
             return StackRequest(rank.process.key, rank.process.pid, stalled=False, of_workers=True)
-        return None
+        return None if self.is_quiet else self._pace.worker_request(now)
 
     def stack_request(self, now: float, *, stalled: bool, native: bool) -> StackRequest | None:
         """A probe that can run reports its own stack. py-spy is for the others, and for native frames."""

@@ -13,6 +13,7 @@ from nccl_exporter.events.logs import Link
 from nccl_exporter.events.positions import Position
 from nccl_exporter.events.probe import RecorderTrouble
 from nccl_exporter.events.ranks import StackRequest
+from nccl_exporter.pace import Pace
 from nccl_exporter.state.gpus import GpuView
 from nccl_exporter.state.health import HealthView
 from nccl_exporter.state.latency import Histogram
@@ -46,6 +47,7 @@ class JobView(Struct, frozen=True, kw_only=True):
     slurm_id: str  # by its ranks' own word
     evidence: JobEvidence
     verdict: Verdict
+    pace: Pace
     restarts: int
     threshold: float
     paging: bool

@@ -22,6 +22,7 @@ def _rank(rank: RankEvidence, shown: set[str]) -> RankEvidence:
         rank,
         line=rank.line if rank.line in shown else "",
         waits=tuple(_wait(wait, shown) for wait in rank.waits),
+        pace=None,
         frames=(),
         worker_frames=(),
         thread_frames=(),

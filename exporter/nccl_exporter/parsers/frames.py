@@ -15,7 +15,7 @@ _WRAPPER = re.compile(r"_?(?:wrap|decorat|inner$)|__|<")
 _LOADER, _WORKER = "torch/utils/data/dataloader.py", "torch/utils/data/_utils/worker.py"
 
 
-def _describe(frame: Frame) -> str:
+def describe_frame(frame: Frame) -> str:
     return printable(f"{posixpath.basename(frame.file)}:{frame.line} in {frame.function}", 120)
 
 
@@ -28,9 +28,9 @@ def user_frame(frames: Sequence[Frame]) -> str:
         steps = (frame for frame in inside if package_of(frame.file) == package)
         telling = next((frame for frame in steps if not _WRAPPER.match(frame.function)), loop)
         caller = f", called from {posixpath.basename(own.file)}:{own.line}" if own else ""
-        return f"{_describe(telling)} ({printable(f'{package}{caller}', 70)})"
+        return f"{describe_frame(telling)} ({printable(f'{package}{caller}', 70)})"
     written = [frame for frame in frames if not is_generated(frame.file)]
-    return next(map(_describe, [own] if own else inside or written or frames), "")
+    return next(map(describe_frame, [own] if own else inside or written or frames), "")
 
 
 def _is_of_a_library(frame: Frame) -> bool:

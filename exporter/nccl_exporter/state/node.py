@@ -90,7 +90,7 @@ class NodeState:
             case StackTaken() if rank := self._ranks.get(event.key):
                 rank.spied = event
             case LoaderSeen() if rank := self._ranks.get(event.key):
-                rank.loader, rank.loader_at = event, now.mono
+                rank.see_loader(event, now.mono)
             case UnnumberedSeen():
                 self._unnumbered = event.processes
             case LogRead():

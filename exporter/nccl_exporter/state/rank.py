@@ -1,5 +1,6 @@
 """One incarnation of a rank: a process, and all that has been seen of it."""
 
+from collections import deque
 from collections.abc import Mapping, Sequence
 
 from nccl_exporter import limits
@@ -8,6 +9,7 @@ from nccl_exporter.events.gpus import GpuReading
 from nccl_exporter.events.probe import ProbeRecord, RecorderTrouble
 from nccl_exporter.events.ranks import LoaderSeen, Process, Proof, RankSeen, StackTaken
 from nccl_exporter.identity import environment
+from nccl_exporter.parsers.frames import user_frame
 from nccl_exporter.state.signs import Signs
 
 # A probe writes every second. Silence for this long means that the GIL is held or the process is stopped.
@@ -34,6 +36,7 @@ class Rank:
         self.spied: StackTaken | None = None
         self.loader: LoaderSeen | None = None
         self.loader_at = 0.0
+        self.worker_lines: deque[str] = deque(maxlen=5)  # of the last looks at its DataLoader's workers
         self.gpu_uuid = ""  # kept, since a lost GPU lists no processes
 
     def see(self, seen: RankSeen) -> bool:
@@ -56,6 +59,11 @@ class Rank:
             self.progressed()
         self.record = record if record and not record.off else None
         self.last_record = record or self.last_record
+
+    def see_loader(self, seen: LoaderSeen, now: float) -> None:
+        self.loader, self.loader_at = seen, now
+        if seen.frames:
+            self.worker_lines.append(user_frame(seen.frames))
 
     def progressed(self) -> None:
         self.signs = Signs()

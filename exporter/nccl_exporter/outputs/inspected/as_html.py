@@ -14,7 +14,7 @@ from nccl_exporter.inspection.wait_graph import Waiting, folded, separate_calls
 from nccl_exporter.inspection.whole_job import WholeJob
 from nccl_exporter.outputs import words
 from nccl_exporter.outputs.html import render
-from nccl_exporter.outputs.inspected import diagram, findings
+from nccl_exporter.outputs.inspected import diagram, findings, pace_charts
 from nccl_exporter.text import SPANS_SHOWN, name_ranks, printable, rank_ranges
 from nccl_probe.probe_parts.frames import is_own
 
@@ -70,6 +70,7 @@ def one_job(job: WholeJob, template: str = _REPORT, styles: tuple[str, ...] = ()
         most_rows=_MOST_ROWS,
         graph=diagram.lay_out(job, rows),
         diagram=diagram,
+        charts=pace_charts.of(job),
         branches=branches[:_MOST_BRANCHES],
         stackless=_stackless(job),
         has_more_branches=len(branches) > _MOST_BRANCHES,

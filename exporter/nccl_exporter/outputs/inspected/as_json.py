@@ -9,8 +9,9 @@ from nccl_exporter.inspection.formats import UnseenNode
 from nccl_exporter.inspection.stack_tree import merged_stacks
 from nccl_exporter.inspection.wait_graph import wait_graph
 from nccl_exporter.inspection.whole_job import WholeJob
-from nccl_exporter.outputs import report, words
+from nccl_exporter.outputs import pace_words, report
 from nccl_exporter.outputs.inspected import findings
+from nccl_exporter.pace import Pace
 from nccl_exporter.postmortem.analysis import analyse
 from nccl_exporter.postmortem.bundles import Saved
 from nccl_exporter.state.job_log import JobLog
@@ -26,6 +27,7 @@ def one_job(job: WholeJob) -> str:
         | {
             "watchdog_seconds_left": watchdog and round(watchdog.seconds_left, 1),
             "slowest_rank": slowest and slowest[0],
+            "pace_reasons": list(pace_words.sentences(job.pace, job.evidence)) if job.pace else [],
             "unseen_ranks": job.unseen_ranks,
             "unseen_nodes": job.unseen_nodes,
             "stacks_withheld": findings.NEEDS_TOKEN if job.is_limited else None,
@@ -74,13 +76,24 @@ def _summary(job: WholeJob) -> dict[str, object]:
         "training_namespace": job.key.namespace,
         "training_job": job.key.name,
         "status": job.status,
-        "summary": words.headline(job.verdict, job.evidence),
+        "summary": findings.headline(job),
         "paused_for": job.verdict.excuse,
         "suspect_ranks": job.verdict.suspects,
         "suspect_nodes": job.verdict.nodes,
         "world_size": job.evidence.world_size or None,
         "last_step": job.step,
         "stalled_seconds": job.stalled_for and round(job.stalled_for, 1),
+        "pace": job.pace and _pace(job.pace),
+    }
+
+
+def _pace(pace: Pace) -> dict[str, object]:
+    return {
+        "slowdown": round(float(pace.slowdown), 3),
+        "cause": pace.cause,
+        "ranks": pace.ranks,
+        "activity": pace.place and pace.place.activity.label,
+        "frame": pace.frame,
     }
 
 

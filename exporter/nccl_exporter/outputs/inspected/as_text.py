@@ -3,13 +3,11 @@
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
-from nccl_exporter.blame import Status
 from nccl_exporter.events.probe import Frame
 from nccl_exporter.inspection.formats import UnseenNode
 from nccl_exporter.inspection.stack_tree import BREAKS, Branch, stack_tree
 from nccl_exporter.inspection.wait_graph import wait_graph
 from nccl_exporter.inspection.whole_job import WholeJob
-from nccl_exporter.outputs import words
 from nccl_exporter.outputs.inspected import findings
 from nccl_exporter.text import name_ranks, printable
 from nccl_probe.probe_parts.frames import is_own
@@ -25,8 +23,8 @@ def one_job(job: WholeJob) -> str:
         "Hardware": _first(findings.hardware_events(job)),
         "Out of sight": _first(findings.out_of_sight(job)),
     }
-    lines = [f"{job.status.upper()} {job.title}: {words.headline(job.verdict, job.evidence)}"]
-    lines += [*words.reasons(job.verdict, job.evidence), *findings.situation(job)]
+    lines = [f"{job.status.upper()} {job.title}: {findings.headline(job)}"]
+    lines += [*findings.reasons(job), *findings.situation(job)]
     for title, rows in sections.items():
         if rows:
             lines += ["", title, *(f"  {row}" for row in rows)]
@@ -42,7 +40,7 @@ def job_list(jobs: Sequence[WholeJob], unseen: Sequence[UnseenNode]) -> str:
             f"{len(job.ranks)}/{job.evidence.world_size or '?'}",
             str(len(job.parts)),
             "-" if job.step is None else str(job.step),
-            "" if job.status is Status.RUNNING else words.headline(job.verdict, job.evidence),
+            "" if job.pace and not job.pace.is_slow else findings.headline(job),
         )
         for job in jobs
     ]

@@ -9,14 +9,25 @@ from nccl_exporter.blame.hardware import timely_breakdowns
 from nccl_exporter.events.ranks import RankState
 from nccl_exporter.inspection.wait_graph import Waiting
 from nccl_exporter.inspection.whole_job import WholeJob
-from nccl_exporter.outputs import words
+from nccl_exporter.outputs import pace_words, words
+from nccl_exporter.pace import Doubt
 from nccl_exporter.text import name_ranks, utc
 
 NEEDS_TOKEN = (
     "stacks are shown only with the daemon's token; ask as its user or as an administrator, or pass --token-file"
 )
 _SHOWN = 6
-_STRAGGLER_GAP = 0.15
+
+
+def headline(job: WholeJob) -> str:
+    """The verdict, or for a running job its slowness."""
+    return pace_words.headline(job.pace) if job.pace and job.pace.is_slow else words.headline(job.verdict, job.evidence)
+
+
+def reasons(job: WholeJob) -> Iterator[str]:
+    if job.pace:
+        yield from pace_words.sentences(job.pace, job.evidence)
+    yield from words.reasons(job.verdict, job.evidence)
 
 
 def situation(job: WholeJob, *, is_read_later: bool = False) -> Iterator[str]:
@@ -33,7 +44,7 @@ def situation(job: WholeJob, *, is_read_later: bool = False) -> Iterator[str]:
         pace = f", at {logged.step_seconds:.3g} s a step" if logged.step_seconds else ""
         yield f"Step {logged.step}{f' of {logged.last_step}' if logged.last_step else ''}{pace}."
     if job.status is Status.RUNNING:
-        yield from _pace(job)
+        yield from _progress(job)
     counts = [f"{count:,} {state}" for state, count in job.states.most_common()]
     if job.evidence.unseen:
         counts.append(f"{job.evidence.unseen:,} out of sight")
@@ -68,19 +79,17 @@ def slowest_rank(job: WholeJob) -> tuple[int, float, float] | None:
     return rank, share, median(share for share, _ in shares)
 
 
-def _pace(job: WholeJob) -> Iterator[str]:
+def _progress(job: WholeJob) -> Iterator[str]:
     done = [at.completed for rank in job.evidence.ranks for at in (rank.positions or {}).values() if at.completed]
     quiet = min(map(job.quiet_for, job.ranks.values()))
     yield f"Last progress {duration(quiet)} ago" + (
         f"; its busiest group is at collective {max(done):,}." if done else "."
     )
-    if slowest := slowest_rank(job):
+    # Without profiles, this is all that there is to go by.
+    if job.pace and job.pace.doubt is Doubt.NOT_MEASURED and (slowest := slowest_rank(job)):
         rank, share, usual = slowest
-        text = f"Slowest: rank {rank} on {job.ranks[rank].node}, which waits least for the others"
-        aside = " That gap is ordinary." if usual - share < _STRAGGLER_GAP else ""
-        yield f"{text}: {share:.0%} of its time, against a median of {usual:.0%}.{aside}"
-    elif len(job.ranks) > 1:
-        yield "Its slowest rank is not known. That takes the probe, and some seconds of training."
+        text = f"Rank {rank} on {job.ranks[rank].node} waits least for the others"
+        yield f"{text}: {share:.0%} of its time, against a median of {usual:.0%}."
 
 
 def describe_awaited(row: Waiting) -> str:

@@ -103,6 +103,38 @@ LAST_NONFINITE_LOSS = Metric(
     "nccl_training_last_nonfinite_loss_timestamp_seconds", JOB, "When a NaN or infinite loss was last logged."
 )
 
+# Pace
+RANK_ACTIVITY = Metric(
+    "nccl_rank_activity_seconds_total",
+    (*RANK, "activity"),
+    "The training thread's time in data, checkpoint, compile, gc, communication or other. Needs the probe.",
+)
+JOB_STEPS = Metric("nccl_job_steps_total", JOB_ON_NODE, "Optimizer steps that the probe has counted here.")
+JOB_STEP_SECONDS = Metric(
+    "nccl_job_step_seconds",
+    (*JOB_ON_NODE, "unit"),
+    "The latest step time, by the probe. Where it sees no step, the time between two collectives.",
+)
+JOB_SLOWDOWN = Metric(
+    "nccl_job_slowdown_ratio",
+    JOB_ON_NODE,
+    "The step time over its best in this attempt. It stays 1 unless the difference is clear and lasts, and for "
+    "checkpoints, evaluation and compiling.",
+)
+JOB_SLOW = Metric(
+    "nccl_job_slow_info",
+    (*JOB_ON_NODE, "cause", "reason"),
+    "Why the job is slow, where the ranks on this node are enough to tell. The cause is rank, stage, turns or all.",
+)
+RANK_LATE = Metric(
+    "nccl_rank_late_info",
+    (*RANK, "activity", "frame", "doing"),
+    "Where a rank spends more time than its peers here, or than it did. 0 for checkpoints, evaluation and compiling.",
+)
+RANK_STAGE = Metric(
+    "nccl_rank_stage_info", (*RANK, "stage"), "The rank's pipeline stage, where the pipeline has a group of its own."
+)
+
 # Latency
 DURATION = Metric(
     "nccl_collective_duration_seconds",
