@@ -77,7 +77,7 @@ endif
 FORCE:
 
 # The drills whose results depend on PyTorch's release. Those that compute alternate with those that wait.
-TORCH_DRILLS := $(addprefix tests/drills/test_,$(addsuffix .py,scenarios hangs lone_rank no_harm faults stragglers waits pages selftest nccl_job))
+TORCH_DRILLS := $(addprefix tests/drills/test_,$(addsuffix .py,scenarios hangs lone_rank no_harm faults stragglers steps waits pages selftest nccl_job))
 
 # Those named test_itself are of the selftest's own workings, which no release changes.
 test-torch: $(VENV)/.installed-dev $(TORCH_ENV)

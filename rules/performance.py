@@ -20,7 +20,7 @@ _WHY_SLOW = """
       On {{ .Value }} of its ranks, the time is lost while the rank {{ .Labels.doing }}.
     {{ else -}}
       No single node can tell why.
-    {{ end }}{{ end }}
+    {{ end }}{{ end -}}
     """
 _WHY_LATE = """
     {{- range printf "topk(1, nccl_rank_late_info{%s,rank=%q})" $job $labels.rank | query -}}

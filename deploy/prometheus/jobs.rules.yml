@@ -403,7 +403,7 @@ groups:
               On {{ .Value }} of its ranks, the time is lost while the rank {{ .Labels.doing }}.
             {{ else -}}
               No single node can tell why.
-            {{ end }}{{ end }}
+            {{ end }}{{ end -}}
             {{ $url := $externalURL -}}
             {{ with query `nccl_setting:prometheus_url{url!=""}` }}{{ $url = (first .).Labels.url }}{{ end -}}
             See every rank: nccl-exporter inspect --prometheus '{{ $url | reReplaceAll `['\\]` `'\$0'` }}'

@@ -1752,7 +1752,7 @@ from .wire import MAX_PEERS, MAX_TIMINGS, Json
 # After a timeout PyTorch tries twice to dump, and then waits for its peers, 15 s each, before it ends the process.
 _OUTLIVES_TIMEOUT = 50.0
 _IDLE_AFTER = 3.0
-_PARTNER_SEARCHES, _SHORT_RING = 16, 2048
+_PARTNER_SEARCHES, _SHORT_RING, _SHORT_QUEUE = 16, 2048, 100
 _DURATIONS_HOLD = 200.0  # longer than any period of sampling
 
 
@@ -1851,7 +1851,8 @@ class Nccl2(Hooked):
     def look_for_partners(self) -> None:
         """Calls that a group's count of collectives lacks are transfers. A few short readings show with whom."""
         sending = [each for each in self.groups if each.keeps_count and each.counters.queued > (each.enqueued or 0) + 1]
-        if sending and self._partner_searches and self._settings.ring <= _SHORT_RING:
+        unfinished = sum(each.counters.queued - each.counters.done for each in self.groups)
+        if sending and self._partner_searches and self._settings.ring <= _SHORT_RING and unfinished <= _SHORT_QUEUE:
             self._partner_searches -= 1
             self.recorder.unfinished_entries(with_frames=False)
         super().look_for_partners()
@@ -2167,7 +2168,7 @@ class Pace:
         meaning = attempt, steps.leaders if has_steps else None
         if meaning != self._meaning or count < self._count:
             self._meaning, self._history, self._timer = meaning, History(), StepTimer()
-            self._open, self.encoded = None, "null"
+            self._open, self.encoded = None, "{}"  # which tells that it is too early
         elif self._open is None and count != self._count:
             self._open_slice(attempt, count, ended)
         self._count, self._ended = count, ended

@@ -66,6 +66,8 @@ def is_finished():
     """Called once a step, on all ranks."""
     upload_if_asked()
     control(f"stepped.{dist.get_rank()}").touch()
+    with control(f"steps.{dist.get_rank()}").open("a") as steps:
+        print(time.time(), file=steps)
     flag = torch.tensor(float(control("finish").exists()))
     dist.all_reduce(flag)
     return bool(flag)

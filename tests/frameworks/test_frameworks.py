@@ -2,15 +2,17 @@
 
 import json
 import re
+import subprocess
 import time
 
 import pytest
 
-from lab.daemon import LIVE_COLLECTORS, Daemon
+from lab.daemon import EXPORTER, LIVE_COLLECTORS, Daemon
 from lab.frameworks import COMMANDS, SCRIPTS, FrameworkJob
 from lab.prometheus import Prometheus
 from lab.servers import fetch, sink, wait_until
 from lab.toolchain import require
+from nccl_exporter.sources.bundles import decode_bundle
 
 pytestmark = pytest.mark.frameworks
 
@@ -78,3 +80,29 @@ def test_health_pages_nobody_and_a_hang_is_named_or_known_to_be_unseen(framework
             assert not probe or max(in_step, in_dataset) <= NAMED_WITHIN
         assert job.finish() == 0, job.log[-3000:]
         assert not summary(daemon, job).get("verdict", "").startswith("failed")
+
+
+@pytest.mark.parametrize("framework", ["trainer", "lightning", "deepspeed", "ray"])
+def test_steps_are_counted_right_and_a_healthy_job_is_not_slow(framework, tmp_path):
+    """It evaluates and saves every 20 steps, and uploads once."""
+    with (
+        Daemon(collectors=LIVE_COLLECTORS) as daemon,
+        FrameworkJob(framework, tmp_path, probe=True) as job,
+        sink() as port,
+        Prometheus([f"127.0.0.1:{daemon.port}"], scrape="5s") as prometheus,
+    ):
+        job.wait_for_steps(400)
+        (job.control / "upload").write_text(str(port))
+        job.wait_for("uploaded")
+        job.wait_for_steps(400)
+        own = f'training_job="{job.name}"'
+        [(_, slowdown)] = prometheus.query(f"max_over_time(nccl_job_slowdown_ratio{{{own}}}[1h])")
+        assert slowdown < 1.2
+        assert prometheus.query(f'count_over_time(ALERTS{{{own},alertname="NcclJobSlow"}}[1h])') == []
+        assert prometheus.query(f"count_over_time(nccl_rank_late_info{{{own}}}[1h])") == []
+        saved = subprocess.check_output([EXPORTER, "inspect", job.name, f"--nodes=127.0.0.1:{daemon.port}", "--save=-"])
+        pace = decode_bundle([saved]).nodes[0].jobs[0].evidence.ranks[0].pace
+        ends = [float(line) for line in (job.control / "steps.0").read_text().split()]
+        # The count is of the last step in the history, whose times are in whole seconds.
+        assert ends[pace.steps - 1] == pytest.approx(pace.history[-1][0], abs=1)
+        print(f"{job.name}: {pace.steps} steps counted, and a slowdown of at most {slowdown}")

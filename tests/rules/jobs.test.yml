@@ -173,7 +173,7 @@ tests:
 
   - name: a rank that is late for checkpoints, evaluation or compiling is no straggler
     interval: 30s
-    input_series: [*node, *rank0, *rank1, *late, {series: 'nccl_rank_late_info{training_namespace="ml",training_job="llama",instance="b",rank="2"}', values: 0x30}]
+    input_series: [*node, *rank0, *rank1, *late, {series: 'nccl_rank_late_info{training_namespace="ml",training_job="llama",instance="b",rank="2"}', values: 0+0x30}]
     alert_rule_test:
       - {eval_time: 12m, alertname: NcclRankStraggling, exp_alerts: []}
 

@@ -39,7 +39,7 @@ class PaceWatch:
             self._raw, self._read_at = raw, now.mono
             lines = Counter(self._rank.worker_lines)
             worker_line = max(lines, key=lines.__getitem__, default="")
-            self.pace = read_pace(raw, now.wall - now.mono, gpu and _figures(gpu), worker_line)
+            self.pace = read_pace(raw, now.wall - now.mono, _figures(gpu) if gpu else None, worker_line)
             self._follow_data_share()
         return self.pace
 

@@ -85,15 +85,19 @@ def sentences(pace: Pace, job: JobEvidence) -> Iterator[str]:
 def reason(pace: Pace, job: JobEvidence, *, with_figures: bool = False) -> str:
     """Without figures it seldom changes, and so can be a label."""
     place, is_one = pace.place, len(pace.ranks) == 1
+
+    def does(place: Place, is_one: bool) -> str:
+        return doing(place, is_one=is_one, figures=_figures(place, pace, is_one) if with_figures else "")
+
     if pace.cause is Slowness.TURNS:
         who = "A different rank is late in each step"
         if place is None or (place.activity is Activity.OTHER and not place.line):
             return f"{who}, as with uneven batches or sequence lengths"
-        return f"{who}: they {doing(place, is_one=False, with_figures=with_figures)}"
+        return f"{who}: they {does(place, False)}"
     if pace.cause is Slowness.ALL:
         if place and place.activity is Activity.FEEDING:
-            return f"The job's input comes more slowly: a rank {doing(place, is_one=True, with_figures=with_figures)}"
-        what = f"they {doing(place, is_one=False, with_figures=with_figures)}" if place else "their GPUs take longer"
+            return f"The job's input comes more slowly: a rank {does(place, True)}"
+        what = f"they {does(place, False)}" if place else "their GPUs take longer"
         return f"Every rank is slower than it was: {what}"
     who = f"{name_ranks(pace.ranks)} on {_nodes(job.select(pace.ranks))}"
     if pace.cause is Slowness.STAGE:
@@ -102,27 +106,35 @@ def reason(pace: Pace, job: JobEvidence, *, with_figures: bool = False) -> str:
     else:
         who = f"R{who[1:]} {'holds' if is_one else 'hold'} the others up"
     if place:
-        return f"{who}: {'it' if is_one else 'they'} {doing(place, is_one=is_one, with_figures=with_figures)}"
+        return f"{who}: {'it' if is_one else 'they'} {does(place, is_one)}"
     if pace.cause is Slowness.STAGE:
         return who
     longer = f"{pace.heavier:.0%} longer" if with_figures else "longer"
     return f"{who}: {'its own work takes' if is_one else 'their own work takes'} {longer}, at no line in particular"
 
 
-def doing(place: Place, *, is_one: bool, with_figures: bool = False) -> str:
+def doing(place: Place, *, is_one: bool, figures: str = "") -> str:
     """It follows "it" or "they"."""
     if place.activity in _DOING:
         text = _DOING[place.activity][not is_one]
         where = f", at {place.line}" if place.line else ""
         if place.worker_line:
-            where = "" if with_figures else f", whose worker is in {place.worker_line}"
+            where = "" if figures else f", whose worker is in {place.worker_line}"
     else:
         text, where = f"{'is' if is_one else 'are'} in {place.line or 'their own code'}", ""
-    if not with_figures:
-        return text + where
-    usual = f"for {'its' if is_one else 'their'} peers" if place.is_against_peers else "before"
-    against = "" if place.usual_share == place.share else f", against {place.usual_share:.0%} {usual}"
-    return f"{text} {place.share:.0%} of the time{against}{where}"
+    return text + figures + where
+
+
+def _figures(place: Place, pace: Pace, is_one: bool) -> str:
+    share = f" {place.share:.0%} of the time"
+    if place.is_against_peers:
+        return f"{share}, against {place.usual_share:.0%} for {'its' if is_one else 'their'} peers"
+    if pace.past_step_seconds is None:
+        return share
+    # The share of something that already filled the step can hardly grow.
+    if place.usual_share > place.share / 2:
+        return f"{share}, and for {place.share * pace.slowdown / place.usual_share - 1:.0%} longer than before"
+    return f"{share}, against {place.usual_share:.0%} before"
 
 
 def _nodes(ranks: Sequence[RankEvidence]) -> str:

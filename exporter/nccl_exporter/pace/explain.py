@@ -32,8 +32,7 @@ def explain(job: JobEvidence) -> Pace:
         if pace.recent and bool(pace.steps) == sees_steps
     }
     if not measured:
-        is_measuring = not job.mixes_worlds and any(rank.activity_seconds or rank.pace for rank in job.ranks)
-        return Pace(cause=Slowness.UNKNOWN, doubt=Doubt.TOO_EARLY if is_measuring else Doubt.NOT_MEASURED)
+        return Pace(cause=Slowness.UNKNOWN, doubt=Doubt.TOO_EARLY if paces else Doubt.NOT_MEASURED)
     # The stages of a pipeline differ in their number of calls. The fewest is nearest to a step.
     step = (median if sees_steps else max)([each.recent.step for each in measured.values()])
     ranks = {rank: each for rank, each in measured.items() if each.recent.seconds >= _SHORTEST_PERIOD}
@@ -165,7 +164,8 @@ class _Inquiry:
 
     def _as_turns(self, loss: float) -> Pace:
         on_host = self._turns(gauges.CPU)
-        if on_host and on_host.by_garbage >= loss / 2:
+        # One collection in a measured step would weigh too much, so the exact total must be enough too.
+        if on_host and min(on_host.by_garbage, self._garbage.share * len(self._ranks)) >= loss / 2:
             return Pace(cause=Slowness.TURNS, place=self._garbage)
         # Each rank's share of the delay is small, and may still stand out from its past.
         share = self._lost / len(self._ranks)

@@ -24,7 +24,7 @@ from .wire import MAX_PEERS, MAX_TIMINGS, Json
 # After a timeout PyTorch tries twice to dump, and then waits for its peers, 15 s each, before it ends the process.
 _OUTLIVES_TIMEOUT = 50.0
 _IDLE_AFTER = 3.0
-_PARTNER_SEARCHES, _SHORT_RING = 16, 2048
+_PARTNER_SEARCHES, _SHORT_RING, _SHORT_QUEUE = 16, 2048, 100
 _DURATIONS_HOLD = 200.0  # longer than any period of sampling
 
 
@@ -123,7 +123,8 @@ class Nccl2(Hooked):
     def look_for_partners(self) -> None:
         """Calls that a group's count of collectives lacks are transfers. A few short readings show with whom."""
         sending = [each for each in self.groups if each.keeps_count and each.counters.queued > (each.enqueued or 0) + 1]
-        if sending and self._partner_searches and self._settings.ring <= _SHORT_RING:
+        unfinished = sum(each.counters.queued - each.counters.done for each in self.groups)
+        if sending and self._partner_searches and self._settings.ring <= _SHORT_RING and unfinished <= _SHORT_QUEUE:
             self._partner_searches -= 1
             self.recorder.unfinished_entries(with_frames=False)
         super().look_for_partners()

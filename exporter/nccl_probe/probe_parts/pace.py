@@ -97,7 +97,7 @@ class Pace:
         meaning = attempt, steps.leaders if has_steps else None
         if meaning != self._meaning or count < self._count:
             self._meaning, self._history, self._timer = meaning, History(), StepTimer()
-            self._open, self.encoded = None, "null"
+            self._open, self.encoded = None, "{}"  # which tells that it is too early
         elif self._open is None and count != self._count:
             self._open_slice(attempt, count, ended)
         self._count, self._ended = count, ended

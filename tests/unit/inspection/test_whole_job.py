@@ -61,7 +61,7 @@ def test_a_stall_fits_one_screen_with_the_suspect_first():
     ]
 
 
-def test_a_healthy_job_gets_its_progress_and_its_slowest_rank():
+def test_a_running_job_with_no_profiles_gets_its_progress_and_the_rank_that_waits_least():
     job = running()
     job.straggler = 6
     job.run(130)
@@ -69,8 +69,8 @@ def test_a_healthy_job_gets_its_progress_and_its_slowest_rank():
     text = as_text.one_job(seen)
     assert (seen.status, seen.verdict.suspects) == (Status.RUNNING, ())
     assert f"Step {seen.step}, at " in text
-    assert "Slowest: rank 6 on llama-node-1, which waits least for the others: 25% of its time" in text
-    assert "ordinary" not in text
+    assert "Rank 6 on llama-node-1 waits least for the others: 25% of its time" in text
+    assert "Its pace is not measured." in text
 
 
 def test_ranks_out_of_sight_are_listed_and_never_suspects():

@@ -110,6 +110,11 @@ def test_the_words_give_the_loss_the_rank_and_what_to_try():
     )
 
 
+def test_a_line_that_always_filled_the_step_is_said_to_take_longer():
+    said = words(after(slowed(COMPUTE, 0.3, EVERY_RANK), jitter=0))
+    assert "they are in model.py:31 in forward 99% of the time, and for 30% longer than before." in said
+
+
 @pytest.mark.parametrize(
     ("late", "stages", "cause", "slowdown"),
     [([2], 1, "rank", 1.5), ([2, 3], 2, "stage", 1.2), (in_turn(), 1, "turns", 1.33), ((), 1, "none", 1)],
@@ -128,6 +133,15 @@ def test_checkpoints_evaluation_compiling_and_rollouts_never_make_a_warning(spot
 
     for moment in (200, 260, 330, 400):
         assert explain(after(job, moment)).lasting_slowdown == 1, moment
+
+
+@pytest.mark.parametrize("rare", range(310, 322))
+def test_a_rare_collection_does_not_explain_uneven_batches(rare):
+    uneven = slowed(AUGMENT, 0.2, in_turn())
+    evidence = after(
+        lambda rank, step, now: [*uneven(rank, step, now), (COLLECT, 0.9 * (step == rare + 90 and rank == 0))]
+    )
+    assert said(evidence)[:3] == ("turns", (), "other")
 
 
 def test_one_long_step_is_no_slowdown_whatever_held_it_up():
@@ -158,8 +172,8 @@ def test_a_node_that_sees_only_victims_or_only_late_ranks_names_nobody():
 
 
 def test_what_is_not_measured_never_looks_like_health():
-    young = after(slowed(LOAD, 0, ()), 15)
-    bare = replace(young, ranks=tuple(replace(rank, pace=None, activity_seconds={}) for rank in young.ranks))
+    young = after(slowed(LOAD, 0, ()), 3)
+    bare = replace(young, ranks=tuple(replace(rank, pace=None) for rank in young.ranks))
     assert (explain(young).cause, explain(young).doubt) == ("unknown", Doubt.TOO_EARLY)
     assert (explain(bare).cause, explain(bare).doubt) == ("unknown", Doubt.NOT_MEASURED)
 

@@ -88,7 +88,19 @@ def test_a_pipeline_that_is_never_idle_has_rising_numbers_that_are_never_too_hig
         truth = next(each["collective_seq_id"] - 1 for each in queue if not each["is_p2p"])
         seen.append(numbers(rank.after(0.4))["0"][1])
         assert truth - 2 <= seen[-1] <= truth
-    assert (seen == sorted(seen), rank.entry_dumps, rank.probe.sampling_period(rank.now)) == (True, [False], 0)
+    assert (seen == sorted(seen), rank.probe.sampling_period(rank.now)) == (True, 0)
+    # One whole reading, and then a few of its unfinished calls alone, to learn whom it sends to.
+    assert rank.entry_dumps == [False, *[True] * 16]
+
+
+def test_partners_are_not_looked_for_in_a_queue_so_long_that_reading_it_would_pause_the_job(rank):
+    rank.run(10)
+    queue = [rank.call("send 5->6") for _ in range(500)]
+    for _ in range(20):
+        queue.append(rank.call("send 5->6"))
+        rank.complete(queue.pop(0))
+        rank.after(0.4)
+    assert rank.entry_dumps == [False]
 
 
 def test_a_host_that_runs_ahead_waits_in_the_oldest_collective_and_gives_its_line(rank):

@@ -22,7 +22,7 @@ def test_what_the_probe_writes_is_what_the_daemon_reads(publisher, tmp_path, mon
     expected = ProbeRecord(pid=1, start_ticks=2, written=3, rank=0, world_size=1)
     publisher.open()
     publisher.write({"padding": "x" * 5000})
-    publisher.write(msgspec.to_builtins(expected))
+    publisher.write(msgspec.json.decode(msgspec.json.encode(expected)))
     (path,) = tmp_path.iterdir()
     assert parse_record(path.read_bytes()) == expected
     publisher.unlink()
