@@ -2241,7 +2241,7 @@ class Pace:
         self._spans, ends = spans, list(self._hooks.steps.ends)
         times = [at for _, at in ends]
         waits: dict[int, float] = defaultdict(float)
-        for called_at, seconds in spans:
+        for called_at, seconds in zip(spans[::2], spans[1::2]):
             waits[bisect_left(times, called_at - self.wall_ahead)] += seconds
         for place in sorted(waits)[1:-1]:
             step, ended = ends[place]
@@ -3002,7 +3002,7 @@ class Recorder:
         self.length = 0  # of the ring, when it was last read whole
         self.failure: str | None = None
         self.peers: dict[int, set[int]] = {}  # by pg_id: of the transfers in any reading
-        self.spans: list[tuple[float, float]] = []  # with timing, by the last whole reading: see `_spans`
+        self.spans: list[float] = []  # with timing, by the last whole reading: see `_spans`
 
     def twin(self) -> Recorder:
         """For another thread, whose polls must not hide a move from this one."""
@@ -3053,16 +3053,20 @@ class Recorder:
             self.peers.setdefault(pg_id, set()).update(peers_in([title]))
 
 
-def _spans(entries: list[Any]) -> list[tuple[float, float]]:
-    """The Unix time at which each operation was called and how long it ran, as far as all have ended."""
-    spans, last = [], None
+def _spans(entries: list[Any]) -> list[float]:
+    """By turns, the Unix time at which an operation was called and how long it ran, as far as all have ended.
+
+    Pairs would set off garbage collections while the entries are alive, and so bring a full one on.
+    """
+    spans: list[float] = []
+    last = None
     for entry in entries:
         if not entry["retired"] and not entry.get("is_p2p"):  # The parts of a batch may never be.
             break
         # On nccl2, each part of a batch has the whole batch's duration.
         duration = entry.get("duration_ms")
         if duration is not None and (entry["pg_id"], duration) != last:
-            spans.append((entry["time_created_ns"] / 1e9, duration / 1e3))
+            spans += entry["time_created_ns"] / 1e9, duration / 1e3
         last = entry["pg_id"], duration
     return spans
 
@@ -3995,7 +3999,7 @@ class World:
         self._polled.poll()
         return any(each.queued > each.done for each in self._polled.status.values())
 
-    def timed_spans(self) -> list[tuple[float, float]]:
+    def timed_spans(self) -> list[float]:
         return self.main.recorder.spans if isinstance(self.main, Reader) and self.main.is_nccl else []
 
     def knows_partners(self) -> bool:

@@ -42,7 +42,7 @@ class _Timeline:
         self.ends += [*list(accumulate((seconds for _, seconds in work), initial=began))[1:], ended]
         self.step_ends.append(ended)
         own = sum(seconds for spot, seconds in work if spot != NETWORK)
-        self.spans.append((ended - 1e-4 + WALL_AHEAD, ended - began - own))
+        self.spans += ended - 1e-4 + WALL_AHEAD, ended - began - own
 
 
 class _Probe(Pace):
@@ -89,7 +89,7 @@ class _Probe(Pace):
             self._counter.ends.extend((step + 1, line.step_ends[step]) for step in range(self._steps_done, done))
         self._steps_done = done
         if self._settings.timed and now - self._read_at > 40:
-            self._spans_read, self._read_at = line.spans[max(done - 200, 0) : done], now
+            self._spans_read, self._read_at = line.spans[2 * max(done - 200, 0) : 2 * done], now
         return now
 
 

@@ -7,6 +7,7 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from nccl_exporter import __version__
+from nccl_exporter.blame import Status
 from nccl_exporter.events.base import JobKey
 from nccl_exporter.events.schedulers import Allocation
 from nccl_exporter.inspection.formats import EVIDENCE_VERSION, JobOnNode, NodeEvidence, answers_to
@@ -62,7 +63,11 @@ def _slurm_id(job: JobView) -> str:
 
 
 def _job(job: JobView, shared: Mapping[Allocation | None, Allocation]) -> JobOnNode:
-    ranks = tuple(replace(rank, allocation=shared.get(rank.allocation, rank.allocation)) for rank in job.ranks)
+    # Profiles are most of the evidence, and say nothing of a job that stands still.
+    unwanted = {} if job.verdict.status is Status.RUNNING else {"pace": None}
+    ranks = tuple(
+        replace(each, allocation=shared.get(each.allocation, each.allocation), **unwanted) for each in job.ranks
+    )
     return JobOnNode(
         training_namespace=job.key.namespace,
         training_job=job.key.name,

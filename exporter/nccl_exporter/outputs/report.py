@@ -8,7 +8,7 @@ import msgspec
 from nccl_exporter.blame import Status
 from nccl_exporter.events.logs import Cause
 from nccl_exporter.inspection.wire import picked
-from nccl_exporter.outputs import words
+from nccl_exporter.outputs import pace_words, words
 from nccl_exporter.outputs.advice import next_steps
 from nccl_exporter.outputs.citations import Citation, cite, cite_account
 from nccl_exporter.outputs.inspected.findings import out_of_sight
@@ -77,6 +77,9 @@ def _notes(analysis: Analysis) -> Iterator[str]:
         job, file = analysis.saved
         if job.status not in (Status.STALLED, Status.FAILED):
             yield f"{file}: when it was saved, the job was {job.status}"
+        if job.pace and job.pace.is_slow:
+            said = pace_words.headline(job.pace), *pace_words.sentences(job.pace, job.evidence)
+            yield from (f"{file}: {line}" for line in said)
         yield from (f"{file}: {line}" for line in out_of_sight(job)[:_UNSEEN_SHOWN])
 
 

@@ -170,7 +170,7 @@ class Pace:
         self._spans, ends = spans, list(self._hooks.steps.ends)
         times = [at for _, at in ends]
         waits: dict[int, float] = defaultdict(float)
-        for called_at, seconds in spans:
+        for called_at, seconds in zip(spans[::2], spans[1::2]):
             waits[bisect_left(times, called_at - self.wall_ahead)] += seconds
         for place in sorted(waits)[1:-1]:
             step, ended = ends[place]

@@ -173,7 +173,7 @@ class World:
         self._polled.poll()
         return any(each.queued > each.done for each in self._polled.status.values())
 
-    def timed_spans(self) -> list[tuple[float, float]]:
+    def timed_spans(self) -> list[float]:
         return self.main.recorder.spans if isinstance(self.main, Reader) and self.main.is_nccl else []
 
     def knows_partners(self) -> bool:

@@ -48,6 +48,7 @@ def test_a_job_that_does_not_run_has_no_pace():
     job.halt(3)
     job.run(20)
     assert json.loads(as_json.one_job(whole(job)))["pace"] is None
+    assert [rank.pace for rank in whole(job).ranks.values()] == [None] * 8
 
 
 def test_each_node_exports_the_slowdown_and_only_one_the_reason(slow):
