@@ -20,7 +20,13 @@ def large_job(ranks=16_384, *, seed=0, groups=True, program="prometheus", evalua
     rules = [path for path in rule_files() if path.name.startswith(("settings", "stalls")) or not evaluator]
     with contextlib.ExitStack() as stack:
         with STATUS.status(f"Simulating {ranks} ranks"):
-            job = Job(Layout(tp=8, pp=8, dp=ranks // 64), start=time.time() - 60, seed=seed, gpus=not evaluator)
+            job = Job(
+                Layout(tp=8, pp=8, dp=ranks // 64),
+                start=time.time() - 60,
+                seed=seed,
+                gpus=not evaluator,
+                paced=not evaluator,
+            )
             fleet = stack.enter_context(Fleet(job, groups=groups, only=sharding.PAGING_METRICS if evaluator else None))
             fleet.publish()
         timings = {"scrape": "15s", "evaluation": "10s"}

@@ -17,14 +17,15 @@ LAYOUTS = ("ddp", "fsdp", "pipeline", "chain")
 EVERY_RANK = (0, 1, 2, 3)
 _STAGES = {"pipeline": ((0, 1), (2, 3)), "chain": ((0,), (1,), (2,), (3,))}
 _WAYS = {
-    "rank": ("host", "loader", "gc", "compute"),
+    "rank": ("host", "library", "loader", "gc", "compute"),
     "stage": ("host", "compute"),
     "turns": ("gc", "host", "compute"),
-    "all": ("host", "loader", "compute", "network"),
+    "all": ("host", "library", "loader", "compute", "network"),
 }
 # The activity, and the function in `frame`.
 _PLACES = {
     "host": ("other", "augment"),
+    "library": ("other", "tokenize"),
     "loader": ("data", "decode"),
     "gc": ("gc", None),
     "compute": ("other", "compute"),
@@ -57,6 +58,7 @@ def random_slowdown(cause, layout, chance):
     ways = [
         how for how in ways if how not in ("loader", "gc") or layout in ("ddp", "fsdp") or ranks in ((0,), (1,), ())
     ]
+    ways = [how for how in ways if how != "library" or layout in ("ddp", "fsdp")]
     return Slowdown(cause, chance.choice(ways), ranks, chance.uniform(1.15, 2))
 
 

@@ -941,6 +941,7 @@ class Slice:
         self.steps = self.samples = self.calls = 0
         self.recorded_seconds: float | None = None  # in communication, by the recorder
         self.spots: dict[Spot, float] = {}
+        self.worker_looks: list[bool] = []  # whether the one looked at was busy
         self.own_times: list[OwnTime] = []
         self.gpu_waits: dict[int, float] = {}  # by step: how long its operations ran
 
@@ -2086,9 +2087,10 @@ from .pipeline import place_in_pipeline
 from .profiles import describe_history
 from .settings import Settings
 from .wire import MAX_PACE_BYTES
+from .workers import Workers
 from .world import World
 
-_SAMPLE_EVERY = 0.25
+_SAMPLE_EVERY, _SAMPLES_TO_A_WORKER = 0.25, 4
 # Collectives that go on for this long with no step are no evaluation. The optimizer may be in a CUDA graph.
 _STEPS_LAST, _STEPS_MISSED = 1800.0, 20
 _WARM_UP_STEPS, _WARM_UP_LASTS = 16, 60.0  # before such a graph is captured
@@ -2124,6 +2126,7 @@ class Pace:
         self._ended = self._recorded_at_open = self._garbage = 0.0
         self._sampled_at = self._sample_due = self._looked_at = 0.0
         self._spans: object = None
+        self._workers, self._samples = Workers(), 0
 
     def totals(self) -> dict[str, float]:
         return {} if self.failure else {name: round(seconds, 2) for name, seconds in self._seconds.items()}
@@ -2208,6 +2211,10 @@ class Pace:
             self._open.add(spot, seconds)
             if collecting:
                 self._open.add(("gc", ()), collecting)
+            self._samples += 1
+            is_busy = None if self._samples % _SAMPLES_TO_A_WORKER else self._workers.is_next_busy()
+            if is_busy is not None:
+                self._open.worker_looks.append(is_busy)
 
     def _open_slice(self, attempt: Attempt, count: int, began: float) -> None:
         self._open, self._count_at_open = Slice(began), count
@@ -2703,7 +2710,7 @@ from .history import History, Slice, mean_step
 from .own_time import GOLDEN
 from .wire import Json, clean
 
-_MOST_SPOTS, _MOST_STEPS = 24, 24
+_MOST_SPOTS, _MOST_STEPS, _FEWEST_LOOKS = 24, 24, 16
 
 
 def describe_history(history: History) -> Json:
@@ -2733,6 +2740,7 @@ def _period(slices: Sequence[Slice], frames: dict[tuple[str, str, int], int]) ->
     spots = _bounded(slices)
     sampled = sum(spots.values()) or 1
     gpu_waits = [wait for each in slices for wait in each.gpu_waits.items()]
+    looks = [is_busy for each in slices for is_busy in each.worker_looks]
     return {
         "seconds": round(seconds, 1),
         "step": round(mean_step(slices), 6),
@@ -2740,6 +2748,7 @@ def _period(slices: Sequence[Slice], frames: dict[tuple[str, str, int], int]) ->
         "calls": round(max(sum(each.calls for each in slices), 0) / steps, 2),
         "samples": sum(each.samples for each in slices),
         "recorded_share": _recorded_share(slices),
+        "workers_busy": round(sum(looks) / len(looks), 2) if len(looks) >= _FEWEST_LOOKS else None,
         "spots": [(activity, [frames.setdefault(each, len(frames)) for each in stack]) for activity, stack in spots],
         "shares": [round(spent / sampled, 4) for spent in spots.values()],
         "own_times": [own for each in slices for own in each.own_times][-_MOST_STEPS:],
@@ -3823,6 +3832,49 @@ def _is_in_polling_loop(code: CodeType, offset: int) -> bool:
             loop = [each for each in instructions if jump.argval <= each.offset <= jump.offset]
             return len(loop) <= _LONGEST_POLLING_LOOP and any(_loaded_name(each) in POLLED_NAMES for each in loop)
     return False
+''',
+    "workers": r'''"""Whether the rank's DataLoader workers are at work. Slow ones are hidden while another rank's are slower still."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+
+from .procfs import read_text
+
+WORKER = "pt_data_worker"
+_POLL = {"x86_64": "7", "aarch64": "73"}.get(os.uname().machine)  # The second is ppoll.
+_FOUND_AGAIN_AFTER, _MOST_CHILDREN = 15, 64
+
+
+def is_idle(syscall: str) -> bool:
+    """An idle worker polls its one queue for 5 s. ppoll has its timeout elsewhere, so there any length counts."""
+    words = syscall.split()
+    return words[:1] == [_POLL] and words[2] == "0x1" and (_POLL != "7" or 4900 < int(words[3], 16) <= 5000)
+
+
+class Workers:
+    def __init__(self) -> None:
+        self._pids: list[str] = []
+        self._looks = 0
+
+    def is_next_busy(self) -> bool | None:
+        """Each call looks at another. None if there is none to look at."""
+        if self._looks % _FOUND_AGAIN_AFTER == 0:
+            self._pids = _workers()
+        self._looks += 1
+        with suppress(OSError):
+            if self._pids:
+                return not is_idle(read_text(f"/proc/{self._pids[self._looks % len(self._pids)]}/syscall"))
+        return None
+
+
+def _workers() -> list[str]:
+    """Those that the main thread has forked."""
+    with suppress(OSError):
+        children = read_text(f"/proc/self/task/{os.getpid()}/children").split()[:_MOST_CHILDREN]
+        return [pid for pid in children if read_text(f"/proc/{pid}/comm").startswith(WORKER)]
+    return []
 ''',
     "world": r'''"""This rank's identity and process groups, from the tables of torch.distributed."""
 

@@ -56,7 +56,7 @@ class _Probe(Pace):
         width = ranks // stages
         members = {member: member // width for member in range(rank % width, ranks, width)}
         pipeline = SimpleNamespace(description="pp", members=members, mixed=True, partners=())
-        self._spans_read = []
+        self._spans_read, self._workers = [], SimpleNamespace(is_next_busy=lambda: None)
         world = SimpleNamespace(
             is_current=lambda: True,
             calls_begun=lambda: self._steps_done,

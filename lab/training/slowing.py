@@ -10,6 +10,7 @@ import json
 import math
 import os
 import random
+import select
 import socket
 import time
 from contextlib import suppress
@@ -58,6 +59,11 @@ class Slowdown:
 
 def augment(seconds):
     time.sleep(seconds)
+
+
+def tokenize(seconds):
+    """In a call that the probe cannot tell from a wait for the GPU."""
+    select.select([], [], [], seconds)
 
 
 def decode(seconds):
@@ -126,6 +132,8 @@ def data_parallel(model, layout, device):
     def step(batch, slowdown):
         if extra := slowdown.extra("host"):
             augment(extra)
+        if extra := slowdown.extra("library"):
+            tokenize(extra)
         compute(COMPUTE_SECONDS + slowdown.extra("compute"), device)
         model(batch).square().mean().backward()
 

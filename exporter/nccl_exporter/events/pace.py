@@ -71,6 +71,7 @@ class Period(Struct, Generic[S], frozen=True, kw_only=True, gc=False):
     spots: Annotated[tuple[S, ...], Meta(max_length=64)] = ()
     shares: Annotated[tuple[Share, ...], Meta(max_length=64)] = ()  # of the time, for each spot
     own_times: Annotated[tuple[OwnTime, ...], Meta(max_length=64)] = ()
+    workers_busy: Share | None = None  # of the time, on average over its DataLoader's workers
     recorded_share: Share | None = None  # of the time, with an operation running (with timing) or unfinished
     # With timing: how long the operations of a step ran on the GPU, by step and on average.
     gpu_waits: Annotated[tuple[tuple[Count, Seconds], ...], Meta(max_length=64)] = ()

@@ -45,7 +45,7 @@ _DOUBTS = {
     ),
     Doubt.MIXED: "No one cause makes up most of the loss. `--format html` compares the profiles with their past.",
 }
-_NODES_SHOWN = 3
+_NODES_SHOWN, _MUCH_DATA = 3, 0.1
 
 
 def headline(pace: Pace) -> str:
@@ -67,6 +67,8 @@ def sentences(pace: Pace, job: JobEvidence) -> Iterator[str]:
         what = "A step takes" if pace.sees_steps else "There is a collective every"
         compared = "It is as quick as it has been, and no" if pace.lasting_slowdown else "No"
         yield f"{what} {pace.step_seconds:.3g} s. {compared} rank is seen to hold the others up."
+        if pace.spared or pace.data_share >= _MUCH_DATA:
+            yield f"Its ranks wait for data {pace.data_share:.0%} of the time. {_TO_TRY[Activity.DATA]}"
         if not pace.sees_gpus:
             yield "Without timing, a GPU that has always been slow would not be seen."
     if pace.place and pace.place.worker_line:

@@ -10,6 +10,7 @@ All times are shares of the present step. A job that has become 25% slower has l
     trend.py        is it slower than it was?          peers.py    which ranks do the same work
     gauges.py       the ways of measuring own time     late.py     ranks and stages that are always late
     turns.py        a different rank in each step      places.py   the activity and line that differ
+    loaders.py      slow DataLoaders that another hides
 """
 
 from nccl_exporter.pace.answer import Doubt, Pace, Slowness

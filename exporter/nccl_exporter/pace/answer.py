@@ -51,6 +51,9 @@ class Pace(Struct, frozen=True, kw_only=True):
     peers: tuple[int, ...] = ()  # that they were compared with
     # Where only part of the job is in sight: ranks whose own time has grown. They are not accused.
     grown: tuple[int, ...] = ()
+    # Ranks that are late only because their DataLoaders are the slowest of many slow ones.
+    spared: tuple[int, ...] = ()
+    data_share: float = 0  # of the ranks' time, on average
     sees_steps: bool = False  # otherwise a step is one collective or transfer
     sees_gpus: bool = True  # otherwise a GPU that has always been slow would be missed
     step_seconds: float | None = None

@@ -11,8 +11,9 @@ from nccl_exporter.pace import gauges, trend
 from nccl_exporter.pace.answer import Doubt, Pace, Place, Slowness
 from nccl_exporter.pace.gauges import Gauge
 from nccl_exporter.pace.late import Late, OwnTimes
+from nccl_exporter.pace.loaders import as_short_of_data, has_run_short
 from nccl_exporter.pace.peers import peer_groups
-from nccl_exporter.pace.places import Profiles
+from nccl_exporter.pace.places import Profiles, with_a_line_of_their_own
 from nccl_exporter.pace.trend import LEAST_SLOWDOWN, Periods, Ranks, lost_share, share_of
 from nccl_exporter.pace.turns import Turns, turns_in
 
@@ -40,7 +41,10 @@ def explain(job: JobEvidence) -> Pace:
         return Pace(cause=Slowness.UNKNOWN, doubt=Doubt.TOO_EARLY, sees_steps=sees_steps, step_seconds=step)
     slowdown = trend.slowdown_since_best(ranks)
     inquiry = _Inquiry(ranks, job.world_size, slowdown or 1)
+    found = inquiry.cause_of_growth() if slowdown and slowdown > 1 else inquiry.steady_loss()
     known = {
+        "spared": inquiry.spared,
+        "data_share": fmean(share_of(each.recent, [Activity.DATA]) for each in ranks.values()),
         "sees_steps": sees_steps,
         "sees_gpus": inquiry.sees_gpus,
         "step_seconds": step,
@@ -48,9 +52,9 @@ def explain(job: JobEvidence) -> Pace:
         "own_shares": inquiry.own_shares(),
     }
     if slowdown is None or slowdown == 1:
-        return replace(inquiry.steady_loss(), **known, lasting_slowdown=slowdown)
+        return replace(found, **known, lasting_slowdown=slowdown)
     return replace(
-        inquiry.cause_of_growth(),
+        found,
         **known,
         slowdown=slowdown,
         past_step_seconds=step / slowdown,
@@ -73,6 +77,7 @@ class _Inquiry:
         ]
         self._own = {gauge: OwnTimes(ranks, gauge, slowdown) for gauge in usable}
         self._best_gauge = usable[0]
+        self.spared: tuple[int, ...] = ()
         # The numbers of calls mean nothing across the stages of a pipeline.
         self._steps_pair_up = all(each.steps or not each.sends for each in paces.values())
 
@@ -115,12 +120,33 @@ class _Inquiry:
 
     def _late_ranks(self) -> tuple[Pace, Late] | None:
         for gauge, own in self._own.items():
-            if late := own.late_ranks(self.groups):
+            late = own.late_ranks(self.groups)
+            if late and gauge.needs_place and self._slowdown > 1:
+                late = late._replace(
+                    ranks=with_a_line_of_their_own(self._ranks, late.ranks, late.peers, self._slowdown)
+                )
+            if late and late.ranks:
                 profiles = Profiles(self._ranks, late.ranks, late.peers, self._slowdown)
-                place = profiles.on_host(late.gap) or profiles.in_a_call(late.gap)
+                # A rank that logs its loss waits for its GPU at a line of its own, and then has nothing queued.
+                may_be_a_call = self._slowdown > 1 or not gauge.needs_place
+                place = profiles.on_host(late.gap) or (profiles.in_a_call(late.gap) if may_be_a_call else None)
+                if place and place.activity is Activity.DATA:
+                    return self._short_of_data(late, place)
                 if place or not gauge.needs_place:
                     return _accusing(Slowness.RANK, late, place), late
         return None
+
+    def _short_of_data(self, late: Late, place: Place) -> tuple[Pace, Late] | None:
+        hidden = as_short_of_data(self._ranks, late)
+        if len(late.ranks) + len(hidden) <= len(late.peers) - len(hidden) or not hidden:
+            sure = [rank for rank in hidden if has_run_short(self._ranks, rank)]
+            both = late._replace(ranks=sorted(late.ranks + sure), peers=sorted(set(late.peers) - set(hidden)))
+            return _accusing(Slowness.RANK, both, place), late
+        self.spared = tuple(late.ranks)
+        if self._slowdown == 1:
+            return None
+        since_best = Profiles(self._ranks, late.ranks, (), self._slowdown).on_host(late.gap)
+        return self._of_all(since_best), late
 
     def _heavy_stage(self) -> tuple[Pace, Late] | None:
         for gauge, own in self._own.items():
@@ -180,7 +206,10 @@ class _Inquiry:
 
     def _everyone(self, gauge: Gauge) -> Pace:
         profiles = self._profiles_of_all
-        place = profiles.on_host(self._lost * 0.6) or (profiles.in_a_call(self._lost) if gauge.needs_place else None)
+        in_a_call = profiles.in_a_call if gauge.needs_place else profiles.in_a_new_call
+        return self._of_all(profiles.on_host(self._lost * 0.6) or in_a_call(self._lost))
+
+    def _of_all(self, place: Place | None) -> Pace:
         if self._sees_most:
             return Pace(cause=Slowness.ALL, place=place)
         return Pace(cause=Slowness.UNKNOWN, doubt=Doubt.OUT_OF_SIGHT, place=place, grown=tuple(self._ranks))

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from nccl_exporter.events.pace import Activity, Period, Spot
 from nccl_exporter.pace.answer import Place
 from nccl_exporter.pace.gauges import NOT_OWN
-from nccl_exporter.pace.trend import Ranks
+from nccl_exporter.pace.trend import Ranks, lost_share
 
 Shares = dict[tuple[Activity, str], float]
 _MOST_AVERAGED = 256
@@ -43,6 +43,12 @@ class Profiles:
         usual = {key: share / self._slowdown for key, share in self._before.items()} or self._of_peers
         return self._largest(usual, (*_HOST_WORK, Activity.FEEDING) if with_feeding else _HOST_WORK, gap)
 
+    def in_a_new_call(self, gap: float) -> Place | None:
+        """A slower GPU keeps its host longer in the calls where that always waited."""
+        usual = {key: 4 * share / self._slowdown for key, share in self._before.items()}
+        place = self._largest(usual, [Activity.CALL], gap, by_line=True) if usual else None
+        return place if place and place.line else None
+
     def in_a_call(self, gap: float) -> Place | None:
         """Every host that waits for its GPU is in some call, so it must be one that the peers are not in."""
         usual = self._of_peers or {key: share / self._slowdown for key, share in self._before.items()}
@@ -66,6 +72,17 @@ class Profiles:
             shares = _total(self._now, activity), _total(shown, activity)
         worker_line = self._worker_line if activity is Activity.DATA else ""
         return Place(activity, line, *shares, is_against_peers=bool(self._of_peers), worker_line=worker_line)
+
+
+def with_a_line_of_their_own(ranks: Ranks, late: Sequence[int], peers: Sequence[int], slowdown: float) -> list[int]:
+    """Those that lose most of the job's lost time at one place, where neither their peers are nor they were."""
+    of_peers, least = _mean_shares(ranks[rank].recent for rank in spread_over(peers)), 0.6 * lost_share(slowdown)
+
+    def has_one(rank: int) -> bool:
+        now, before = _mean_shares([ranks[rank].recent]), _mean_shares([ranks[rank].best])
+        return any(share - max(of_peers[key], before[key] / slowdown) >= least for key, share in now.items())
+
+    return list(filter(has_one, late))
 
 
 def _total(shares: Shares, activity: Activity) -> float:

@@ -27,6 +27,7 @@ class Slice:
         self.steps = self.samples = self.calls = 0
         self.recorded_seconds: float | None = None  # in communication, by the recorder
         self.spots: dict[Spot, float] = {}
+        self.worker_looks: list[bool] = []  # whether the one looked at was busy
         self.own_times: list[OwnTime] = []
         self.gpu_waits: dict[int, float] = {}  # by step: how long its operations ran
 

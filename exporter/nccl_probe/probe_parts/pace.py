@@ -15,9 +15,10 @@ from .pipeline import place_in_pipeline
 from .profiles import describe_history
 from .settings import Settings
 from .wire import MAX_PACE_BYTES
+from .workers import Workers
 from .world import World
 
-_SAMPLE_EVERY = 0.25
+_SAMPLE_EVERY, _SAMPLES_TO_A_WORKER = 0.25, 4
 # Collectives that go on for this long with no step are no evaluation. The optimizer may be in a CUDA graph.
 _STEPS_LAST, _STEPS_MISSED = 1800.0, 20
 _WARM_UP_STEPS, _WARM_UP_LASTS = 16, 60.0  # before such a graph is captured
@@ -53,6 +54,7 @@ class Pace:
         self._ended = self._recorded_at_open = self._garbage = 0.0
         self._sampled_at = self._sample_due = self._looked_at = 0.0
         self._spans: object = None
+        self._workers, self._samples = Workers(), 0
 
     def totals(self) -> dict[str, float]:
         return {} if self.failure else {name: round(seconds, 2) for name, seconds in self._seconds.items()}
@@ -137,6 +139,10 @@ class Pace:
             self._open.add(spot, seconds)
             if collecting:
                 self._open.add(("gc", ()), collecting)
+            self._samples += 1
+            is_busy = None if self._samples % _SAMPLES_TO_A_WORKER else self._workers.is_next_busy()
+            if is_busy is not None:
+                self._open.worker_looks.append(is_busy)
 
     def _open_slice(self, attempt: Attempt, count: int, began: float) -> None:
         self._open, self._count_at_open = Slice(began), count

@@ -10,7 +10,7 @@ from .history import History, Slice, mean_step
 from .own_time import GOLDEN
 from .wire import Json, clean
 
-_MOST_SPOTS, _MOST_STEPS = 24, 24
+_MOST_SPOTS, _MOST_STEPS, _FEWEST_LOOKS = 24, 24, 16
 
 
 def describe_history(history: History) -> Json:
@@ -40,6 +40,7 @@ def _period(slices: Sequence[Slice], frames: dict[tuple[str, str, int], int]) ->
     spots = _bounded(slices)
     sampled = sum(spots.values()) or 1
     gpu_waits = [wait for each in slices for wait in each.gpu_waits.items()]
+    looks = [is_busy for each in slices for is_busy in each.worker_looks]
     return {
         "seconds": round(seconds, 1),
         "step": round(mean_step(slices), 6),
@@ -47,6 +48,7 @@ def _period(slices: Sequence[Slice], frames: dict[tuple[str, str, int], int]) ->
         "calls": round(max(sum(each.calls for each in slices), 0) / steps, 2),
         "samples": sum(each.samples for each in slices),
         "recorded_share": _recorded_share(slices),
+        "workers_busy": round(sum(looks) / len(looks), 2) if len(looks) >= _FEWEST_LOOKS else None,
         "spots": [(activity, [frames.setdefault(each, len(frames)) for each in stack]) for activity, stack in spots],
         "shares": [round(spent / sampled, 4) for spent in spots.values()],
         "own_times": [own for each in slices for own in each.own_times][-_MOST_STEPS:],

@@ -189,3 +189,57 @@ def test_ranks_that_are_late_by_chance_are_never_named(seed):
     job = slowed(spot, chance.uniform(0, 1), late, step=step, onset=onset, usual=usual)
     seconds = onset + chance.uniform(30, 150) + chance.uniform(5, 30) * step
     assert explain(after(job, seconds, ranks=ranks, jitter=0.1, seed=seed, **platform)).ranks == ()
+
+
+def with_recent(evidence, field, values, best=None):
+    def changed(rank):
+        recent = replace(rank.pace.recent, **{field: values[rank.rank]})
+        then = rank.pace.best and replace(rank.pace.best, **{field: best and best[rank.rank]})
+        return replace(rank, pace=replace(rank.pace, recent=recent, best=then))
+
+    return replace(evidence, ranks=tuple(map(changed, evidence.ranks)))
+
+
+@pytest.mark.parametrize(
+    ("busy", "expected"),
+    [
+        ([0.7, 0.7, 1, 0.7], ("rank", (2,))),
+        ([0.7, 1, 1, 0.7], ("rank", (1, 2))),
+        ([1, 0.7, 1, 0.7], ("rank", (2,))),  # Rank 0's were always busy.
+        ([1, 0.98, 1, 1], ("all", ())),
+        ([0.5, 0.5, 0.5, 0.5], ("all", ())),  # Half of the workers are an evaluation's.
+        ([None] * 4, ("rank", (2,))),
+    ],
+)
+def test_a_rank_is_not_named_for_being_the_slowest_of_many_slow_loaders(busy, expected):
+    evidence = with_recent(after(slowed(LOAD, 0.4, [2])), "workers_busy", busy, best=[1, 0.2, 0.2, 0.2])
+    assert said(evidence)[:3] == (*expected, "data")
+
+
+def test_nor_is_it_in_a_job_that_was_always_short_of_data():
+    evidence = with_recent(after(slowed(LOAD, 0.4, [2], onset=0)), "workers_busy", [1] * 4)
+    assert (explain(evidence).cause, explain(evidence).spared) == ("none", (2,))
+    assert "Give the DataLoader more workers" in words(evidence)
+
+
+OPAQUE = "call", (("/app/data.py", "tokenize", 7),)
+
+
+def test_a_host_that_is_late_in_a_library_call_is_named_once_its_gpu_is_seen_to_idle():
+    evidence = after(slowed(OPAQUE, 0.6, [2], usual=ON_GPU), **UNTIMED)
+    idle = with_recent(evidence, "recorded_share", [0.9, 0.9, 0.72, 0.9], best=[0.86] * 4)
+    assert said(idle) == ("rank", (2,), "other", "data.py:7 in tokenize")
+    assert said(with_recent(evidence, "recorded_share", [0.9] * 4, best=[0.86] * 4))[:2] == ("unknown", ())
+    everyone = after(slowed(OPAQUE, 0.6, EVERY_RANK, usual=ON_GPU), **TIMED)
+    assert said(everyone) == ("all", (), "other", "data.py:7 in tokenize")
+
+
+@pytest.mark.parametrize("slower_by", [0, 0.3])
+def test_a_rank_that_waits_for_its_gpu_to_log_the_loss_is_not_late(slower_by):
+    """The others' hosts run ahead, so they always have something queued."""
+
+    def job(rank, step, now):
+        return [(OPAQUE if rank == 0 else ON_GPU, 0.4 * (1 + slower_by * (now > 100)))]
+
+    shares = [1 - 0.3 / (1 + slower_by), 1, 1, 1]
+    assert explain(with_recent(after(job, **UNTIMED), "recorded_share", shares, best=[0.7, 1, 1, 1])).ranks == ()

@@ -12,10 +12,14 @@ from nccl_probe.probe_parts.recorder import Recorder
 from nccl_probe.probe_parts.settings import Settings
 
 
-def test_a_full_ring_is_loaded_with_no_run_of_garbage_collections():
+@pytest.mark.parametrize("is_timed", [False, True])
+def test_a_full_ring_is_loaded_with_no_run_of_garbage_collections(is_timed):
     torch = FakeNccl(ring=5000)
     torch.run(5000)
-    raw, collections = torch.dump(True, False, False), []
+    document = pickle.loads(torch.dump(True, False, False))
+    for entry in document["entries"] if is_timed else ():
+        entry.update(duration_ms=1.0 + entry["record_id"], time_created_ns=1)
+    raw, collections = pickle.dumps(document), []
     gc.collect()
     gc.callbacks.append(count := lambda phase, _: collections.append(phase))
     try:

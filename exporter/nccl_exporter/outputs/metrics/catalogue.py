@@ -129,7 +129,8 @@ JOB_SLOW = Metric(
 RANK_LATE = Metric(
     "nccl_rank_late_info",
     (*RANK, "activity", "frame", "doing"),
-    "Where a rank spends more time than its peers here, or than it did. 0 for checkpoints, evaluation and compiling.",
+    "Where a rank spends more time than its peers here, or than it did. 0 for checkpoints, evaluation and compiling, "
+    "and where its peers' DataLoaders are as slow.",
 )
 RANK_STAGE = Metric(
     "nccl_rank_stage_info", (*RANK, "stage"), "The rank's pipeline stage, where the pipeline has a group of its own."

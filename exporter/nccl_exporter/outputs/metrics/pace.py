@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from nccl_exporter.events.pace import ACTIVITY_LABELS
+from nccl_exporter.events.pace import ACTIVITY_LABELS, Activity
 from nccl_exporter.live.snapshot import JobView
 from nccl_exporter.outputs import pace_words
 from nccl_exporter.outputs.metrics import catalogue as m
@@ -28,5 +28,7 @@ def samples(job: JobView, node: str) -> Iterator[Sample]:
         yield m.JOB_SLOW, (*here, pace.cause, printable(pace_words.reason(pace, job.evidence), 300)), 1
     if place := pace.place:
         where = place.activity.label, pace.frame or "", pace_words.doing(place, is_one=True)
-        for number in pace.ranks or pace.grown:
+        for number in set(pace.ranks or pace.grown) - set(pace.spared):
             yield m.RANK_LATE, (*job.key, str(number), *where), place.activity not in ASIDES
+    for number in pace.spared:
+        yield m.RANK_LATE, (*job.key, str(number), Activity.DATA.label, "", ""), 0
