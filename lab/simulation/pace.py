@@ -93,15 +93,17 @@ class _Probe(Pace):
         return now
 
 
-def probes(job, seconds, *, ranks=4, stages=1, on_gpu=False, timed=False, has_optimizer=True, jitter=0.02, seed=0):
-    """Each rank's, after that long."""
+def probes(
+    job, seconds, *, ranks=4, stages=1, idle=0.1, on_gpu=False, timed=False, has_optimizer=True, jitter=0.02, seed=0
+):
+    """Each rank's, after that long. A pipeline is `idle` for that long, against its heaviest rank's work."""
     chance, timelines, now, step = random.Random(seed), [_Timeline() for _ in range(ranks)], 0.0, 0
     while step < 2 or timelines[0].step_ends[-2] < seconds:
         work = [
             [(spot, length * chance.gauss(1, jitter)) for spot, length in job(rank, step, now) if length]
             for rank in range(ranks)
         ]
-        ended = now + max(sum(length for _, length in each) for each in work) * (1 + 0.1 * (stages - 1)) + 0.002
+        ended = now + max(sum(length for _, length in each) for each in work) * (1 + idle * (stages > 1)) + 0.002
         for timeline, own in zip(timelines, work, strict=True):
             timeline.add_step(own, now, ended, ON_GPU if on_gpu else NETWORK)
         now, step = ended, step + 1

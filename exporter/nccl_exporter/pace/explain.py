@@ -19,6 +19,7 @@ from nccl_exporter.pace.turns import Turns, turns_in
 
 _SHORTEST_PERIOD = 25.0
 _LARGEST_LOSS = 0.95
+_USUALLY_AT_WORK = 0.75
 # Below this share of each rank's time, collections that take turns are left to the steps that were measured.
 _HEAVY_GARBAGE = 0.02
 
@@ -164,9 +165,10 @@ class _Inquiry:
         if gauge.needs_place:
             is_sure = growth > 3 * own.error_of_growth() and self._profiles_of_all.in_a_call(self._lost)
             return growth / self._lost if is_sure else 0
-        if len(self.groups) > 1 and not gauge.needs_growth:
-            # A pipeline's idle time grows with its work.
-            return growth / self._lost / max(fmean(level.share for level in own.levels.values()), 0.1)
+        if len(self.groups) > 1:
+            # A pipeline's idle time grows with its work. A GPU's host does not see how much of the time is work.
+            at_work = _USUALLY_AT_WORK if gauge.needs_growth else fmean(each.share for each in own.levels.values())
+            return growth / self._lost / max(at_work, 0.1)
         return growth / self._lost
 
     @cached_property

@@ -243,3 +243,8 @@ def test_a_rank_that_waits_for_its_gpu_to_log_the_loss_is_not_late(slower_by):
 
     shares = [1 - 0.3 / (1 + slower_by), 1, 1, 1]
     assert explain(with_recent(after(job, **UNTIMED), "recorded_share", shares, best=[0.7, 1, 1, 1])).ranks == ()
+
+
+def test_every_host_of_a_deep_pipeline_is_slower_although_each_shows_only_part_of_the_loss():
+    evidence = after(slowed(AUGMENT, 1.5, EVERY_RANK, usual=ON_GPU), stages=4, idle=0.8, **UNTIMED)
+    assert said(evidence) == ("all", (), "other", "data.py:12 in augment")

@@ -1,6 +1,7 @@
 """The parts of the probe that follow a rank's pace. tests/unit/pace has them together."""
 
 import gc
+import json
 import signal
 import subprocess
 import sys
@@ -10,9 +11,10 @@ import pytest
 
 from lab.simulation import pace as simulated
 from nccl_exporter.pace.peers import Peers, peer_groups
-from nccl_probe.probe_parts import garbage
+from nccl_probe.probe_parts import garbage, workers
 from nccl_probe.probe_parts.activities import spot_of
 from nccl_probe.probe_parts.host import Host
+from nccl_probe.probe_parts.pace import Attempt
 from nccl_probe.probe_parts.pipeline import place_in_pipeline
 from nccl_probe.probe_parts.steps import Steps
 
@@ -110,6 +112,28 @@ def test_the_activities_add_up_to_the_time():
     assert sum(late.totals().values()) == pytest.approx(200, abs=3)
     assert (late.totals()["gc"], peer.totals()["gc"]) == (pytest.approx(40, abs=1), 0)
     assert peer.totals()["communication"] == pytest.approx(40, abs=4)
+
+
+def test_a_new_attempt_is_not_compared_with_the_last():
+    [probe] = simulated.probes(simulated.slowed(simulated.LOAD, 0, ()), 200, ranks=1)
+    assert json.loads(probe.encoded)["best"]
+    probe.attempt = Attempt(probe.attempt.world)
+    probe.look(201)
+    assert json.loads(probe.encoded) == {}
+
+
+@pytest.mark.parametrize(
+    ("syscall", "expected"),
+    [
+        ("7 0x7f 0x1 0x1388 0x0", True),
+        ("7 0x7f 0x1 0xea60 0x0", False),
+        ("0 0x3 0x1 0x1388 0x0", False),
+        ("running", False),
+    ],
+)
+def test_a_worker_is_idle_only_while_it_polls_for_a_task(syscall, expected, monkeypatch):
+    monkeypatch.setattr(workers, "_POLL", "7")
+    assert workers.is_idle(syscall) == expected
 
 
 def test_the_profile_stays_bounded_where_every_sample_is_at_a_new_line():
