@@ -2094,6 +2094,7 @@ _SAMPLE_EVERY, _SAMPLES_TO_A_WORKER = 0.25, 4
 # Collectives that go on for this long with no step are no evaluation. The optimizer may be in a CUDA graph.
 _STEPS_LAST, _STEPS_MISSED = 1800.0, 20
 _WARM_UP_STEPS, _WARM_UP_LASTS = 16, 60.0  # before such a graph is captured
+_GOLDEN_PARTS = (1 / (4 + GOLDEN), 1 - GOLDEN, GOLDEN, 1 - 1 / (4 + GOLDEN))  # No simple fraction is near these.
 _NOT_OWN = ("communication", "call", "feeding")
 _EXPORTED_AS = {"input": "data", "feeding": "data", "evaluation": "other", "call": "other"}
 
@@ -2275,7 +2276,7 @@ def _sampling_gap(usual_step: float) -> float:
     if usual_step > 2 * _SAMPLE_EVERY:
         return usual_step / (round(usual_step / _SAMPLE_EVERY - GOLDEN) + GOLDEN)
     steps = _SAMPLE_EVERY / usual_step
-    return usual_step * min((round(steps - part) + part for part in (GOLDEN, 1 - GOLDEN)), key=lambda n: abs(n - steps))
+    return usual_step * min((round(steps - part) + part for part in _GOLDEN_PARTS), key=lambda n: abs(n - steps))
 ''',
     "pipeline": r'''"""The rank's place in a pipeline, by the groups in which it sends and receives."""
 
