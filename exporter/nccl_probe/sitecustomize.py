@@ -1328,6 +1328,7 @@ from typing import Any
 
 from .hooks import Hooks
 from .host import OWN_THREADS
+from .own_time import GOLDEN
 from .pristine import allocate_lock, get_ident, monotonic, sleep, start_new_thread, time
 from .probe import TICK, Probe
 from .publisher import Publisher
@@ -1360,7 +1361,7 @@ class Loop:
         phase, failures = 0.0, 0
         while not self._stopped:
             # Uneven ticks, so that samples do not fall into step with the training loop.
-            phase = (phase + 0.618034) % 1
+            phase = (phase + GOLDEN) % 1
             sleep(self._rest(TICK * (0.75 + phase / 2)))
             try:
                 self._turn()
@@ -2643,6 +2644,7 @@ from .wire import Json
 
 # The rank that hosts the store answers every other rank's polling, whatever becomes of its own work.
 STORE_THREAD = "pt_tcpstore"
+LOADER_WORKER = "pt_data_worker"
 FUTEX = {"x86_64": "202", "aarch64": "98"}.get(os.uname().machine)
 _FUTEX_CLOCK_REALTIME = 0x100
 
@@ -3841,9 +3843,8 @@ from __future__ import annotations
 import os
 from contextlib import suppress
 
-from .procfs import read_text
+from .procfs import LOADER_WORKER, read_text
 
-WORKER = "pt_data_worker"
 _POLL = {"x86_64": "7", "aarch64": "73"}.get(os.uname().machine)  # The second is ppoll.
 _FOUND_AGAIN_AFTER, _MOST_CHILDREN = 15, 64
 
@@ -3874,7 +3875,7 @@ def _workers() -> list[str]:
     """Those that the main thread has forked."""
     with suppress(OSError):
         children = read_text(f"/proc/self/task/{os.getpid()}/children").split()[:_MOST_CHILDREN]
-        return [pid for pid in children if read_text(f"/proc/{pid}/comm").startswith(WORKER)]
+        return [pid for pid in children if read_text(f"/proc/{pid}/comm").startswith(LOADER_WORKER)]
     return []
 ''',
     "world": r'''"""This rank's identity and process groups, from the tables of torch.distributed."""

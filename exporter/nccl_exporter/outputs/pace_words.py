@@ -5,7 +5,7 @@ from statistics import median_low
 
 from nccl_exporter.blame import JobEvidence, RankEvidence
 from nccl_exporter.events.pace import Activity, GpuFigures
-from nccl_exporter.outputs.words import describe_breakdown
+from nccl_exporter.outputs.words import capitalised, describe_breakdown
 from nccl_exporter.pace import Doubt, Pace, Slowness
 from nccl_exporter.pace.answer import Place
 from nccl_exporter.text import name_ranks, utc
@@ -106,7 +106,7 @@ def reason(pace: Pace, job: JobEvidence, *, with_figures: bool = False) -> str:
         more = f", with {pace.heavier:.0%} more work than the usual stage" if with_figures else ""
         who = f"Pipeline stage {pace.stage} ({who}) sets the pace{more}"
     else:
-        who = f"R{who[1:]} {'holds' if is_one else 'hold'} the others up"
+        who = f"{capitalised(who)} {'holds' if is_one else 'hold'} the others up"
     if place:
         return f"{who}: {'it' if is_one else 'they'} {does(place, is_one)}"
     if pace.cause is Slowness.STAGE:

@@ -116,13 +116,15 @@ class _Inquiry:
             return turns
         if growth >= 0.6:
             return self._everyone(gauge)
+        if place := self._fed_slowly():
+            return Pace(cause=Slowness.ALL, place=place)
         doubt = self._doubt_of_communication(growth)
         return Pace(cause=Slowness.UNKNOWN, doubt=doubt) if doubt else self._communication()
 
     def _late_ranks(self) -> tuple[Pace, Late] | None:
         for gauge, own in self._own.items():
             late = own.late_ranks(self.groups)
-            if late and gauge.needs_place and self._slowdown > 1:
+            if late and own.is_rough:
                 late = late._replace(
                     ranks=with_a_line_of_their_own(self._ranks, late.ranks, late.peers, self._slowdown)
                 )
@@ -218,8 +220,6 @@ class _Inquiry:
 
     def _doubt_of_communication(self, growth: float) -> Doubt | None:
         """Every rank in sight waits longer. That is the network's doing only if nothing else can be."""
-        if self._fed_slowly:
-            return None
         if not self._sees_all:
             return Doubt.OUT_OF_SIGHT
         if not self.sees_gpus:
@@ -229,7 +229,6 @@ class _Inquiry:
         largest = max(self._own[self._best_gauge].growths().values(), default=1)
         return Doubt.MIXED if growth > 0.35 or largest > max(0.7 * self._lost, 0.1) else None
 
-    @cached_property
     def _fed_slowly(self) -> Place | None:
         """A rank that awaits input for the others, such as an RL loop's rollouts, is not at fault."""
         feeders = [
@@ -239,8 +238,6 @@ class _Inquiry:
         return place if place and place.activity is Activity.FEEDING else None
 
     def _communication(self) -> Pace:
-        if self._fed_slowly:
-            return Pace(cause=Slowness.ALL, place=self._fed_slowly)
         levels = [level for level in self._own[self._best_gauge].levels.values() if level.before is not None]
         now = min(max(1 - fmean(level.share for level in levels), 0), 1)
         before = min(max(1 - fmean(level.before or 0 for level in levels) * self._slowdown, 0), 1)

@@ -36,7 +36,7 @@ class _Level(NamedTuple):
 class OwnTimes:
     def __init__(self, ranks: Ranks, gauge: Gauge, slowdown: float) -> None:
         """`slowdown` is against the job's past. Above 1, only what has grown since then counts."""
-        self._slowdown, self._is_rough = slowdown, gauge.needs_place and slowdown > 1
+        self._slowdown, self.is_rough = slowdown, gauge.needs_place and slowdown > 1
         self.levels: dict[int, _Level] = {}
         for number, (_, recent, best) in ranks.items():
             if now := gauge.read(recent):
@@ -91,7 +91,7 @@ class OwnTimes:
 
     def _stands_out(self, level: _Level, usual: _Level) -> bool:
         gap = level.share - usual.share
-        if self._is_rough:
+        if self.is_rough:
             # It misses part of each idle time, and only backs up what the profile shows.
             least = max(lost_share(self._slowdown) / 4, 2.5 * math.sqrt(1.5 * level.variance))
             return level.before is not None and level.share - level.before >= least and gap >= least / 2

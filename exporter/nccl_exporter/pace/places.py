@@ -34,24 +34,25 @@ class Profiles:
         self._now = _mean_shares(each.recent for each in chosen)
         self._before = _mean_shares(each.best for each in chosen) if slowdown > 1 else {}
         self._of_peers = _mean_shares(ranks[rank].recent for rank in spread_over(peers))
-        self._slowdown = slowdown
+        self._unslowed = {key: share / slowdown for key, share in self._before.items()}  # of the present step
         workers = Counter(each.pace.worker_line for each in chosen if each.pace.worker_line)
         self._worker_line = max(workers, key=workers.__getitem__, default="")
 
     def on_host(self, gap: float, *, with_feeding: bool = False) -> Place | None:
         """Work that is surely the host's own, if it makes up much of `gap`."""
-        usual = {key: share / self._slowdown for key, share in self._before.items()} or self._of_peers
+        usual = self._unslowed or self._of_peers
         return self._largest(usual, (*_HOST_WORK, Activity.FEEDING) if with_feeding else _HOST_WORK, gap)
 
     def in_a_new_call(self, gap: float) -> Place | None:
         """A slower GPU keeps its host longer in the calls where that always waited."""
-        usual = {key: 4 * share / self._slowdown for key, share in self._before.items()}
-        place = self._largest(usual, [Activity.CALL], gap, by_line=True) if usual else None
-        return place if place and place.line else None
+        usual = {key: 4 * share for key, share in self._unslowed.items()}
+        return self._largest_call(usual, gap) if usual else None
 
     def in_a_call(self, gap: float) -> Place | None:
         """Every host that waits for its GPU is in some call, so it must be one that the peers are not in."""
-        usual = self._of_peers or {key: share / self._slowdown for key, share in self._before.items()}
+        return self._largest_call(self._of_peers or self._unslowed, gap)
+
+    def _largest_call(self, usual: Shares, gap: float) -> Place | None:
         place = self._largest(usual, [Activity.CALL], gap, by_line=True)
         return place if place and place.line else None
 

@@ -18,7 +18,7 @@ from nccl_exporter.parsers.stacks import parse_dump
 from nccl_exporter.sources.base import Focus, Source, poll
 from nccl_exporter.sources.pids import OutOfSight, Pids
 from nccl_exporter.sources.procfs import Procfs
-from nccl_exporter.sources.ranks.scan import LOADER_WORKER
+from nccl_probe.probe_parts.procfs import LOADER_WORKER
 
 DEADLINE = 5.0
 _LEAST_GAP = 3.0

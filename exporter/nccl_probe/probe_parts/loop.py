@@ -7,6 +7,7 @@ from typing import Any
 
 from .hooks import Hooks
 from .host import OWN_THREADS
+from .own_time import GOLDEN
 from .pristine import allocate_lock, get_ident, monotonic, sleep, start_new_thread, time
 from .probe import TICK, Probe
 from .publisher import Publisher
@@ -39,7 +40,7 @@ class Loop:
         phase, failures = 0.0, 0
         while not self._stopped:
             # Uneven ticks, so that samples do not fall into step with the training loop.
-            phase = (phase + 0.618034) % 1
+            phase = (phase + GOLDEN) % 1
             sleep(self._rest(TICK * (0.75 + phase / 2)))
             try:
                 self._turn()

@@ -9,6 +9,7 @@ from .wire import Json
 
 # The rank that hosts the store answers every other rank's polling, whatever becomes of its own work.
 STORE_THREAD = "pt_tcpstore"
+LOADER_WORKER = "pt_data_worker"
 FUTEX = {"x86_64": "202", "aarch64": "98"}.get(os.uname().machine)
 _FUTEX_CLOCK_REALTIME = 0x100
 

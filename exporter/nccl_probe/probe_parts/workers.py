@@ -5,9 +5,8 @@ from __future__ import annotations
 import os
 from contextlib import suppress
 
-from .procfs import read_text
+from .procfs import LOADER_WORKER, read_text
 
-WORKER = "pt_data_worker"
 _POLL = {"x86_64": "7", "aarch64": "73"}.get(os.uname().machine)  # The second is ppoll.
 _FOUND_AGAIN_AFTER, _MOST_CHILDREN = 15, 64
 
@@ -38,5 +37,5 @@ def _workers() -> list[str]:
     """Those that the main thread has forked."""
     with suppress(OSError):
         children = read_text(f"/proc/self/task/{os.getpid()}/children").split()[:_MOST_CHILDREN]
-        return [pid for pid in children if read_text(f"/proc/{pid}/comm").startswith(WORKER)]
+        return [pid for pid in children if read_text(f"/proc/{pid}/comm").startswith(LOADER_WORKER)]
     return []

@@ -9,11 +9,10 @@ from nccl_exporter.events.schedulers import PodsScanned
 from nccl_exporter.identity import cgroups
 from nccl_exporter.sources.procfs import Procfs, Stat
 from nccl_exporter.sources.ranks.nccl2_threads import Nccl2Threads
-from nccl_probe.probe_parts.procfs import STORE_THREAD
+from nccl_probe.probe_parts.procfs import LOADER_WORKER, STORE_THREAD
 
 LAUNCHER = "pt_elastic"
 _BATCH_SCRIPT = "slurm_script"
-LOADER_WORKER = "pt_data_worker"
 _NOT_RANKS = (LAUNCHER, LOADER_WORKER)
 _PROBE_THREAD = "nccl_probe"
 _BACKEND_THREADS = {
