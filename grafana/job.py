@@ -317,7 +317,7 @@ def _pace() -> list[str | Line]:
         empty="Not known yet",
         bad_from=0.1,
     )
-    reasons, late = f"nccl_job_slow_info{{{JOB}}}", f"nccl_rank_late_info{{{JOB}}}"
+    reasons, late = f"nccl_job_slow_info{{{JOB}}}", f'nccl_rank_late_info{{{JOB}, doing!=""}}'
     why = panels.sentence(
         "Why it is slow",
         "As far as a single node can tell. `nccl-exporter inspect` compares the ranks of all nodes.",

@@ -16,7 +16,7 @@ _STAGED = f"nccl_rank:communication_ratio:deriv2m * on ({JOB}, instance, rank) g
 _WHY_SLOW = """
     {{- with printf "topk(1, count by (reason) (nccl_job_slow_info{%s}))" $job | query -}}
       {{ (first .).Labels.reason }}.
-    {{ else }}{{ range printf "topk(1, count by (doing) (nccl_rank_late_info{%s}))" $job | query -}}
+    {{ else }}{{ range printf "topk(1, count by (doing) (nccl_rank_late_info{%s,doing!=\\"\\"}))" $job | query -}}
       On {{ .Value }} of its ranks, the time is lost while the rank {{ .Labels.doing }}.
     {{ else -}}
       No single node can tell why.

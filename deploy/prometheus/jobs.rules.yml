@@ -399,7 +399,7 @@ groups:
             {{- $job := printf "cluster=%q,training_namespace=%q,training_job=%q" $labels.cluster $labels.training_namespace $labels.training_job -}}
             {{- with printf "topk(1, count by (reason) (nccl_job_slow_info{%s}))" $job | query -}}
               {{ (first .).Labels.reason }}.
-            {{ else }}{{ range printf "topk(1, count by (doing) (nccl_rank_late_info{%s}))" $job | query -}}
+            {{ else }}{{ range printf "topk(1, count by (doing) (nccl_rank_late_info{%s,doing!=\"\"}))" $job | query -}}
               On {{ .Value }} of its ranks, the time is lost while the rank {{ .Labels.doing }}.
             {{ else -}}
               No single node can tell why.

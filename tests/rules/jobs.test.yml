@@ -203,6 +203,9 @@ tests:
       - &slower_a {series: 'nccl_job_slowdown_ratio{training_namespace="ml",training_job="llama",instance="a"}', values: 1.31x30}
       - &slower_b {series: 'nccl_job_slowdown_ratio{training_namespace="ml",training_job="llama",instance="b"}', values: 1.32x30}
       - *loader
+      # Ranks that are spared have no words.
+      - {series: 'nccl_rank_late_info{training_namespace="ml",training_job="llama",instance="a",rank="0"}', values: 0+0x30}
+      - {series: 'nccl_rank_late_info{training_namespace="ml",training_job="llama",instance="a",rank="1"}', values: 0+0x30}
       - {series: 'nccl_job_slow_info{training_namespace="ml",training_job="llama",instance="b",reason="Rank 2 on b holds the others up"}', values: 1x6 stale}
     alert_rule_test:
       - {eval_time: 1m, alertname: NcclJobSlow, exp_alerts: []}
