@@ -7,14 +7,14 @@ from pathlib import Path
 
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 
-from grafana import exporter, fleet, job, node, runbooks
+from grafana import exporter, fleet, goodput, job, node, runbooks
 
 FOLDER = Path(__file__).with_name("dashboards")
 
 
 def render() -> dict[str, str]:
     """Each file's name and text."""
-    built = [module.build() for module in (fleet, job, node, exporter, runbooks)]
+    built = [module.build() for module in (fleet, job, node, goodput, exporter, runbooks)]
     plain = json.loads(json.dumps(built, cls=JSONEncoder), object_hook=_without_sdk_defaults)
     return {f"{board['uid']}.json": json.dumps(board, indent=2, sort_keys=True) + "\n" for board in plain}
 

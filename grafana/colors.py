@@ -8,6 +8,7 @@ WAITING = "#CFC9A0"  # muted, so that the one rank that is not waiting stands ou
 CAUTION = "#E69F00"
 BAD = "#D55E00"
 BROKEN = "#CC79A7"
+SAVING = "#009E73"
 ENDED = "#4D4D4D"
 UNKNOWN = "#999999"
 
@@ -46,6 +47,19 @@ RANK_STATES = _ranked(
         "exited": ENDED,
         "stuck": BAD,
         "unresponsive": BROKEN,
+    }
+)
+PHASES = _ranked(
+    {
+        "training": GOOD,
+        "starting": STARTING,
+        "checkpointing": SAVING,
+        "waiting": WAITING,
+        "paused": CAUTION,
+        "stalled": BAD,
+        "restarting": ENDED,
+        "redone": BROKEN,
+        "unknown": UNKNOWN,
     }
 )
 JOB_STATES = _ranked(

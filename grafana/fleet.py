@@ -3,14 +3,15 @@
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from grafana import colors, page, panels
+from grafana.goodput import BY_JOB, JOBS, hours
 from grafana.node import gpu_problems
 from grafana.page import CLUSTER, JOB_COLUMN, NAMESPACE_COLUMN, NODE_COLUMN, UUID_COLUMN, Line
 from grafana.panels import Column
 from grafana.verdict import JOB_LABELS, job_state, root_failure
+from nccl_exporter.goodput.phases import Phase
 from nccl_exporter.outputs.summary import RECORDER_TROUBLES, REMEDIES
 
-JOBS = f'{CLUSTER}, training_namespace=~"$training_namespace"'
-LOST_SECONDS = f"increase(nccl_stalled_gpu_seconds_total{{{JOBS}}}[$__range])"
+STALLED = f'phase="{Phase.STALLED}"'
 NO_JOBS = "No jobs: load the rule files, and run `nccl-exporter doctor` on a node"
 
 
@@ -26,7 +27,7 @@ def build() -> Dashboard:
         [
             _totals(),
             Line(11, [(24, _jobs())]),
-            Line(9, [(10, _hours_lost()), (14, _unhealthy_gpus())]),
+            Line(9, [(10, _hours_stalled()), (14, _unhealthy_gpus())]),
             Line(7, [(24, _unwatched_jobs())]),
             Line(7, [(24, _unreadable_recorders())]),
         ],
@@ -58,9 +59,9 @@ def _totals() -> Line:
             empty="No live ranks",
         ),
         panels.number(
-            "GPU-hours lost",
+            "GPU-hours stalled",
             "Time that ranks spent in stalls in this time range, one GPU to a rank.",
-            f"sum({LOST_SECONDS}) / 3600",
+            hours("", STALLED),
             unit="none",
             empty="No stalls",
         ).decimals(1),
@@ -158,12 +159,12 @@ def _unreadable_recorders() -> panels.Panel:
     )
 
 
-def _hours_lost() -> panels.Panel:
-    hours = f"topk(100, round(sum by (training_namespace, cause) ({LOST_SECONDS}) / 3600 > 0, 0.01))"
+def _hours_stalled() -> panels.Panel:
+    stalled = f"topk(100, round({hours(BY_JOB, STALLED)} > 0, 0.01))"
     return panels.table(
-        "GPU-hours lost, by namespace and cause",
-        "In this time range. The cause is each node's own view, so nodes that only waited say unknown.",
-        [NAMESPACE_COLUMN, Column("Cause", "cause"), Column("GPU-hours", hours, "locale", 120)],
+        "GPU-hours stalled, by job",
+        "In this time range. The Goodput dashboard has the other ways in which time was lost.",
+        [JOB_COLUMN, NAMESPACE_COLUMN, Column("GPU-hours", stalled, "locale", 120)],
         sort_by="GPU-hours",
         empty="No stalls in this time range",
     )

@@ -9,7 +9,13 @@ from grafana_foundation_sdk.models import dashboard as model
 from grafana.panels import DATASOURCE, Column, Panel
 
 CLUSTER = 'cluster=~"$cluster"'
-_TITLES = {"nccl-fleet": "Fleet", "nccl-job": "Job", "nccl-node": "Node and GPU", "nccl-exporter": "Exporter"}
+_TITLES = {
+    "nccl-fleet": "Fleet",
+    "nccl-job": "Job",
+    "nccl-node": "Node and GPU",
+    "nccl-goodput": "Goodput",
+    "nccl-exporter": "Exporter",
+}
 
 
 class Line(NamedTuple):
@@ -55,10 +61,12 @@ def dashboard(
     variables: Sequence[build.QueryVariable],
     layout: Sequence[str | Line],
     annotations: Sequence[build.AnnotationQuery] = (),
+    since: str = "1h",
+    refresh: str = "30s",
 ) -> model.Dashboard:
     """A string in `layout` is the heading of a row."""
     page = build.Dashboard(f"NCCL / {_TITLES[uid]}").uid(uid).description(description).tags(["nccl-exporter"])
-    page.readonly().refresh("30s").time("now-1h", "now").tooltip(model.DashboardCursorSync.CROSSHAIR)
+    page.readonly().refresh(refresh).time(f"now-{since}", "now").tooltip(model.DashboardCursorSync.CROSSHAIR)
     page.with_variable(build.DatasourceVariable("datasource").label("Data source").type("prometheus"))
     for variable in (any_of("cluster", "Cluster", "label_values(nccl_exporter_build_info, cluster)"), *variables):
         page.with_variable(variable)

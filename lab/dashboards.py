@@ -7,6 +7,8 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+from nccl_exporter.parsers.durations import parse_duration
+
 FOLDER = Path(__file__).resolve().parents[1] / "grafana/dashboards"
 VARIABLE = re.compile(r"\$(?:\{(?P<braced>[a-z_][^}:]*)(?::\w+)?\}|(?P<bare>[a-z_]\w*))")
 
@@ -55,6 +57,8 @@ class Visit:
     def panel(self, title):
         """One answer for each of the panel's queries."""
         (panel,) = [panel for panel in panels_of(self.board) if panel["title"] == title]
+        interval = max(self.step, parse_duration(panel.get("interval", "1s")))
+        self._text |= {"__interval": f"{math.ceil(interval)}s", "__interval_ms": str(math.ceil(interval) * 1000)}
         return [self._ask(f"{title} {t['refId']}", t["expr"], t.get("instant")) for t in panel["targets"]]
 
     def labels(self, title, label, query=0):

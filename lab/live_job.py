@@ -9,7 +9,8 @@ import time
 from lab.dashboards import Visit, load_dashboards
 from lab.fake_nvml import FakeNvml
 from lab.prometheus import Prometheus, tuned_rules
-from lab.simulation.job import NAMESPACE, Job
+from lab.simulation.job import NAMESPACE
+from lab.simulation.lives import AccountedJob
 from lab.simulation.schedule import Layout
 from nccl_exporter.events.base import CollectorHealth, Dropped
 from nccl_exporter.events.files import LogRead, LogTotals
@@ -44,7 +45,7 @@ class LiveJob(contextlib.ExitStack):
         return self
 
     def _start(self):
-        self.job = job = Job(Layout(tp=4, pp=1, dp=8), start=time.time() - 30, seed=1, gpus=True, paced=True)
+        self.job = job = AccountedJob(Layout(tp=4, pp=1, dp=8), start=time.time() - 30, seed=1, gpus=True, paced=True)
         self.nvml = FakeNvml(self._folder / "nvml")
         self.node = job.workers[CULPRIT].node
         self.node.gpus, self.node.gpu_uuid = 0, self.nvml.uuid

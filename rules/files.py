@@ -9,6 +9,7 @@ from rules import (
     excuses,
     exporters,
     failures,
+    goodput,
     gpus,
     halted,
     hardware,
@@ -60,6 +61,12 @@ FILES = [
             Group("nccl-jobs", "30s", [*jobs.RULES, *excuses.WARNINGS]),
             Group("nccl-performance", "1m", performance.RULES),
         ],
+    ),
+    RuleFile(
+        "goodput.rules.yml",
+        """Gives every second of every job to one phase, for the Goodput dashboard and `nccl-exporter goodput`.
+        Needs stalls.rules.yml. The rules read their own earlier results, so their order matters.""",
+        [Group("nccl-goodput", "30s", goodput.RULES)],
     ),
     RuleFile(
         "nodes.rules.yml",

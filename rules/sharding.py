@@ -17,7 +17,8 @@ def _read_by(file_name: str) -> set[str]:
 
 
 PAGING_METRICS = frozenset(_read_by("stalls.rules.yml"))
-WARNING_METRICS = frozenset(_read_by("jobs.rules.yml") - PAGING_METRICS | {"nccl_exporter:node:info"})
+GOODPUT_METRICS = frozenset(_read_by("goodput.rules.yml"))
+WARNING_METRICS = (GOODPUT_METRICS | _read_by("jobs.rules.yml")) - PAGING_METRICS | {"nccl_exporter:node:info"}
 
 
 def _regex(names: frozenset[str], *more: str) -> str:
@@ -69,7 +70,7 @@ remote_write:
         action: keep
         regex: {_regex(PAGING_METRICS | {_FOR_INSPECT}, "ALERTS;NcclGpu.+")}
 
-  # For the warnings about jobs, stragglers among them. Paging works without it.
+  # For the warnings about jobs, stragglers among them, and for goodput. Paging works without it.
   - name: warnings
     url: http://evaluator:9090/api/v1/write  # EDIT
     metadata_config:

@@ -4,6 +4,7 @@ rule_files:
   - ../prometheus/settings.rules.yml
   - ../prometheus/stalls.rules.yml
   - ../prometheus/jobs.rules.yml
+  - ../prometheus/goodput.rules.yml
 
 alerting:
   alertmanagers:

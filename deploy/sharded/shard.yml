@@ -55,7 +55,7 @@ remote_write:
           nccl_waiting_call_group_info;|nccl_waiting_call_group_size;|nccl_waiting_call_order;|\
           nccl_waiting_ranks;|nccl_watchdog_timeouts_total;|nccl_world_size;|ALERTS;NcclGpu.+"
 
-  # For the warnings about jobs, stragglers among them. Paging works without it.
+  # For the warnings about jobs, stragglers among them, and for goodput. Paging works without it.
   - name: warnings
     url: http://evaluator:9090/api/v1/write  # EDIT
     metadata_config:
@@ -64,9 +64,13 @@ remote_write:
       - source_labels: [__name__, alertname]
         action: keep
         regex: "\
-          nccl_collective_duration_seconds_count;|nccl_collective_duration_seconds_sum;|\
-          nccl_exporter:node:info;|nccl_job_interrupted_info;|nccl_job_restarts_total;|nccl_job_slow_info;|\
-          nccl_job_slowdown_ratio;|nccl_job_unwatched_info;|nccl_node_infiniband_active_ports;|\
-          nccl_rank_communication_seconds_total;|nccl_rank_feeding_seconds_total;|nccl_rank_late_info;|\
-          nccl_rank_stage_info;|nccl_recorder_unreadable_info;|\
-          nccl_training_last_nonfinite_loss_timestamp_seconds;|nccl_transport_info;"
+          nccl_attempt_finished_info;|nccl_attempt_last_progress_timestamp_seconds;|\
+          nccl_attempt_reached_step;|nccl_attempt_resumed_step;|nccl_attempt_start_timestamp_seconds;|\
+          nccl_attempt_step_seconds;|nccl_collective_duration_seconds_count;|\
+          nccl_collective_duration_seconds_sum;|nccl_exporter:node:info;|nccl_job_claimed_events;|\
+          nccl_job_claimed_ranks;|nccl_job_claimed_seconds;|nccl_job_interrupted_info;|\
+          nccl_job_restarts_total;|nccl_job_slow_info;|nccl_job_slowdown_ratio;|nccl_job_unwatched_info;|\
+          nccl_node_infiniband_active_ports;|nccl_rank_communication_seconds_total;|\
+          nccl_rank_feeding_seconds_total;|nccl_rank_late_info;|nccl_rank_stage_info;|\
+          nccl_recorder_unreadable_info;|nccl_training_last_nonfinite_loss_timestamp_seconds;|\
+          nccl_transport_info;"

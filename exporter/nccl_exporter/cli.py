@@ -16,6 +16,7 @@ commands:
   run -- COMMAND      launch a job with the probe switched on
   status              the live jobs and ranks
   inspect [JOB]       a whole job, from all its nodes: who holds it up, and every stack
+  goodput             where the GPU-hours went, from Prometheus
   respond             receive Alertmanager's pages: keep each incident and, if told to, free the GPUs
   analyze PATH...     the post-mortem of one job's logs and recorder dumps
   doctor              what this node lets the exporter see, and how to fix the rest
@@ -94,6 +95,16 @@ def _inspect(argv: list[str]) -> int:
     return inspect.run(parser.parse_args(argv))
 
 
+def _goodput(argv: list[str]) -> int:
+    from nccl_exporter.commands import goodput
+
+    parser = Parser(
+        "nccl-exporter goodput", "Say what share of the GPU-hours became training, and where the rest went."
+    )
+    goodput.add_arguments(parser)
+    return goodput.run(parser.parse_args(argv))
+
+
 def _respond(argv: list[str]) -> int:
     from nccl_exporter.commands import respond
 
@@ -146,6 +157,7 @@ _COMMANDS: dict[str, Callable[[list[str]], int]] = {
     "run": _run,
     "status": _status,
     "inspect": _inspect,
+    "goodput": _goodput,
     "respond": _respond,
     "analyze": _analyze,
     "doctor": _doctor,
@@ -171,9 +183,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except Exception as error:
-        if name not in ("analyze", "inspect"):
+        if name not in ("analyze", "inspect", "goodput"):
             raise
-        # Python would exit with 1, which from these two means that the job has failed.
+        # Python would exit with 1, which from the first two means that the job has failed.
         is_ours = type(error).__module__.startswith("nccl_exporter")
         lines = str(error) if is_ours else f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())
         print(f"nccl-exporter {name}:", "\n  ".join(printable(line, 1000) for line in lines), file=sys.stderr)

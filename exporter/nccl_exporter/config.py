@@ -174,9 +174,13 @@ def add_token_setting(parser: Parser) -> None:
 def add_client_settings(parser: Parser) -> None:
     """For the commands that ask the nodes."""
     add_token_setting(parser)
-    for name, whom in (("nodes", "the nodes"), ("prometheus", "Prometheus")):
-        summary = f"TLS settings and credentials for {whom}, as in a scrape job"
-        parser.setting(f"--{name}.config.file", summary, dest=f"{name}_config", metavar="FILE")
+    add_client_config(parser, "nodes", "the nodes")
+    add_client_config(parser, "prometheus", "Prometheus")
+
+
+def add_client_config(parser: Parser, name: str, whom: str) -> None:
+    summary = f"TLS settings and credentials for {whom}, as in a scrape job"
+    parser.setting(f"--{name}.config.file", summary, dest=f"{name}_config", metavar="FILE")
 
 
 def cannot_listen(address: tuple[str, int], error: OSError | UnicodeError) -> UsageError:

@@ -18,6 +18,166 @@ if TYPE_CHECKING:
 
 # Written by `make generate` from the files in probe_parts/. Edit those.
 SOURCES: "dict[str, str]" = {
+    "account": r'''"""Books each second of one attempt as training or as lost. It is kept here so that it outlives the daemon."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import Iterator
+
+from .wire import SLOT_SECONDS, SLOTS_KEPT, Json
+
+_CAUSES = {
+    "checkpoint": "checkpointing",
+    "data": "waiting",
+    "input": "waiting",
+    "feeding": "waiting",
+    "evaluation": "paused",
+    "compile": "paused",
+}
+_MOVES_AT_START_UP = 3  # Setting up has its barriers and broadcasts too.
+_SHORTEST_PAUSE, _LONGEST_FIRST_STEP, _LONGEST_DOUBT = 10.0, 120.0, 600.0
+_GIL_WAS_HELD = 2.0
+_SAME_SAVE = 5.0
+
+
+def split_by_slot(began: float, ended: float) -> Iterator[tuple[int, float]]:
+    """Each slot that a stretch of Unix time touches, with its seconds there."""
+    for slot in range(int(began // SLOT_SECONDS), int(ended // SLOT_SECONDS) + 1):
+        seconds = min(ended, (slot + 1) * SLOT_SECONDS) - max(began, slot * SLOT_SECONDS)
+        if seconds > 0:
+            yield slot, seconds
+
+
+class Rhythm:
+    """How long the rank works between two beats. A beat is a step, or where none is seen, any progress."""
+
+    def __init__(self) -> None:
+        self._gaps: deque[float] = deque(maxlen=16)
+        self.usual, self.longest = 0.0, _LONGEST_FIRST_STEP
+
+    def add(self, gap: float) -> None:
+        self._gaps.append(gap)
+        ordered = sorted(self._gaps)
+        self.usual = ordered[(len(ordered) - 1) // 2]
+        # A long gap is part of the rhythm once it has come twice.
+        longest = max(3 * ordered[-2], _SHORTEST_PAUSE) if len(ordered) > 1 else max(3 * gap, _LONGEST_FIRST_STEP)
+        self.longest = min(longest, self.usual + _LONGEST_DOUBT)
+
+
+class Account:
+    def __init__(self) -> None:
+        # The probe's main thread sets these three.
+        self.moves = 0
+        self.is_blocked = self.has_finished = False
+        self._moves_seen = self._steps = 0
+        self._steps_before: int | None = None
+        self._sees_steps = False
+        self._activity = ""
+        self._sampled_at = self._wall_ahead = self._saved_at = 0.0
+        self._begin(None)
+
+    def _begin(self, now: float | None) -> None:
+        self._since, self._until = now, now or 0
+        self._slots: dict[int, dict[str, float]] = {}
+        self._undecided: dict[int, float] = {}
+        self._rhythm = Rhythm()
+        self._trained = self._gap = self._beat_at = 0.0
+        self._has_prepared = False
+
+    def note(self, activity: str, steps: int, sees_steps: bool, now: float, wall_ahead: float) -> None:
+        """One sample of the training thread. `steps` are those of the process's whole life."""
+        began, before = self._advance(now, wall_ahead), self._activity
+        self._activity = activity
+        if self._steps_before is None:
+            self._steps_before = steps
+        steps, moves = steps - self._steps_before, self.moves
+        beats = steps - self._steps + (0 if sees_steps else moves - self._moves_seen)
+        if sees_steps != self._sees_steps:
+            self._rhythm = Rhythm()
+        if self._ends_start_up(steps, now):
+            self._begin(now)
+        elif self._since is not None:
+            was_unseen = now - began > _GIL_WAS_HELD and before in ("checkpoint", "compile")
+            self._spend(before if was_unseen else activity, began, now)
+            self._decide(beats, now)
+        self._steps, self._moves_seen, self._sees_steps = steps, moves, sees_steps
+
+    def note_without_group(self, activity: str, now: float, wall_ahead: float) -> None:
+        """Many jobs save once more after they have destroyed their group."""
+        began = self._advance(now, wall_ahead)
+        if activity == "checkpoint" and self._since is not None:
+            self._spend(activity, began, now)
+            self._until = now
+
+    def _advance(self, now: float, wall_ahead: float) -> float:
+        began = max(self._sampled_at or now, now - SLOTS_KEPT * SLOT_SECONDS)
+        self._sampled_at, self._wall_ahead = now, wall_ahead
+        return began
+
+    def _ends_start_up(self, steps: int, now: float) -> bool:
+        if self._since is None:
+            return steps > 0 or self.moves > _MOVES_AT_START_UP
+        # Loading a checkpoint takes one empty step, to make the optimizer's state.
+        is_first_step = steps > self._steps and self._steps <= (1 if self._has_prepared else 0)
+        return is_first_step and now - self._since < (SLOTS_KEPT - 1) * SLOT_SECONDS
+
+    def _spend(self, activity: str, began: float, now: float) -> None:
+        cause = _CAUSES.get(activity)
+        self._has_prepared |= activity in ("checkpoint", "compile")
+        self._gap += 0 if cause else now - began
+        for slot, seconds in split_by_slot(began + self._wall_ahead, now + self._wall_ahead):
+            if cause:
+                self._book(slot, seconds, "seen", "lost", cause)
+            elif self._gap <= self._rhythm.usual:
+                self._book(slot, seconds, "seen")
+            else:
+                self._undecided[slot] = self._undecided.get(slot, 0) + seconds
+        if activity == "checkpoint":
+            # A save's own collectives are beats too, where no step is seen.
+            if self._beat_at >= self._saved_at and (self._sees_steps or now - self._saved_at > _SAME_SAVE):
+                self._book(int((now + self._wall_ahead) // SLOT_SECONDS), 1, "save")
+            self._saved_at = now
+
+    def _decide(self, beats: int, now: float) -> None:
+        """A rank that waits for others does not know why. The rank that holds them up books the cause."""
+        gap = self._gap / max(beats, 1)
+        is_pause = gap > self._rhythm.longest
+        if is_pause or beats:
+            claims = ("lost",) if self.is_blocked else ("lost", "paused")
+            for slot, seconds in self._undecided.items():
+                self._book(slot, seconds, "seen", *(claims if is_pause else ()))
+            self._undecided = {}
+        if beats:
+            self._rhythm.add(gap)
+            self._gap, self._beat_at = 0, now
+        self._until = now - sum(self._undecided.values())
+
+    def _book(self, slot: int, amount: float, *claims: str) -> None:
+        if slot not in self._slots:
+            recent = {number: each for number, each in self._slots.items() if abs(number - slot) < SLOTS_KEPT}
+            self._slots = {**recent, slot: {}}
+        booked = self._slots[slot]
+        for claim in claims:
+            booked[claim] = booked.get(claim, 0) + amount
+        if claims == ("seen",):
+            self._trained += amount
+
+    def describe(self) -> Json:
+        """It is called from another thread than the one that books."""
+        return {
+            "since": self._since,
+            "until": round(self._until, 2),
+            "trained": round(self._trained, 2),
+            "has_steps": self._steps > 0,
+            "has_finished": self.has_finished,
+            "cause": _CAUSES.get(self._activity, ""),
+            "slots": {
+                slot: {claim: round(amount, 1) for claim, amount in booked.copy().items()}
+                for slot, booked in self._slots.items()
+            },
+        }
+''',
     "activities": r'''"""What the training thread does at one moment. `nccl_exporter.events.pace.Activity` says what each name means."""
 
 from __future__ import annotations
@@ -2079,6 +2239,7 @@ import json
 from bisect import bisect_left
 from collections import defaultdict
 
+from .account import Account
 from .activities import Spot, spot_of
 from .history import SLICE_SECONDS, History, Slice
 from .hooks import Hooks
@@ -2105,6 +2266,7 @@ class Attempt:
 
     def __init__(self, world: World) -> None:
         self.world = world
+        self.account = Account()
         self.recorded_seconds = self.recorded_share = 0.0  # in communication
         self.is_recorded = False
 
@@ -2138,6 +2300,9 @@ class Pace:
         attempt = self.attempt
         if attempt is None or not attempt.world.is_current():
             self._sampled_at = self._looked_at = now
+            top = attempt and self._host.training_frame()
+            if attempt and top:
+                attempt.account.note_without_group(spot_of(top, self._host, False)[0], now, self.wall_ahead)
             return now + _SAMPLE_EVERY
         self._count_steps(attempt, now)
         garbage, usual = self._hooks.garbage.seconds(), self._history.usual_step()
@@ -2203,6 +2368,7 @@ class Pace:
         collecting = min(garbage - self._garbage, elapsed)
         self._sampled_at, self._garbage = now, garbage
         activity, seconds = spot[0], elapsed - collecting
+        attempt.account.note(activity, self._hooks.steps.count, self._sees_steps, now, self.wall_ahead)
         # Only timing tells how much of a host's wait for its GPU is communication.
         shared = seconds * attempt.recorded_share if activity == "call" and self._settings.timed else 0
         self._seconds["gc"] += collecting
@@ -2331,6 +2497,7 @@ def switched_on() -> bool:
 from __future__ import annotations
 
 import os
+import sys
 from contextlib import suppress
 from typing import Any
 
@@ -2437,6 +2604,8 @@ class Probe:
 
     def _leave_world(self, now: float) -> None:
         readers, self._world = self._active(), None
+        if self.pace.attempt:
+            self.pace.attempt.account.has_finished = True  # A forked rank has no last words in which to say so.
         for reader in readers:
             reader.look(now)
             reader.forget_pause()
@@ -2472,6 +2641,9 @@ class Probe:
         if self._progress is None:
             self.record["first_progress"] = now
         self._progress, self._is_feed_pause = now, False
+        if self.pace.attempt:
+            self.pace.attempt.account.moves += 1
+            self.pace.attempt.account.is_blocked = False
         self._past_waits.end_pause()
         self._host.note_progress()
         self._traffic.forget()
@@ -2592,7 +2764,10 @@ class Probe:
         )
 
     def _note_wait(self, stack: Json, pending: list[Json], now: float) -> None:
-        if pending or stack["blocked"]:
+        is_blocked = bool(pending or stack["blocked"])
+        if self.pace.attempt:
+            self.pace.attempt.account.is_blocked = is_blocked
+        if is_blocked:
             first = min(pending, key=lambda each: each.get("order") or 0, default={"op": ""})
             self._is_feed_pause = first["op"] in FED_OPS
             return
@@ -2606,6 +2781,8 @@ class Probe:
         """The record at exit."""
         self.tick(now)
         self._read_last_numbers(self._active())
+        if self.pace.attempt:
+            self.pace.attempt.account.has_finished = not hasattr(sys, "last_value")  # An uncaught error sets it.
         return self._record(now)
 
     def record_of_failure(self, reason: str, now: float) -> Json:
@@ -2626,6 +2803,7 @@ class Probe:
             communication_seconds=round(self._communicating, 2),
             feeding_seconds=round(self._feeding, 2),
             activity_seconds=self.pace.totals(),
+            account=self.pace.attempt.account.describe() if self.pace.attempt and not self.pace.failure else None,
             hides_communication=self._hides_communication(now),
             groups=[group.describe() for group in self._groups if group in shown],
             groups_left_out=len(self._groups) - len(shown),
@@ -3387,7 +3565,7 @@ class Steps:
     def __init__(self) -> None:
         self.ends: deque[tuple[int, float]] = deque(maxlen=512)  # each step's number, and when it ended
         self.leaders = 0  # When it rises, a step may have come to mean something else.
-        self._count = 0
+        self.count = 0
         self._leader: object = None
         self._followers: dict[object, int] = {}  # their steps since the leader's last
 
@@ -3410,8 +3588,8 @@ class Steps:
             self._leader = key
             self.leaders += 1
         self._followers.clear()
-        self._count += 1
-        self.ends.append((self._count, monotonic()))
+        self.count += 1
+        self.ends.append((self.count, monotonic()))
 
 
 def _first_parameter(optimizer: Any) -> int:
@@ -3772,6 +3950,8 @@ MAX_GROUPS = 128
 MAX_PEERS = 16
 MAX_TIMINGS = 256
 MAX_PACE_BYTES = 128 * 1024
+# Time is accounted for in slots of the wall clock, numbered from 1970.
+SLOT_SECONDS, SLOTS_KEPT = 180, 6
 
 
 def clean(text: object) -> str:

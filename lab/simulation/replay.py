@@ -141,13 +141,13 @@ def _groups_of(rule_files):
     return sorted(names, key=lambda name: (name != "nccl-settings", name != "nccl-stalls"))
 
 
-def ask(series, questions, seconds, *, interval=1, program="promtool", rule_files=RULES, more_rules=()):
+def ask(series, questions, seconds, *, interval=1, program="promtool", rule_files=RULES, more_rules=(), turn=10):
     """promtool has no way to print a result but to expect none, and fail."""
     query = " or ".join(f'label_replace({text}, "question", "{name}", "", "")' for name, text in questions.items())
     check = {"expr": query, "eval_time": f"{seconds}s", "exp_samples": []}
     suite = {
         "rule_files": [*map(str, rule_files), "more.yml"],
-        "evaluation_interval": "10s",
+        "evaluation_interval": f"{turn}s",
         "group_eval_order": [*_groups_of(rule_files), "more"],
         "tests": [{"interval": f"{interval}s", "input_series": series, "promql_expr_test": [check]}],
     }

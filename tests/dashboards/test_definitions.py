@@ -16,7 +16,7 @@ from lab.prometheus import rule_files
 # The SDK deprecates the dashboard format that every Grafana reads in favour of one that only the newest do.
 pytestmark = pytest.mark.filterwarnings("ignore:Prefer using dashboardv2")
 BOARDS = load_dashboards()
-BUILT_IN = {"__range", "__range_s", "__rate_interval"}
+BUILT_IN = {"__interval", "__interval_ms", "__range", "__range_s", "__rate_interval"}
 every_board = pytest.mark.parametrize("board", BOARDS.values(), ids=BOARDS)
 
 
@@ -32,7 +32,7 @@ def assert_resolves(url, parameters=()):
 
 def test_the_committed_json_is_what_the_generator_writes():
     assert main(["--check"]) == 0
-    assert set(BOARDS) == {"nccl-fleet", "nccl-job", "nccl-node", "nccl-exporter"}
+    assert set(BOARDS) == {"nccl-fleet", "nccl-job", "nccl-node", "nccl-goodput", "nccl-exporter"}
 
 
 @pytest.mark.parametrize("name", ["nccl-job.json", "stray.json"])
@@ -53,7 +53,7 @@ def test_panels_follow_the_conventions(board):
         assert {part["datasource"]["uid"] for part in (panel, *panel["targets"])} == {"${datasource}"}
         assert len({target["refId"] for target in panel["targets"]}) == len(panel["targets"]) > 0
         for target in panel["targets"]:
-            assert set(re.findall(r"\[(\$?\w+)\]", target["expr"])) <= {"$__range", "$__rate_interval"}
+            assert set(re.findall(r"\[(\$?\w+)\]", target["expr"])) <= {"$__range", "$__interval", "$__rate_interval"}
             assert 'cluster=~"$cluster"' in target["expr"]
 
 

@@ -2,6 +2,8 @@
 
 import math
 
+import pytest
+
 from grafana.colors import JOB_STATES, RANK_STATES
 from lab.dashboards import load_dashboards
 from lab.live_job import CULPRIT, CULPRIT_GPU, CULPRIT_NODE, STRAGGLER, LiveJob
@@ -38,6 +40,7 @@ def test_replay(tmp_path):
         live.hang()
         live.break_the_node()
         stalled = live.play_until('nccl_rank:suspect:info and on () ALERTS{alertname="NcclJobStalled"}')
+        live.play_until('count_over_time(nccl_job:gpu_seconds:added{phase="stalled"}[1m])')
         live.time_out()
         live.add_a_job_out_of_sight()
         live.add_a_job_on_a_later_pytorch()
@@ -55,6 +58,7 @@ def test_replay(tmp_path):
         check_the_job(live.visit("nccl-job", stalled))
         check_the_node_and_fleet(live, stalled)
         assert live.visit("nccl-job", failed).labels("Suspects in this time range", "rank") == [str(CULPRIT)]
+        check_the_goodput(live, failed)
         unwatched = live.visit("nccl-fleet", failed).labels("Jobs that could not be paged for", "training_job")
         assert unwatched == ["/logs/elsewhere.out"]
         assert live.visit("nccl-fleet", failed).labels("Jobs whose recorder cannot be read", "torch") == ["2.19.0"]
@@ -85,6 +89,15 @@ def check_nothing_is_blamed(live, end):
         "Blind nodes": 0,
     }.items():
         assert values(fleet, title, "") == {None: expected}, title
+
+
+def check_the_goodput(live, end):
+    goodput, fleet = live.visit("nccl-goodput", end), live.visit("nccl-fleet", end)
+    hours = values(goodput, "GPU-hours by phase", "phase")
+    assert hours["stalled"] == round(values(fleet, "GPU-hours stalled", "")[None], 2) > 32 * 18 / 3600
+    assert values(goodput, "Goodput", "")[None] == pytest.approx(hours["training"] / sum(hours.values()), abs=0.03)
+    assert goodput.labels("Jobs that lose most", "phase", query=2) == ["stalled"]
+    assert values(goodput, "Jobs with redone not known", "") == {None: 0}
 
 
 def check_the_pace(job):

@@ -2,7 +2,12 @@
 
 import re
 import signal
+import time
 
+import pytest
+
+from lab.dashboards import Visit, load_dashboards
+from lab.goodput import rows_of
 from lab.multinode import SHORTENED, TWO_NODES, Drill, signal_all
 from lab.responder import Responder
 from lab.servers import fetch, free_port, wait_until
@@ -22,9 +27,14 @@ def test_a_hang_is_one_incident_that_outlives_the_job_and_a_killed_responder(pla
             wait_until(
                 lambda: responder.scrape().value("nccl_responder_webhooks_total", result="recorded") > 1, "repeats"
             )
+            time.sleep(max(began + 40 - time.time(), 0))
             for launcher in drill.launchers.values():
                 signal_all(launcher.process, signal.SIGKILL)
             responder.wait_for(lambda found: found[0]["ended"], "its end")
+        time.sleep(10)
+        [row] = rows_of(drill.prometheus.url)
+        fleet = Visit(drill.prometheus, load_dashboards()["nccl-fleet"], began - 3600, time.time())
+        [shown] = fleet.panel("GPU-hours stalled")[0].series
         assert len([each for each in drill.notifications(began, "critical") if each.body["status"] == "firing"]) == 1
     with responder:
         [incident] = responder.incidents()
@@ -38,6 +48,8 @@ def test_a_hang_is_one_incident_that_outlives_the_job_and_a_killed_responder(pla
     assert incident["outcome"] in ("failed", "ended")  # An exit code is seen only if nobody has reaped the rank yet.
     assert abs(incident["began"] - began) < 5
     assert "in sleep" in report
+    assert row["gpu_hours"]["stalled"] == pytest.approx(float(shown["value"][1]), abs=1e-5)
+    assert row["gpu_hours"]["stalled"] == pytest.approx(incident["idle_gpu_hours"], abs=4 * 6 / 3600)
 
 
 def test_each_alert_of_a_pipeline_job_links_to_its_own_incident(platform, tmp_path):

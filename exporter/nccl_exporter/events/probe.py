@@ -106,6 +106,22 @@ class Work(Struct, frozen=True, kw_only=True):
     socket_bytes: Count = 0  # in bulk, while the rank was looked at
 
 
+class Account(Struct, frozen=True, kw_only=True, gc=False):
+    """Where the rank's time has gone since it made its present default group."""
+
+    since: Seconds | None = None  # the end of its start-up
+    until: Seconds = 0  # What came later is not decided yet.
+    trained: Seconds = 0
+    has_steps: bool = False  # of an optimizer
+    has_finished: bool = False  # it destroyed its group, or came to the end of its program
+    cause: Text = ""  # the claim to which the last sample went, if it was not training
+    # By slot: the seconds of each `goodput.Claim`, and as `save` the number of saves.
+    slots: Annotated[
+        dict[Count, Annotated[dict[Text, Seconds], Meta(max_length=16)]],
+        Meta(max_length=16),
+    ] = {}
+
+
 class ProbeRecord(Struct, frozen=True, kw_only=True):
     pid: Count  # in the rank's own PID namespace
     start_ticks: Count  # field 22 of /proc/PID/stat
@@ -133,6 +149,7 @@ class ProbeRecord(Struct, frozen=True, kw_only=True):
     hides_communication: bool = False  # those seconds are not being counted
     feeding_seconds: Seconds = 0  # spent awaiting input that it hands on to other ranks
     activity_seconds: Annotated[dict[Text, Seconds], Meta(max_length=16)] = {}
+    account: Account | None = None
     pace: Raw = Raw(b"null")  # a `pace.ProbePace`. It is large and seldom changes, so it is decoded when needed.
     groups: Annotated[tuple[Group, ...], Meta(max_length=limits.GROUPS_PER_RANK)] = ()
     groups_left_out: Count = 0  # those used longest ago

@@ -30,6 +30,7 @@ KEPT = frozenset(
         "SLURM_JOB_NUM_NODES",
         "SLURM_NODEID",
         "SLURM_OPEN_MODE",
+        "SLURM_RESTART_COUNT",
         "TORCHELASTIC_RUN_ID",
     }
 )

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from nccl_exporter.blame import JobEvidence, judge
 from nccl_exporter.events.base import Dropped, Instant, JobKey
 from nccl_exporter.events.gpus import GpuReading
@@ -12,6 +14,7 @@ from nccl_exporter.identity import environment
 from nccl_exporter.live.blindness import blindness
 from nccl_exporter.live.communication import Interruptions
 from nccl_exporter.live.incidents import Incident, Incidents
+from nccl_exporter.live.ledger import Ledger
 from nccl_exporter.live.log_watch import LogWatch
 from nccl_exporter.live.rank_state import Situation
 from nccl_exporter.live.rank_watch import RankWatch
@@ -89,6 +92,7 @@ class _JobWatch:
         self.ranks: dict[str, RankWatch] = {}
         self._log = LogWatch(state.node)
         self._interruptions = Interruptions()
+        self._ledger = Ledger()
         self._explained: tuple[object, Pace] | None = None
 
     def view(self, job: Job, breakdowns: tuple[Breakdown, ...], now: Instant) -> JobView:
@@ -134,7 +138,7 @@ class _JobWatch:
             stepped_at={} if moved_at is None else {state.node: max(round(now.wall - now.mono + moved_at, 2), 0)},
             is_blind=why_blind is not None,
         )
-        return JobView(
+        view = JobView(
             key=job.key,
             slurm_id=next(filter(None, (each.env.get("SLURM_JOB_ID") for each in members)), ""),
             evidence=evidence,
@@ -157,6 +161,9 @@ class _JobWatch:
             durations=dict(job.latency.histograms),
             bus_bandwidth=dict(job.latency.bus_bandwidth),
         )
+        scheduled = (rank.process for rank in ranks if rank.process.pod_uid or rank.process.slurm_id)
+        lacks_owner = any(state.owners_of(process) == (None, None) for process in scheduled)
+        return replace(view, claims=self._ledger.update(job, ranks, view, lacks_owner, now))
 
     def _pace_of(self, evidence: JobEvidence) -> Pace:
         """It is worked out again only when a rank's measurements have changed."""

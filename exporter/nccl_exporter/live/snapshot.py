@@ -13,6 +13,7 @@ from nccl_exporter.events.logs import Link
 from nccl_exporter.events.positions import Position
 from nccl_exporter.events.probe import RecorderTrouble
 from nccl_exporter.events.ranks import StackRequest
+from nccl_exporter.goodput.table import Claims
 from nccl_exporter.pace import Pace
 from nccl_exporter.state.gpus import GpuView
 from nccl_exporter.state.health import HealthView
@@ -65,6 +66,7 @@ class JobView(Struct, frozen=True, kw_only=True):
     transports: tuple[str, ...]
     durations: Mapping[tuple[str, str, str], Histogram]
     bus_bandwidth: Mapping[tuple[str, str], float]
+    claims: Claims = Claims()
     is_abridged: bool = False  # its optional series are left out, as the node is over its budget
 
     @property

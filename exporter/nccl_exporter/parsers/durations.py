@@ -8,6 +8,7 @@ _SPELLINGS = {
     60: "m min mins minute minutes",
     3600: "h hr hrs hour hours",
     86400: "d day days",
+    604800: "w week weeks",
 }
 _UNIT_SECONDS = {unit: seconds for seconds, units in _SPELLINGS.items() for unit in units.split()}
 _PART = rf"(\d{{1,9}}(?:\.\d{{1,9}})?) ?((?:{'|'.join(_UNIT_SECONDS)})(?![a-z])|$) ?"

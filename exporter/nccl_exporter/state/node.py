@@ -214,6 +214,7 @@ class NodeState:
             return
         if rank.job:
             self._leave(rank, self.jobs[rank.job], job)
+            rank.renamed_at = now.mono
         if rank.job is None and (problems := bad_settings(rank.env)):
             self.refusals.append(Dropped("state", "bad_setting", detail=f"job {key.name}: {'; '.join(problems)}"))
         rank.job = key

@@ -25,6 +25,8 @@ class Rank:
         self.last_record: ProbeRecord | None = None  # for identity, which outlives the probe
         self.env: Mapping[str, str] = process.env
         self.job: JobKey | None = None
+        self.found_at = now.mono
+        self.renamed_at: float | None = None  # when its job last turned out to have another name
         self.world_suffix = ""
         self.number = self.world_size = 0
         self.seen_at = 0.0

@@ -20,7 +20,7 @@ A second thread, `sampler`, follows the rank's pace:
     steps     counts the optimizer's steps              garbage     times the collector
     own_time  the rank's own time in single steps       pipeline    its stage
     history   its latest steps, and its best            profiles    sums those up for the record
-    workers   whether its DataLoader's workers are busy
+    account   where its time went                       workers     whether its DataLoader's workers are busy
 
 There is one `reader.Reader` for each kind of recorder:
 

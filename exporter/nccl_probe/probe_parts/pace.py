@@ -6,6 +6,7 @@ import json
 from bisect import bisect_left
 from collections import defaultdict
 
+from .account import Account
 from .activities import Spot, spot_of
 from .history import SLICE_SECONDS, History, Slice
 from .hooks import Hooks
@@ -32,6 +33,7 @@ class Attempt:
 
     def __init__(self, world: World) -> None:
         self.world = world
+        self.account = Account()
         self.recorded_seconds = self.recorded_share = 0.0  # in communication
         self.is_recorded = False
 
@@ -65,6 +67,9 @@ class Pace:
         attempt = self.attempt
         if attempt is None or not attempt.world.is_current():
             self._sampled_at = self._looked_at = now
+            top = attempt and self._host.training_frame()
+            if attempt and top:
+                attempt.account.note_without_group(spot_of(top, self._host, False)[0], now, self.wall_ahead)
             return now + _SAMPLE_EVERY
         self._count_steps(attempt, now)
         garbage, usual = self._hooks.garbage.seconds(), self._history.usual_step()
@@ -130,6 +135,7 @@ class Pace:
         collecting = min(garbage - self._garbage, elapsed)
         self._sampled_at, self._garbage = now, garbage
         activity, seconds = spot[0], elapsed - collecting
+        attempt.account.note(activity, self._hooks.steps.count, self._sees_steps, now, self.wall_ahead)
         # Only timing tells how much of a host's wait for its GPU is communication.
         shared = seconds * attempt.recorded_share if activity == "call" and self._settings.timed else 0
         self._seconds["gc"] += collecting

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from contextlib import suppress
 from typing import Any
 
@@ -109,6 +110,8 @@ class Probe:
 
     def _leave_world(self, now: float) -> None:
         readers, self._world = self._active(), None
+        if self.pace.attempt:
+            self.pace.attempt.account.has_finished = True  # A forked rank has no last words in which to say so.
         for reader in readers:
             reader.look(now)
             reader.forget_pause()
@@ -144,6 +147,9 @@ class Probe:
         if self._progress is None:
             self.record["first_progress"] = now
         self._progress, self._is_feed_pause = now, False
+        if self.pace.attempt:
+            self.pace.attempt.account.moves += 1
+            self.pace.attempt.account.is_blocked = False
         self._past_waits.end_pause()
         self._host.note_progress()
         self._traffic.forget()
@@ -264,7 +270,10 @@ class Probe:
         )
 
     def _note_wait(self, stack: Json, pending: list[Json], now: float) -> None:
-        if pending or stack["blocked"]:
+        is_blocked = bool(pending or stack["blocked"])
+        if self.pace.attempt:
+            self.pace.attempt.account.is_blocked = is_blocked
+        if is_blocked:
             first = min(pending, key=lambda each: each.get("order") or 0, default={"op": ""})
             self._is_feed_pause = first["op"] in FED_OPS
             return
@@ -278,6 +287,8 @@ class Probe:
         """The record at exit."""
         self.tick(now)
         self._read_last_numbers(self._active())
+        if self.pace.attempt:
+            self.pace.attempt.account.has_finished = not hasattr(sys, "last_value")  # An uncaught error sets it.
         return self._record(now)
 
     def record_of_failure(self, reason: str, now: float) -> Json:
@@ -298,6 +309,7 @@ class Probe:
             communication_seconds=round(self._communicating, 2),
             feeding_seconds=round(self._feeding, 2),
             activity_seconds=self.pace.totals(),
+            account=self.pace.attempt.account.describe() if self.pace.attempt and not self.pace.failure else None,
             hides_communication=self._hides_communication(now),
             groups=[group.describe() for group in self._groups if group in shown],
             groups_left_out=len(self._groups) - len(shown),

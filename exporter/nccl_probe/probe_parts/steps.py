@@ -19,7 +19,7 @@ class Steps:
     def __init__(self) -> None:
         self.ends: deque[tuple[int, float]] = deque(maxlen=512)  # each step's number, and when it ended
         self.leaders = 0  # When it rises, a step may have come to mean something else.
-        self._count = 0
+        self.count = 0
         self._leader: object = None
         self._followers: dict[object, int] = {}  # their steps since the leader's last
 
@@ -42,8 +42,8 @@ class Steps:
             self._leader = key
             self.leaders += 1
         self._followers.clear()
-        self._count += 1
-        self.ends.append((self._count, monotonic()))
+        self.count += 1
+        self.ends.append((self.count, monotonic()))
 
 
 def _first_parameter(optimizer: Any) -> int:

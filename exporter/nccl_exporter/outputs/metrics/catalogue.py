@@ -136,6 +136,31 @@ RANK_STAGE = Metric(
     "nccl_rank_stage_info", (*RANK, "stage"), "The rank's pipeline stage, where the pipeline has a group of its own."
 )
 
+# Goodput
+CLAIMED_SECONDS = Metric(
+    "nccl_job_claimed_seconds",
+    (*JOB_ON_NODE, "slot", "claim"),
+    "What this node says of the three minutes that begin at minute `slot` of the hour. The rules make phases of it.",
+)
+CLAIMED_EVENTS = Metric(
+    "nccl_job_claimed_events", (*JOB_ON_NODE, "slot", "event"), "The saves and failures in those three minutes."
+)
+CLAIMED_RANKS = Metric("nccl_job_claimed_ranks", JOB_ON_NODE, "The ranks here to which the claims apply.")
+STEPS_BEGAN = Metric(
+    "nccl_attempt_start_timestamp_seconds",
+    JOB_ON_NODE,
+    "When the attempt began whose steps are logged here. It gives way to the next attempt only after a minute.",
+)
+STEPS_MOVED = Metric("nccl_attempt_last_progress_timestamp_seconds", JOB_ON_NODE, "That attempt's last progress.")
+STEPS_FINISHED = Metric("nccl_attempt_finished_info", JOB_ON_NODE, "1 once it has run to the end of its program.")
+RESUMED_STEP = Metric("nccl_attempt_resumed_step", JOB_ON_NODE, "The step at which it began, by estimate.")
+REACHED_STEP = Metric(
+    "nccl_attempt_reached_step",
+    JOB_ON_NODE,
+    "Its last logged step, and an estimate of those since. 0 if the log's numbers have started again within it.",
+)
+TRAINING_PER_STEP = Metric("nccl_attempt_step_seconds", JOB_ON_NODE, "Its time in training, for each step.")
+
 # Latency
 DURATION = Metric(
     "nccl_collective_duration_seconds",

@@ -8,7 +8,7 @@ from nccl_exporter.events.positions import Position
 from nccl_exporter.events.ranks import GONE_STATES, Basis, RankState
 from nccl_exporter.live.snapshot import JobView
 from nccl_exporter.outputs.metrics import catalogue as m
-from nccl_exporter.outputs.metrics import pace
+from nccl_exporter.outputs.metrics import goodput, pace
 from nccl_exporter.outputs.metrics.base import Buckets, Sample
 from nccl_exporter.state.latency import BUCKET_BOUNDS
 from nccl_exporter.text import printable
@@ -23,6 +23,7 @@ def samples(job: JobView, node: str, *, groups: bool = True) -> Iterator[Sample]
     yield from _logged(job, node)
     yield from _training(job)
     yield from pace.samples(job, node)
+    yield from goodput.samples(job, node)
     if groups and not job.is_abridged:
         yield from _seqnums(job)
 

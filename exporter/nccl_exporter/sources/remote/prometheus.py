@@ -1,4 +1,4 @@
-"""The nodes to ask, from the Prometheus that scrapes them."""
+"""Asks Prometheus: for values, and for the nodes that it scrapes."""
 
 import json
 import re
@@ -37,6 +37,7 @@ class _Answer(Struct, Generic[_T]):
 
 class _Series(Struct):
     metric: dict[str, str]
+    value: tuple[float, str] = (0, "NaN")
 
 
 class _Vector(Struct):
@@ -85,8 +86,11 @@ class Prometheus:
         return await self.query(_RECENT.format(selector(metric, **labels)))
 
     async def query(self, expression: str) -> list[Labels]:
-        vector = await self._get("query", _Vector, query=expression)
-        return [defaultdict(str, series.metric) for series in vector.result]
+        return [labels for labels, _ in await self.values(expression)]
+
+    async def values(self, expression: str, at: float | None = None) -> list[tuple[Labels, float]]:
+        vector = await self._get("query", _Vector, query=expression, **{"time": str(at)} if at else {})
+        return [(defaultdict(str, series.metric), float(series.value[1])) for series in vector.result]
 
     async def daemon_urls(self, cluster: str | None, scheme: str) -> DaemonUrls:
         """`instance` is often relabelled to the node's name, so it may be no address."""
