@@ -137,7 +137,7 @@ def _timeline() -> panels.Panel:
     )
     return panels.timeline(
         "Phases",
-        "The phase that took most of each interval. In a gap the job held no GPUs.",
+        "The phase that took most of each interval. In a gap the job held no GPUs, or awaited a restart.",
         "phase",
         f"max(({codes}) and topk(1, {_in_interval(ONE_JOB)} > 0))",
         states=colors.PHASES,

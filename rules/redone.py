@@ -13,7 +13,7 @@ _REMEMBERED_SECONDS = 86400  # for a job that waits in a queue
 
 def _before(series: str) -> str:
     """As the last turn left it, even if Prometheus has been down for a while."""
-    return f"max by ({JOB}) (last_over_time({series}[30m]))"
+    return f"max by ({JOB}) (last_over_time({series}[30m] offset 1ms))"
 
 
 def _logged(metric: str) -> str:

@@ -179,18 +179,18 @@ groups:
         expr: |-
           max by (cluster, training_namespace, training_job, node) (nccl_attempt_last_progress_timestamp_seconds - on (cluster, instance) group_left () nccl_node:clock_offset:seconds or nccl_attempt_last_progress_timestamp_seconds)
           > on (cluster, training_namespace, training_job) group_left () nccl_job:attempt_timestamp_seconds:max
-          > on (cluster, training_namespace, training_job) group_left () (max by (cluster, training_namespace, training_job) (last_over_time(nccl_job:stepped_timestamp_seconds:max[30m])) - 60 or nccl_job:attempt_timestamp_seconds:max)
+          > on (cluster, training_namespace, training_job) group_left () (max by (cluster, training_namespace, training_job) (last_over_time(nccl_job:stepped_timestamp_seconds:max[30m] offset 1ms)) - 60 or nccl_job:attempt_timestamp_seconds:max)
 
       # A new attempt counts from where it resumed.
       - record: nccl_job:counted_step:max
         expr: |-
-          max by (cluster, training_namespace, training_job) (nccl_attempt_resumed_step and on (cluster, training_namespace, training_job, node) nccl_node:stepped_timestamp_seconds:max) and nccl_job:attempt_timestamp_seconds:max > max by (cluster, training_namespace, training_job) (last_over_time(nccl_job:stepped_timestamp_seconds:max[30m]))
-          or max by (cluster, training_namespace, training_job) (last_over_time(nccl_job:reached_step:max[30m])) and max by (cluster, training_namespace, training_job) (nccl_attempt_reached_step and on (cluster, training_namespace, training_job, node) nccl_node:stepped_timestamp_seconds:max)
+          max by (cluster, training_namespace, training_job) (nccl_attempt_resumed_step and on (cluster, training_namespace, training_job, node) nccl_node:stepped_timestamp_seconds:max) and nccl_job:attempt_timestamp_seconds:max > max by (cluster, training_namespace, training_job) (last_over_time(nccl_job:stepped_timestamp_seconds:max[30m] offset 1ms))
+          or max by (cluster, training_namespace, training_job) (last_over_time(nccl_job:reached_step:max[30m] offset 1ms)) and max by (cluster, training_namespace, training_job) (nccl_attempt_reached_step and on (cluster, training_namespace, training_job, node) nccl_node:stepped_timestamp_seconds:max)
 
       - record: nccl_job:redone_gpu_seconds:added
         expr: |-
           round(
-            ((max by (cluster, training_namespace, training_job) (nccl_attempt_reached_step and on (cluster, training_namespace, training_job, node) nccl_node:stepped_timestamp_seconds:max) < max by (cluster, training_namespace, training_job) (last_over_time(nccl_job:highest_step:max[30m])) or max by (cluster, training_namespace, training_job) (last_over_time(nccl_job:highest_step:max[30m]))) - nccl_job:counted_step:max)
+            ((max by (cluster, training_namespace, training_job) (nccl_attempt_reached_step and on (cluster, training_namespace, training_job, node) nccl_node:stepped_timestamp_seconds:max) < max by (cluster, training_namespace, training_job) (last_over_time(nccl_job:highest_step:max[30m] offset 1ms)) or max by (cluster, training_namespace, training_job) (last_over_time(nccl_job:highest_step:max[30m] offset 1ms))) - nccl_job:counted_step:max)
             * max by (cluster, training_namespace, training_job) (nccl_attempt_step_seconds and on (cluster, training_namespace, training_job, node) nccl_node:stepped_timestamp_seconds:max)
             * nccl_job:gpus:min
           ) > 0
@@ -200,20 +200,20 @@ groups:
         expr: |-
           max by (cluster, training_namespace, training_job) (nccl_attempt_finished_info and on (cluster, training_namespace, training_job, node) nccl_node:stepped_timestamp_seconds:max) * 0
           or max by (cluster, training_namespace, training_job) (nccl_attempt_reached_step and on (cluster, training_namespace, training_job, node) nccl_node:stepped_timestamp_seconds:max) == 0
-          or max by (cluster, training_namespace, training_job) (nccl_attempt_reached_step and on (cluster, training_namespace, training_job, node) nccl_node:stepped_timestamp_seconds:max) > max by (cluster, training_namespace, training_job) (last_over_time(nccl_job:highest_step:max[30m]))
-          or max by (cluster, training_namespace, training_job) (last_over_time(nccl_job:highest_step:max[30m])) and max by (cluster, training_namespace, training_job) (last_over_time(nccl_job:stepped_timestamp_seconds:max[30m])) > time() - 86400
+          or max by (cluster, training_namespace, training_job) (nccl_attempt_reached_step and on (cluster, training_namespace, training_job, node) nccl_node:stepped_timestamp_seconds:max) > max by (cluster, training_namespace, training_job) (last_over_time(nccl_job:highest_step:max[30m] offset 1ms))
+          or max by (cluster, training_namespace, training_job) (last_over_time(nccl_job:highest_step:max[30m] offset 1ms)) and max by (cluster, training_namespace, training_job) (last_over_time(nccl_job:stepped_timestamp_seconds:max[30m] offset 1ms)) > time() - 86400
           or max by (cluster, training_namespace, training_job) (nccl_attempt_reached_step and on (cluster, training_namespace, training_job, node) nccl_node:stepped_timestamp_seconds:max)
 
       - record: nccl_job:reached_step:max
         expr: |-
           nccl_job:counted_step:max > max by (cluster, training_namespace, training_job) (nccl_attempt_reached_step and on (cluster, training_namespace, training_job, node) nccl_node:stepped_timestamp_seconds:max)
           or max by (cluster, training_namespace, training_job) (nccl_attempt_reached_step and on (cluster, training_namespace, training_job, node) nccl_node:stepped_timestamp_seconds:max)
-          or max by (cluster, training_namespace, training_job) (last_over_time(nccl_job:reached_step:max[30m])) and max by (cluster, training_namespace, training_job) (last_over_time(nccl_job:stepped_timestamp_seconds:max[30m])) > time() - 86400
+          or max by (cluster, training_namespace, training_job) (last_over_time(nccl_job:reached_step:max[30m] offset 1ms)) and max by (cluster, training_namespace, training_job) (last_over_time(nccl_job:stepped_timestamp_seconds:max[30m] offset 1ms)) > time() - 86400
 
       - record: nccl_job:stepped_timestamp_seconds:max
         expr: |-
           max by (cluster, training_namespace, training_job) (nccl_node:stepped_timestamp_seconds:max)
-          or max by (cluster, training_namespace, training_job) (last_over_time(nccl_job:stepped_timestamp_seconds:max[30m])) and max by (cluster, training_namespace, training_job) (last_over_time(nccl_job:stepped_timestamp_seconds:max[30m])) > time() - 86400
+          or max by (cluster, training_namespace, training_job) (last_over_time(nccl_job:stepped_timestamp_seconds:max[30m] offset 1ms)) and max by (cluster, training_namespace, training_job) (last_over_time(nccl_job:stepped_timestamp_seconds:max[30m] offset 1ms)) > time() - 86400
 
       # --- What the dashboards and `nccl-exporter goodput` read
 

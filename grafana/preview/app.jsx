@@ -52,10 +52,11 @@ const reduced = (panel, frames) => data.getFieldDisplayValues({ data: frames, re
 function Bands({ rows, width, height }) {
   const x = (at) => 70 + ((at / 1000 - start) / (end - start)) * (width - 70);
   const pitch = height / rows.length;
+  const cellsOfALabel = Math.ceil((90 / (width - 70)) * ((end - start) / step));
   return <svg width={width} height={height} fontSize="12">{rows.map(({ name, cells }, row) => <g key={name} transform={`translate(0 ${row * pitch})`}>
     <text y={pitch * 0.6} fill={theme.colors.text.primary}>{name}</text>
     {cells.map(({ at, color }) => <rect key={at} x={x(at)} width={x(at + step * 1000) - x(at) + 1} height={pitch * 0.9} fill={color} />)}
-    {cells.filter((cell, i) => cell.text !== cells[i - 1]?.text && cell.text === cells[i + 8]?.text).map(({ at, text, color }) =>
+    {cells.filter((cell, i) => cell.text !== cells[i - 1]?.text && cells.slice(i, i + cellsOfALabel).every(({ text }) => text === cell.text)).map(({ at, text, color }) =>
       <text key={at} x={x(at) + 4} y={pitch * 0.65} fill={theme.colors.getContrastText(color, 3)}>{text}</text>)}
   </g>)}</svg>;
 }

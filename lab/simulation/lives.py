@@ -12,7 +12,7 @@ from lab.simulation.job import Job
 from lab.simulation.replay import RULES, ask, input_series
 from lab.simulation.schedule import Layout
 from nccl_exporter.events.logs import Progress
-from nccl_exporter.events.probe import Account
+from nccl_exporter.events.probe import Account, Frame
 from nccl_exporter.goodput.phases import GPU_SECONDS, HAPPENINGS
 from nccl_probe.probe_parts import account
 from rules.sharding import GOODPUT_METRICS
@@ -33,6 +33,7 @@ class AccountedJob(Job):
 
     def __init__(self, *layout, log_every=1, is_starved=False, **options):
         self.activities, self.log_every, self._is_starved = {}, log_every, is_starved
+        self.line = 1  # of the program, where ranks stand still
         super().__init__(*layout, **options)
 
     def launch(self, nodes, layout=None, *, step=0, starts_in=4):
@@ -67,6 +68,9 @@ class AccountedJob(Job):
             doing = "data" if self.waits_for_data(self.now + at) else activity
             steps = self._steps + (at / self.step_seconds if self._progress == self.now else 0)
             kept.note(doing, int(steps + 1e-6), True, self.now + at, worker.node.clock_error)
+        if record.stack:
+            frames = tuple(Frame(frame.file, frame.function, self.line) for frame in record.stack.frames)
+            record = replace(record, stack=replace(record.stack, frames=frames))
         return replace(record, account=convert(kept.describe(), Account))
 
 
@@ -128,6 +132,8 @@ class Life:
         self.happenings["save"] += 1
 
     def hang(self, seconds):
+        """Each is at a new line. One that comes again where an earlier one has cleared is a usual wait, and no stall."""
+        self.job.line += 1
         self.hold_up("stalled", seconds, doing="stuck")
 
     def crash(self):
@@ -183,18 +189,20 @@ def random_life(seed, seconds):
     return life
 
 
-def _through_the_rules(lives, questions, seconds):
+def _through_the_rules(lives, questions, seconds, program="promtool"):
     for life in lives:
         life.rest_until(seconds)
     series = [entry for life in lives for entry in input_series(life.scrapes)]
-    return ask(series, questions, seconds, interval=TICK, rule_files=[*RULES, GOODPUT_RULES], turn=TURN)
+    return ask(
+        series, questions, seconds, interval=TICK, rule_files=[*RULES, GOODPUT_RULES], turn=TURN, program=program
+    )
 
 
-def accounts_of(lives):
+def accounts_of(lives, program="promtool"):
     """By job: each phase's seconds for one rank, and the count of each event."""
     questions = {"phases": f"sum_over_time({GPU_SECONDS}[1d]) / 4", "events": f"sum_over_time({HAPPENINGS}[1d])"}
     said = {life.job.name: Counter() for life in lives}
-    for labels, value in _through_the_rules(lives, questions, max(life.job.now for life in lives) + 3 * TURN):
+    for labels, value in _through_the_rules(lives, questions, max(life.job.now for life in lives) + 3 * TURN, program):
         said[labels["training_job"]][labels.get("phase") or labels["event"]] = value
     return said
 

@@ -50,7 +50,7 @@ class _Probe(Pace):
         self._timeline, self._has_optimizer = timeline, has_optimizer
         self._place = self._steps_done = 0
         self._collected = 0.0
-        self._counter = SimpleNamespace(ends=deque(maxlen=512), leaders=int(has_optimizer))
+        self._counter = SimpleNamespace(ends=deque(maxlen=512), count=0, leaders=int(has_optimizer))
         hooks = SimpleNamespace(steps=self._counter, garbage=SimpleNamespace(seconds=lambda: self._collected))
         super().__init__(None, SimpleNamespace(timed=timed), hooks)
         width = ranks // stages
@@ -87,6 +87,7 @@ class _Probe(Pace):
         done = bisect_right(line.step_ends, now)
         if self._has_optimizer:
             self._counter.ends.extend((step + 1, line.step_ends[step]) for step in range(self._steps_done, done))
+            self._counter.count = done
         self._steps_done = done
         if self._settings.timed and now - self._read_at > 40:
             self._spans_read, self._read_at = line.spans[2 * max(done - 200, 0) : 2 * done], now

@@ -97,7 +97,7 @@ def one_clock_is_twenty_minutes_ahead(life):
 
 
 @pytest.fixture(scope="module")
-def accounts():
+def lives():
     lives = [random_life(seed, 2000) for seed in range(2)]
     for name, (tell, options) in STORIES.items():
         lives.append(life := Life(name, **options))
@@ -108,7 +108,12 @@ def accounts():
         tell(life)
         life.train(150)
         life.finish()
-    said = accounts_of(lives)
+    return lives
+
+
+@pytest.fixture(scope="module", params=["promtool", "promtool-2.42"])
+def accounts(request, lives):
+    said = accounts_of(lives, request.param)
     return {life.job.name: (life, said[life.job.name]) for life in lives}
 
 
