@@ -33,6 +33,28 @@ def a_loader_hangs(life):
 
 
 @story()
+def a_save_hangs_and_the_job_is_restarted(life):
+    life.hold_up("stalled", 240, "checkpoint", doing="stuck")
+    life.happenings["save"] += 1
+    life.restart(60)
+    life.start(15)
+
+
+@story()
+def a_late_batch_comes_a_moment_before_the_next_progress(life):
+    life.hold_up("waiting", 27, "data", doing="stuck")
+    life.job.activities = {}
+    life.spend("training", 3)
+
+
+@story()
+def a_long_evaluation_ends_a_moment_before_the_next_progress(life):
+    life.hold_up("paused", 330, "evaluation")
+    life.job.activities = {}
+    life.spend("training", 3)
+
+
+@story()
 def ranks_make_different_calls(life):
     life.job.mismatch(2)
     life.spend("stalled", 120)

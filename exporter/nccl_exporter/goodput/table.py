@@ -10,7 +10,7 @@ from nccl_exporter.goodput.phases import CAUSES, Claim, Happening
 from nccl_exporter.goodput.spans import Spans
 from nccl_probe.probe_parts.wire import SLOT_SECONDS, SLOTS_KEPT
 
-_BOOKED_CAUSES = (Claim.CHECKPOINTING, Claim.WAITING, Claim.PAUSED)
+BOOKED_CAUSES = (Claim.CHECKPOINTING, Claim.WAITING, Claim.PAUSED)
 
 
 class Booked(NamedTuple):
@@ -62,7 +62,7 @@ def merge_slots(accounts: Collection[Account]) -> dict[int, dict[str, float]]:
     merged: dict[int, dict[str, float]] = {}
     for slot in {slot for account in accounts for slot in account.slots}:
         booked = merged[slot] = {name: _largest(leading(accounts), slot, name) for name in (Claim.SEEN, Claim.LOST)}
-        booked |= {cause: min(_largest(accounts, slot, cause), booked[Claim.LOST]) for cause in _BOOKED_CAUSES}
+        booked |= {cause: min(_largest(accounts, slot, cause), booked[Claim.LOST]) for cause in BOOKED_CAUSES}
         booked[Happening.SAVE] = min(_largest(accounts, slot, Happening.SAVE), SLOT_SECONDS)
     return merged
 
@@ -86,7 +86,7 @@ def claimed_seconds(
         seconds[Claim.SEEN][slot] -= part
     claimed: dict[tuple[int, Claim], int] = {}
     for slot in slots:
-        for claim in (Claim.SEEN, Claim.LOST, *_BOOKED_CAUSES):
+        for claim in (Claim.SEEN, Claim.LOST, *BOOKED_CAUSES):
             seconds[claim][slot] += sum(attempt.slots.get(slot, {}).get(claim, 0) for attempt in attempts)
         present = seconds[Claim.PRESENT][slot]
         figures = {claim: round(min(by_slot[slot], present)) for claim, by_slot in seconds.items()}

@@ -6,7 +6,7 @@ from nccl_exporter.events.base import Instant
 from nccl_exporter.events.probe import Account
 from nccl_exporter.goodput.phases import Claim
 from nccl_exporter.goodput.spans import Spans
-from nccl_exporter.goodput.table import Booked, Steps, leading, merge_slots, recent_slots
+from nccl_exporter.goodput.table import BOOKED_CAUSES, Booked, Steps, leading, merge_slots, recent_slots
 from nccl_exporter.live.ledger.hangs import Hangs
 from nccl_exporter.live.ledger.logged import Beats, LoggedSteps
 from nccl_exporter.live.snapshot import JobView, LogView
@@ -134,6 +134,11 @@ class Attempt:
         if since < self._counts_from - _NOTICED_WITHIN:
             slots = {slot: each for slot, each in slots.items() if slot * SLOT_SECONDS >= self._counts_from + ahead}
         horizon = recent_slots(now.wall)[0] * SLOT_SECONDS
+        for cause, stalls in self._hangs.inside.items():
+            stalls.forget_before(horizon)
+            for slot, seconds in stalls.by_slot().items():
+                if cause in slots.get(slot, {}):
+                    slots[slot][cause] = max(slots[slot][cause] - seconds, 0)
         return Booked(max(since + ahead, horizon), min(self._booked_until() + ahead, now.wall), slots)
 
     def steps(self, now: Instant) -> Steps | None:
@@ -154,7 +159,8 @@ def _unclaimed_since(rank: Rank, lacks_owner: bool) -> float:
 
 
 def _cause(rank: Rank) -> str:
-    return rank.record.account.cause if rank.record and rank.record.account else ""
+    account = rank.record and rank.record.account
+    return account.cause if account and account.cause in BOOKED_CAUSES else ""
 
 
 def _holder(rank: Rank) -> tuple[str | None, ...]:

@@ -1,5 +1,6 @@
 """Claims the time for which one attempt hangs, from its last progress. The limits are about those of the page."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from nccl_exporter.blame import RankEvidence, Sign
@@ -14,6 +15,7 @@ _STUCK_FOR, _STUCK_IN_WORK_FOR = 8.0, 30.0
 _HELD_FOR, _HUNG_FOR = 30.0, 100.0
 _LONGEST_PATIENCE = 600.0  # Much later, the slots in which the hang began would be closed.
 _DIES_WITHIN = 60.0
+_CAUSE_LINGERS = 25.0  # After a save or a late batch, a rank has some work to do before it makes progress.
 _HOLDS_UP = (Sign.HALTED, Sign.COMPUTING, Sign.LATE)
 _WORK = (Claim.CHECKPOINTING, Claim.PAUSED)
 
@@ -26,20 +28,27 @@ class Hangs:
         self._open: dict[Claim, float] = {}  # Each lasts until the next progress, whatever the ranks do meanwhile.
         self._progress = 0.0
         self._stuck_since: dict[int, float] = {}
+        self._last_causes: dict[int, tuple[str, float]] = {}  # by rank, since the last progress
         self._last_wait: tuple[float, float] | None = None
+        self.inside: defaultdict[str, Spans] = defaultdict(Spans)  # stalls, by the cause that the probes book them as
         self.end = 0.0  # of the last hang
 
     def follow(self, job: JobView, causes: Mapping[int, str], now: float) -> None:
         """`causes` says, by rank, what its probe books the present moment as."""
         progress = max(rank.last_progress or 0 for rank in job.ranks)
         if abs(progress - self._progress) > 0.1:
-            self._open, self._progress = {}, progress
+            self._open, self._last_causes, self._progress = {}, {}, progress
+        self._last_causes |= {number: (cause, now) for number, cause in causes.items() if cause}
+        lingering = {number: cause for number, (cause, at) in self._last_causes.items() if now - at < _CAUSE_LINGERS}
         stuck = (rank.rank for rank in job.ranks if rank.state is RankState.STUCK)
         self._stuck_since = {number: self._stuck_since.get(number, now) for number in stuck}
         if job.evidence.has_signs or job.verdict.excuse:
-            self._open = dict(self._claims(job, causes, now)) | self._open
+            self._open = dict(self._claims(job, {**causes, **lingering}, now)) | self._open
         for claim, since in self._open.items():
             self._add(claim, since, now)
+        if Claim.STALLED in self._open:
+            for cause in set(lingering.values()):
+                self.inside[cause].add(self._open[Claim.STALLED], now)
 
     def note_death(self, ended: float, timed_out_at: float | None) -> None:
         if self._last_wait and ended - self._last_wait[1] < _DIES_WITHIN:
