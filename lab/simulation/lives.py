@@ -34,6 +34,7 @@ class AccountedJob(Job):
     def __init__(self, *layout, log_every=1, is_starved=False, **options):
         self.activities, self.log_every, self._is_starved = {}, log_every, is_starved
         self.line = 1  # of the program, where ranks stand still
+        self.lagging = None  # the rank whose probe has yet to notice that it has moved on
         super().__init__(*layout, **options)
 
     def launch(self, nodes, layout=None, *, step=0, starts_in=4):
@@ -68,6 +69,8 @@ class AccountedJob(Job):
             doing = "data" if self.waits_for_data(self.now + at) else activity
             steps = self._steps + (at / self.step_seconds if self._progress == self.now else 0)
             kept.note(doing, int(steps + 1e-6), True, self.now + at, worker.node.clock_error)
+        if worker.rank == self.lagging:
+            record = replace(worker.record, written=self.now)
         if record.stack:
             frames = tuple(Frame(frame.file, frame.function, self.line) for frame in record.stack.frames)
             record = replace(record, stack=replace(record.stack, frames=frames))

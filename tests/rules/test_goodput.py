@@ -48,6 +48,17 @@ def a_late_batch_comes_a_moment_before_the_next_progress(life):
 
 
 @story()
+def after_a_late_batch_the_other_rank_tells_its_progress_first(life):
+    life.train(30)
+    life.hold_up("waiting", 27, "data", doing="stuck", rank=3)
+    life.job.lagging = 3
+    life.train(3)
+    life.job.lagging = None
+    life.train(9)
+    life.hold_up("paused", 45, "evaluation", rank=0)
+
+
+@story()
 def a_long_evaluation_ends_a_moment_before_the_next_progress(life):
     life.hold_up("paused", 330, "evaluation")
     life.job.activities = {}

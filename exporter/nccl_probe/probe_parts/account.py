@@ -62,8 +62,8 @@ class Account:
         self._slots: dict[int, dict[str, float]] = {}
         self._undecided: dict[int, float] = {}
         self._rhythm = Rhythm()
-        self._trained = self._gap = self._beat_at = 0.0
-        self._has_prepared = False
+        self._trained = self._gap = 0.0
+        self._has_prepared, self._has_beaten_since_save = False, True
 
     def note(self, activity: str, steps: int, sees_steps: bool, now: float, wall_ahead: float) -> None:
         """One sample of the training thread. `steps` are those of the process's whole life."""
@@ -79,6 +79,7 @@ class Account:
             self._begin(now)
         elif self._since is not None:
             was_unseen = now - began > _GIL_WAS_HELD and before in ("checkpoint", "compile")
+            self._has_beaten_since_save |= beats > 0
             self._spend(before if was_unseen else activity, began, now)
             self._decide(beats, now)
         self._steps, self._moves_seen, self._sees_steps = steps, moves, sees_steps
@@ -115,9 +116,9 @@ class Account:
                 self._undecided[slot] = self._undecided.get(slot, 0) + seconds
         if activity == "checkpoint":
             # A save's own collectives are beats too, where no step is seen.
-            if self._beat_at >= self._saved_at and (self._sees_steps or now - self._saved_at > _SAME_SAVE):
+            if self._has_beaten_since_save and (self._sees_steps or now - self._saved_at > _SAME_SAVE):
                 self._book(int((now + self._wall_ahead) // SLOT_SECONDS), 1, "save")
-            self._saved_at = now
+            self._saved_at, self._has_beaten_since_save = now, False
 
     def _decide(self, beats: int, now: float) -> None:
         """A rank that waits for others does not know why. The rank that holds them up books the cause."""
@@ -130,7 +131,7 @@ class Account:
             self._undecided = {}
         if beats:
             self._rhythm.add(gap)
-            self._gap, self._beat_at = 0, now
+            self._gap = 0
         self._until = now - sum(self._undecided.values())
 
     def _book(self, slot: int, amount: float, *claims: str) -> None:

@@ -100,6 +100,15 @@ def test_a_save_counts_once_though_it_holds_the_gil_or_comes_after_the_group_has
     assert rank.booked == {"seen": 40, "lost": 20, "checkpointing": 20, "save": 2}
 
 
+def test_a_save_counts_once_when_one_sample_finds_both_it_and_the_step_before():
+    rank = Rank().train(11)
+    for _ in range(3):
+        rank.spend(1)
+        rank.steps += 1
+        rank.spend(2, "checkpoint")
+    assert rank.booked["save"] == 3
+
+
 def test_only_the_latest_slots_are_kept():
     rank = Rank().train(3000)
     rank.spend(86400, every=86400)

@@ -28,7 +28,7 @@ class Hangs:
         self._open: dict[Claim, float] = {}  # Each lasts until the next progress, whatever the ranks do meanwhile.
         self._progress = 0.0
         self._stuck_since: dict[int, float] = {}
-        self._last_causes: dict[int, tuple[str, float]] = {}  # by rank, since the last progress
+        self._last_causes: dict[int, tuple[str, float]] = {}  # by rank
         self._last_wait: tuple[float, float] | None = None
         self.inside: defaultdict[str, Spans] = defaultdict(Spans)  # stalls, by the cause that the probes book them as
         self.end = 0.0  # of the last hang
@@ -37,18 +37,25 @@ class Hangs:
         """`causes` says, by rank, what its probe books the present moment as."""
         progress = max(rank.last_progress or 0 for rank in job.ranks)
         if abs(progress - self._progress) > 0.1:
-            self._open, self._last_causes, self._progress = {}, {}, progress
-        self._last_causes |= {number: (cause, now) for number, cause in causes.items() if cause}
-        lingering = {number: cause for number, (cause, at) in self._last_causes.items() if now - at < _CAUSE_LINGERS}
+            self._open, self._progress = {}, progress
+        causes = self._lingering(job.ranks, causes, now)
         stuck = (rank.rank for rank in job.ranks if rank.state is RankState.STUCK)
         self._stuck_since = {number: self._stuck_since.get(number, now) for number in stuck}
         if job.evidence.has_signs or job.verdict.excuse:
-            self._open = dict(self._claims(job, {**causes, **lingering}, now)) | self._open
+            self._open = dict(self._claims(job, causes, now)) | self._open
         for claim, since in self._open.items():
             self._add(claim, since, now)
         if Claim.STALLED in self._open:
-            for cause in set(lingering.values()):
+            for cause in set(filter(None, causes.values())):
                 self.inside[cause].add(self._open[Claim.STALLED], now)
+
+    def _lingering(self, ranks: Sequence[RankEvidence], causes: Mapping[int, str], now: float) -> dict[int, str]:
+        self._last_causes |= {number: (cause, now) for number, cause in causes.items() if cause}
+        lingering = {}
+        for rank in ranks:
+            cause, at = self._last_causes.get(rank.rank, ("", 0))
+            lingering[rank.rank] = cause if at > max(now - _CAUSE_LINGERS, rank.last_progress or 0) else ""
+        return lingering
 
     def note_death(self, ended: float, timed_out_at: float | None) -> None:
         if self._last_wait and ended - self._last_wait[1] < _DIES_WITHIN:
@@ -70,7 +77,7 @@ class Hangs:
         overdue = [rank for rank in job.ranks if self._is_overdue(rank, causes[rank.rank], patience, now)]
         if not waiters:
             if overdue:
-                yield Claim.HALTED, _since(overdue)
+                yield Claim.HALTED, max(_since(overdue), self._progress)
             if all(self._is_stuck_for_good(rank, causes[rank.rank]) for rank in job.ranks):
                 yield Claim.STALLED, _since(job.ranks)
             return
