@@ -33,7 +33,7 @@ class AccountedJob(Job):
 
     def __init__(self, *layout, log_every=1, is_starved=False, **options):
         self.activities, self.log_every, self._is_starved = {}, log_every, is_starved
-        self.line = 1  # of the program, where ranks stand still
+        self.lines_down = 0  # from where simulated ranks usually stand still
         self.lagging = None  # the rank whose probe has yet to notice that it has moved on
         super().__init__(*layout, **options)
 
@@ -72,7 +72,9 @@ class AccountedJob(Job):
         if worker.rank == self.lagging:
             record = replace(worker.record, written=self.now)
         if record.stack:
-            frames = tuple(Frame(frame.file, frame.function, self.line) for frame in record.stack.frames)
+            frames = tuple(
+                Frame(file, function, line + self.lines_down) for file, function, line in record.stack.frames
+            )
             record = replace(record, stack=replace(record.stack, frames=frames))
         return replace(record, account=convert(kept.describe(), Account))
 
@@ -136,7 +138,7 @@ class Life:
 
     def hang(self, seconds):
         """Each is at a new line. One that comes again where an earlier one has cleared is a usual wait, and no stall."""
-        self.job.line += 1
+        self.job.lines_down += 1
         self.hold_up("stalled", seconds, doing="stuck")
 
     def crash(self):
