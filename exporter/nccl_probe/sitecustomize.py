@@ -1165,7 +1165,7 @@ class History:
         """The best is a usual good time, and no lucky one: only a clear gain replaces it."""
         margin = max(_ALIKE, 3 * self.noise / math.sqrt(len(latest)))
         ratio = mean_step(latest) / mean_step(self.best) if self.best else 0
-        if ratio < 1 - margin or latest[-1].ended - self.at_best_until > _BEST_LASTS:
+        if not self.best or ratio < 1 - margin or latest[-1].ended - self.at_best_until > _BEST_LASTS:
             self.best, self.at_best_until = latest, latest[-1].ended
         elif ratio <= 1 + margin and len(self.best) < _MOST_IN_BEST:
             # The newest slices wait, as a slowdown may have just begun in them.

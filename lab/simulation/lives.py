@@ -12,7 +12,7 @@ from lab.simulation.job import Job
 from lab.simulation.replay import RULES, ask, input_series
 from lab.simulation.schedule import Layout
 from nccl_exporter.events.logs import Progress
-from nccl_exporter.events.probe import Account, Frame
+from nccl_exporter.events.probe import Account
 from nccl_exporter.goodput.phases import GPU_SECONDS, HAPPENINGS
 from nccl_probe.probe_parts import account
 from rules.sharding import GOODPUT_METRICS
@@ -72,9 +72,7 @@ class AccountedJob(Job):
         if worker.rank == self.lagging:
             record = replace(worker.record, written=self.now)
         if record.stack:
-            frames = tuple(
-                Frame(file, function, line + self.lines_down) for file, function, line in record.stack.frames
-            )
+            frames = tuple(replace(frame, line=frame.line + self.lines_down) for frame in record.stack.frames)
             record = replace(record, stack=replace(record.stack, frames=frames))
         return replace(record, account=convert(kept.describe(), Account))
 
