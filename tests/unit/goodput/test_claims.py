@@ -7,6 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from lab.simulation.lives import Life
+from nccl_exporter.events.logs import Cause, Fault, Role, Severity
 from nccl_exporter.events.probe import Account
 from nccl_exporter.events.schedulers import PodsSeen
 from nccl_exporter.goodput.spans import Spans
@@ -56,6 +57,20 @@ def test_a_job_that_gets_its_name_late_claims_no_second_under_both():
     life.train(360)
     assert [job.key.name for job in node.snapshot.jobs] == ["renamed"]
     assert 530 < before + max(claimed(node)["seen"], claimed(node)["present"]) <= 540
+
+
+def test_an_error_in_the_log_after_every_rank_has_ended_well_is_no_failure():
+    life = Life("job", per_node=4)
+    life.job.has_new_kernel = True
+    life.start(30)
+    life.train(60)
+    life.finish()
+    life.spend(None, 3)
+    node = life.nodes[0]
+    lost = Fault(cause=Cause.RENDEZVOUS_FAILURE, role=Role.WITNESS, severity=Severity.ERROR, summary="no store")
+    node.observe([life.job.logged(node, lost)], life.job.now)
+    life.spend(None, 30)
+    assert [job.claims.happenings for job in node.snapshot.jobs] == [{}]
 
 
 def test_a_requeued_slurm_job_holds_no_gpus_meanwhile():
