@@ -15,6 +15,7 @@ from lab.servers import wait_until
 from nccl_exporter.events.base import CollectorHealth
 from nccl_exporter.events.files import LogRead
 from nccl_exporter.sources.logs import LogSource, searcher, worker_thread
+from tests.support.exit_barrier import STORE_LOST, at_the_barrier
 from tests.support.logs import append, open_under, process_log
 
 
@@ -156,3 +157,11 @@ def test_inotify_finds_a_new_log_long_before_the_timer(tmp_path, monkeypatch):
     finally:
         stop.set()
         thread.join()
+
+
+def test_an_error_at_torchruns_exit_barrier_is_no_failure(tmp_path):
+    with Daemon("--logs", tmp_path) as daemon:
+        daemon.wait_for(is_up, "the source")
+        append(tmp_path / "ended.log", "step 7 loss 1.5\n" + STORE_LOST + at_the_barrier())
+        metrics = daemon.wait_for(lambda metrics: metrics.value("nccl_training_step") == 7, "the log")
+        assert [sample.name for sample in metrics.samples if "failure" in sample.name] == []

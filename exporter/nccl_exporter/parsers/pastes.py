@@ -8,6 +8,7 @@ from itertools import pairwise
 
 from nccl_exporter.parsers.framing import without_colour
 from nccl_exporter.parsers.literals import finders
+from nccl_exporter.parsers.patterns.python import RAY_TRAIN_HEADER
 from nccl_exporter.parsers.progress import parse_progress
 
 _NARROWEST, _WIDEST = 40, 400
@@ -26,9 +27,8 @@ _LAUNCHERS_PREFIX = re.compile(
     r" {0,6}\d{1,6}: |\[\d{1,5},[\w:,.-]{1,80}\]<std(?:out|err)>:|\[(?:default|trainer|worker)\d{1,3}\]:"
     r"|\(\w{1,60} pid=\d{1,9}[^()]{0,60}\) |\[pod/[\w./-]{1,200}\] |[\w.-]{1,64} {1,20}\| |[a-z][\w.-]{0,62}\d: "
 )
-_RAY_TRAIN_HEADER = r"\[Rank [\d,]{1,900}(?: Error Snippet)?\]:?\s*$"
 _STARTS_RECORD = re.compile(
-    rf"\s{{0,16}}(?:{_RECORD}|{_RAW}|{_RAY_TRAIN_HEADER}|\[\d{{1,5}},|\(\w{{1,60}} pid=|\d{{1,3}}%\|)|\s*$"
+    rf"\s{{0,16}}(?:{_RECORD}|{_RAW}|{RAY_TRAIN_HEADER}|\[\d{{1,5}},|\(\w{{1,60}} pid=|\d{{1,3}}%\|)|\s*$"
 )
 # A date starts a record, but not the one in Slurm's `CANCELLED AT`.
 _LOST_NEWLINE = re.compile(rf"(?<=[^\s:\])|])(?<! AT) {{1,8}}(?={_RECORD})|(?<=\)) (?=\[rank|[\w.]{{1,90}}Error: )")

@@ -142,6 +142,7 @@ class LogScanner:
                     break
         if kept:
             self._context.end_traceback()
+            self._context.is_past_the_workers = False
         return [
             replace(progress, **self._locator.locate(line_start, min(line_end, line_start + _HEAD_BYTES // 4))[1])
             for line_start, line_end, progress in reversed(kept)

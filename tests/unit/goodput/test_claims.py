@@ -6,12 +6,13 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
+from lab.log_lines import scan
 from lab.simulation.lives import Life
-from nccl_exporter.events.logs import Cause, Fault, Role, Severity
 from nccl_exporter.events.probe import Account
 from nccl_exporter.events.schedulers import PodsSeen
 from nccl_exporter.goodput.spans import Spans
 from nccl_exporter.goodput.table import merge_slots
+from tests.support.exit_barrier import STORE_LOST, at_the_barrier
 
 
 def claimed(node):
@@ -59,7 +60,7 @@ def test_a_job_that_gets_its_name_late_claims_no_second_under_both():
     assert 530 < before + max(claimed(node)["seen"], claimed(node)["present"]) <= 540
 
 
-def test_an_error_in_the_log_after_every_rank_has_ended_well_is_no_failure():
+def test_an_error_at_the_exit_barrier_is_no_failure():
     life = Life("job", per_node=4)
     life.job.has_new_kernel = True
     life.start(30)
@@ -67,8 +68,7 @@ def test_an_error_in_the_log_after_every_rank_has_ended_well_is_no_failure():
     life.finish()
     life.spend(None, 3)
     node = life.nodes[0]
-    lost = Fault(cause=Cause.RENDEZVOUS_FAILURE, role=Role.WITNESS, severity=Severity.ERROR, summary="no store")
-    node.observe([life.job.logged(node, lost)], life.job.now)
+    node.observe([life.job.logged(node, event) for event in scan(STORE_LOST + at_the_barrier())], life.job.now)
     life.spend(None, 30)
     assert [job.claims.happenings for job in node.snapshot.jobs] == [{}]
 

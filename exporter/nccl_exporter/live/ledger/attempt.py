@@ -103,9 +103,7 @@ class Attempt:
         if ended:
             self._take_accounts()  # Their last words may have come together with the next attempt.
         moved_at = (self.moved_at or self._began) + now.wall - now.mono - _NOTICED_WITHIN
-        # torchrun can log an error after a clean end, when the node that holds its store leaves first.
-        failed_at = None if all(rank.exit_code == 0 for rank in self._ranks) else log.failed_at
-        has_failed = max(failed_at or 0, terminated_at or 0) > moved_at
+        has_failed = max(log.failed_at or 0, terminated_at or 0) > moved_at
         has_failed |= not ended or any(rank.exit_code for rank in self._ranks)
         # A rank that is killed logs nothing, and its exit code is seldom seen.
         was_killed = self._accounts and not any(account.has_finished for account in self._accounts.values())

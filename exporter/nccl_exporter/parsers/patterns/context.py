@@ -6,7 +6,7 @@ from typing import TypedDict
 
 from msgspec.structs import replace
 
-from nccl_exporter.events.logs import Cause, Clock, Fault, LogEvent, Role, Timeout
+from nccl_exporter.events.logs import Cause, Clock, Fault, LogEvent, Role, Severity, Timeout
 from nccl_exporter.parsers.quotations import is_quoted
 from nccl_exporter.parsers.remedies import frames_in
 
@@ -40,6 +40,7 @@ class Context:
         "in_collective",
         "in_thread",
         "in_traceback",
+        "is_past_the_workers",
         "keeps_details",
         "last_was_excused",
         "on_warning",
@@ -61,6 +62,7 @@ class Context:
         self.in_thread = False
         self.in_collective = False  # the traceback passes through a call that depends on other ranks
         self.excused = self.last_was_excused = False  # an exception that was announced as harmless
+        self.is_past_the_workers = False  # a launcher whose workers have ended is logging its trouble with the store
         self.record: tuple[int, int] | None = None  # rank and local rank of the current row in torchrun's table
         # Rank, local rank and whether it is a reprint, for an exception that will come with no prefix.
         self.quoted: tuple[int | None, int | None, bool] | None = None
@@ -89,6 +91,10 @@ class Context:
             if is_quoted(self.head, may_be_logged=event.group_rank is None):
                 event = replace(event, is_quoted=True)
             self.end_traceback()
+        elif self.is_past_the_workers and _may_be_of_a_leaving_launcher(event):
+            if isinstance(event, Fault) and event.cause is not Cause.UNKNOWN:
+                self.end_traceback()
+            return None
         elif isinstance(event, Fault) and event.cause is not Cause.UNKNOWN:
             if event.role is Role.ORIGIN:
                 event = self._with_owner(event, is_inherited)
@@ -116,6 +122,12 @@ class Context:
         rest = found.string[found.start() : found.endpos].decode(errors="replace").strip()
         frames = frames_in(self._text_before(found.start()))
         return replace(fault, rest=rest, frames=frames)
+
+
+def _may_be_of_a_leaving_launcher(event: LogEvent | None) -> bool:
+    if not isinstance(event, Fault) or event.rank is not None or event.local_rank is not None:
+        return False
+    return event.severity is not Severity.FATAL and event.cause in (Cause.RENDEZVOUS_FAILURE, Cause.UNKNOWN)
 
 
 Build = Callable[[Match, Context], LogEvent | None]

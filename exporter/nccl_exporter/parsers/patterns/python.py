@@ -16,7 +16,8 @@ _WARNING_OF_AN_ERROR = re.compile(
     rb"(?<!NCCL )\bWARN(?:ING)?\b.{0,300}(?i:fail|error|exception|could ?n.?t|unable|retry)"
 )
 _OWN_RANK = re.compile(rb"Rank (\d{1,7})(?:: found NaN|, node )")  # Megatron's checks give the global rank
-_RAY_TRAIN_HEADER = re.compile(rb"\[Rank (\d[\d,]{0,900})(?: Error Snippet)?\]:?\s{0,8}$")
+RAY_TRAIN_HEADER = r"\[Rank (\d[\d,]{0,900})(?: Error Snippet)?\]:?\s{0,400}$"
+_RAY_TRAIN_HEADER = re.compile(RAY_TRAIN_HEADER.encode())
 _FAILED_RANKS = re.compile(rb"ranks:dict_keys\(\[([\d, ]{1,200})\]")
 # These are words too, so they count only in a traceback and with a module before them.
 _RARE_ENDINGS = ("Failed", "NotFound", "Unsupported")
@@ -56,6 +57,16 @@ def _announce_thread(found: Match, context: Context) -> None:
     context.in_thread = True
 
 
+def _announce_leaving(found: Match, context: Context) -> None:
+    """torchrun logs this and goes on to report how its workers did: elastic/agent/server/api.py, launcher/api.py.
+
+    The store's node has left, or another is still saving. Many nodes print it at once, so in a shared log their
+    tracebacks are mixed, and the excuse must outlast the first.
+    """
+    _announce_harmless(found, context)
+    context.is_past_the_workers = True
+
+
 def _show_harmless(found: Match, context: Context) -> None:
     context.excused = True
 
@@ -85,7 +96,7 @@ def _note_whose_traceback(found: Match, context: Context, above: bytes) -> None:
 
 def _reach_the_top(found: Match, context: Context) -> None:
     """No handler stood in the way, so the warning above was about something else."""
-    context.reached_top = True
+    context.reached_top, context.is_past_the_workers = True, False
     if context.on_warning:
         context.excused = context.on_warning = False
 
@@ -184,6 +195,8 @@ RULES = (
             ("--- Logging error ---", _announce_harmless),
             ("Error in atexit._run_exitfuncs", _announce_harmless),
             ("A matching Triton is not available", _announce_harmless),
+            ("Error waiting on exit barrier", _announce_leaving),
+            ("Error shutting down rendezvous handler", _announce_leaving),
             ("in _run_finalizers", _show_harmless),  # multiprocessing, removing its folder from NFS
             (", in <module>", _reach_the_top),
             (", in _bootstrap\n", _reach_the_top),
