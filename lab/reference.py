@@ -12,6 +12,12 @@ from nccl_exporter.responder.metrics import Counters
 
 DOCS = Path(__file__).parents[1] / "docs"
 _GENERATED = re.compile(r"(<!-- generated: make generate -->\n).*?(<!-- end -->)", re.DOTALL)
+# How the names of the metrics begin that people seldom query themselves, after `nccl_`.
+_RULES_INPUTS = (
+    *("attempt_", "awaited_", "cycle_", "failed_link_", "feed_", "halted_", "longest_wait_", "quoted_", "reached_"),
+    *("replayed_", "sign_", "uncounted_", "unsure_", "waiting_call_"),
+    *("job_claimed_", "job_interrupted_", "job_mixed_", "job_surely_", "job_unjoined_"),
+)
 
 
 def declared_metrics():
@@ -19,11 +25,25 @@ def declared_metrics():
 
 
 def _metric_rows(metrics):
-    rows = ["| Metric | Type | Labels | Meaning |", "|---|---|---|---|"]
+    """The page says how a name tells its metric's type."""
+    rows = ["| Metric | Labels | Meaning |", "|---|---|---|"]
     for metric in sorted(metrics):
         labels = ", ".join(metric.labels).replace("training_namespace, training_job", "JOB")
-        rows.append(f"| `{metric.name}` | {metric.kind} | {labels} | {metric.help} |")
+        rows.append(f"| `{metric.name}` | {labels} | {metric.help} |")
     return rows
+
+
+def _metric_tables():
+    jobs, of_gpus, node, inputs = sections = [], [], [], []
+    for metric in declared_metrics():
+        name = metric.name.removeprefix("nccl_")
+        if name.startswith("gpu_"):
+            of_gpus.append(metric)
+        elif name.startswith(("exporter_", "node_", "port_")):
+            node.append(metric)
+        else:
+            (inputs if name.startswith(_RULES_INPUTS) else jobs).append(metric)
+    return [_metric_rows(metrics) for metrics in (*sections, Counters().declared)]
 
 
 def flags_table(parser):
@@ -40,7 +60,7 @@ def flags_table(parser):
 
 
 TABLES = {
-    "metrics.md": lambda: [_metric_rows(declared_metrics()), _metric_rows(Counters().declared)],
+    "metrics.md": _metric_tables,
     "configuration.md": lambda: [flags_table(daemon_parser())],
     "responder.md": lambda: [flags_table(respond.parser())],
 }
