@@ -93,14 +93,16 @@ class Episode:
             self.last = sighting
         if severity > self.severity:
             self.severity = severity
-        self._steps_since.clear()
+        if self._steps_since:
+            self._steps_since.clear()
         self.resumed, self.next_run = False, None
 
-    def note_timeout(self, event: Timeout, who: int | None) -> None:
-        if event.seq != self._latest_seq:
-            self._latest_seq = event.seq
-            self._at_latest_seq.clear()
-        self._at_latest_seq.add(who)
+    def note_timeout(self, event: Timeout) -> None:
+        who = event.group_rank if event.rank is None else event.rank
+        if event.seq == self._latest_seq:
+            self._at_latest_seq.add(who)
+        else:
+            self._latest_seq, self._at_latest_seq = event.seq, {who}
         if event.rank is not None:
             self._troubled.add(event.rank)
         if event.timeout_ms and event.timeout_ms > self._longest_timeout_ms:
@@ -140,10 +142,12 @@ class Episode:
 
     def is_prelude_to(self, event: LogEvent) -> bool:
         """Whether the event shows that the errors so far were a prolog's or a set-up script's, and not the job's."""
+        if self._at_latest_seq:  # A rank has timed out, so the job has begun.
+            return False
         if 0 < len(self.exits) < _MOST_NOISE:
             # srun reports each step of a script, and a step that fails in silence need not be the job.
             is_bare = not self.faults and all(key[:2] == (None, None) and 0 < key[2] < 128 for key in self.exits)
-            return is_bare and isinstance(event, Milestone | Progress) and not self._at_latest_seq
+            return is_bare and isinstance(event, Milestone | Progress)
         if len(self.faults) >= _MOST_NOISE:
             return False
         seen = (each.event for each in self.faults.values())
@@ -186,7 +190,7 @@ class Episode:
         # torchrun restarts in silence, but the dead print nothing.
         if event.rank in self._exited and event.rank in self._troubled and _is_first_hand(event):
             return True
-        return self.is_long_before(sighting)
+        return sighting.time != self.last.time and self.is_long_before(sighting)
 
     def _is_continued_by(self, sighting: Sighting) -> bool:
         """Logs of several ranks, joined end to end, put each one's start and steps after another's failure."""

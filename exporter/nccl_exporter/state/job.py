@@ -82,8 +82,9 @@ class Job:
     ) -> int:
         """Each comes with its Unix time, where it has one. Returns how many a limit turned away."""
         refused = -self.log.dropped
+        # `isinstance` is slow to say no of a Struct, and a flood brings many events.
         for event, at in events:
-            if isinstance(event, CollectiveTimed):
+            if type(event) is CollectiveTimed:
                 self.needs_proof = False
                 refused += not self.latency.observe(
                     event.op, event.size_bytes, event.seconds, "inspector", event.bus_bytes_per_second
@@ -91,12 +92,13 @@ class Job:
                 continue
             self.log.add(event, file, at)
             self.log_events += 1
-            self.log_changes += not isinstance(event, Progress)
-            if isinstance(event, Progress):
+            if type(event) is Progress:
                 self._note_progress(event, now.mono if live or at is None else now.mono - (now.wall - at), live)
-            elif isinstance(event, NonFiniteLoss):
+                continue
+            self.log_changes += 1
+            if type(event) is NonFiniteLoss:
                 self.training.add_nonfinite(event, file, at)
-            elif isinstance(event, Transport):
+            elif type(event) is Transport:
                 self.transports.add(event.name)
         return refused + self.log.dropped
 

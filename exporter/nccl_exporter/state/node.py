@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Collection, Container, Iterable
 from copy import copy
 from dataclasses import dataclass, field
+from operator import itemgetter
 
 from msgspec.structs import replace
 
@@ -45,8 +46,9 @@ class _Log:
 
     def hold(self, events: list[Dated], now: float) -> None:
         for dated in events:
-            if not isinstance(dated[0], CollectiveTimed):
-                if isinstance(dated[0], Progress) and self.held and isinstance(self.held[-1][0], Progress):
+            kind = type(dated[0])
+            if kind is not CollectiveTimed:
+                if kind is Progress and self.held and type(self.held[-1][0]) is Progress:
                     self.held.pop()
                 self.held.append(dated)
                 self.held_at = now
@@ -319,7 +321,7 @@ class NodeState:
         job.active_at, job.written_at = now.mono, max(job.written_at, log.written_at)
         pod = log.origin.pod and self.pods.get(log.origin.pod.uid, log.origin.pod)
         cannot_be_own = live and pod is not None and self._pod_watch.has_no_rank(pod, now.mono)
-        job.provenance.note((event for event, _ in events), is_new=live, cannot_be_own=cannot_be_own)
+        job.provenance.note(map(itemgetter(0), events), is_new=live, cannot_be_own=cannot_be_own)
         job.log_pod = log.origin.pod or job.log_pod
         if refused := job.add_log_events(events, path, now, live):
             self.refusals.append(Dropped("state", "job_too_large", refused, f"{path} names too many ranks or groups"))

@@ -13,10 +13,12 @@ class Provenance:
     def note(self, events: Iterable[LogEvent], *, is_new: bool, cannot_be_own: bool) -> None:
         for event in events:
             if isinstance(event, Timeout):
-                is_quoted = cannot_be_own or event.is_quoted or (event.reprint and self._has_quoted)
-                self._has_quoted |= is_quoted
-                self._has_own |= not is_quoted
-                self._has_new_timeout |= is_new and not event.reprint
+                if cannot_be_own or event.is_quoted or (event.reprint and self._has_quoted):
+                    self._has_quoted = True
+                else:
+                    self._has_own = True
+                if is_new and not event.reprint:
+                    self._has_new_timeout = True
             if is_new and not self._has_new_failure:
                 self._has_new_failure = isinstance(event, Timeout | Fault | Exit)
 

@@ -13,11 +13,11 @@ from nccl_exporter.state.episodes import Episode, Sighting
 _KEPT_PER_RANK = 256  # Old versions of PyTorch print one for every queued operation.
 _SAME_START_SECONDS = 5
 _ZONE_STEP_SECONDS = 900
-_Work = tuple[int | None, int | None, str | None]  # group rank, sequence number, and the operation or else the group
+Work = tuple[int | None, int | None, str | None]  # group rank, sequence number, and the operation or else the group
 _Owner = int | tuple[int | None]  # where the global rank is not printed, the group rank in a tuple
 
 
-def _work(event: Timeout) -> _Work:
+def work_of(event: Timeout) -> Work:
     if event.group_rank is None and event.rank is None:
         return None, event.local_rank, None  # gloo numbers nothing, so only this tells two workers apart
     return event.group_rank, event.seq, event.op or event.group
@@ -64,13 +64,13 @@ class KnownTimeout(Struct, gc=False):
 
 class TimeoutBook:
     def __init__(self) -> None:
-        self.counts: Counter[int | None] = Counter()
+        self.counts: dict[int | None, int] = {}
         self.dropped = 0
-        self._by_rank: dict[_Owner, dict[_Work, KnownTimeout]] = {}
-        self._by_work: dict[_Work, KnownTimeout] = {}
+        self._by_rank: dict[_Owner, dict[Work, KnownTimeout]] = {}
+        self._by_work: dict[Work, KnownTimeout] = {}
         self._size = 0
         # Once timeouts have been cut: for each rank, a mark of its last one, so that no reprint of it is counted.
-        self._marks = bytearray()
+        self.marks = bytearray()
 
     def __len__(self) -> int:
         return self._size
@@ -79,9 +79,8 @@ class TimeoutBook:
         for known in self._by_rank.values():
             yield from known.values()
 
-    def find(self, event: Timeout) -> KnownTimeout | None:
+    def find(self, event: Timeout, work: Work) -> KnownTimeout | None:
         """An earlier timeout of the same rank on the same operation."""
-        work = _work(event)
         known = self._by_work.get(work)
         if known is None or event.rank is None:
             return known
@@ -95,34 +94,39 @@ class TimeoutBook:
         known = list(self)
         self._by_rank, self._by_work, self._size = {}, {}, 0
         for each in known[:keep]:
-            self._keep(each)
+            self._keep(each, work_of(each.event))
         for each in known[keep:]:
             if (rank := each.rank) is not None and 0 <= rank < RANKS_PER_JOB:
-                self._marks.extend(bytes(max(rank + 1 - len(self._marks), 0)))
-                self._marks[rank] = _mark(each.event)
+                self.marks.extend(bytes(max(rank + 1 - len(self.marks), 0)))
+                self.marks[rank] = _mark(each.event)
         counts: Counter[int | None] = Counter()
         for owner, count in self.counts.items():
             counts[owner if owner is not None and owner in counted_ranks else None] += count
-        self.counts = counts
+        self.counts = dict(counts)
 
     def repeats_one_cut(self, event: Timeout) -> bool:
         rank = event.group_rank if event.rank is None else event.rank
-        mark = self._marks[rank] if rank is not None and 0 <= rank < len(self._marks) else 0
+        mark = self.marks[rank] if rank is not None and 0 <= rank < len(self.marks) else 0
         return bool(mark) and (event.reprint or mark == _mark(event))
 
-    def add(self, event: Timeout, sighting: Sighting, episode: Episode, rank: int | None) -> None:
-        earlier = self._by_rank.get(event.rank, {}) if event.is_of_nccl2 and event.rank is not None else {}
-        is_counted = not any(known.episode is episode and known.event.is_of_nccl2 for known in earlier.values())
-        self.counts[rank] += is_counted
-        self._keep(KnownTimeout(event, sighting, episode, len(episode.exits), rank, event.group, is_counted))
+    def add(self, event: Timeout, work: Work, sighting: Sighting, episode: Episode, rank: int | None) -> None:
+        is_counted = event.op is not None or not self._is_another_group_of_one_stall(event, episode)
+        self.counts[rank] = self.counts.get(rank, 0) + is_counted
+        self._keep(KnownTimeout(event, sighting, episode, len(episode.exits), rank, event.group, is_counted), work)
+
+    def _is_another_group_of_one_stall(self, event: Timeout, episode: Episode) -> bool:
+        if not event.is_of_nccl2 or event.rank is None:
+            return False
+        earlier = self._by_rank.get(event.rank, {}).values()
+        return any(known.episode is episode and known.event.is_of_nccl2 for known in earlier)
 
     def complete(self, known: KnownTimeout, event: Timeout) -> None:
         """Take from a second print what the first one lacked."""
         known.group = known.group or event.group
         if known.event.rank is None and event.rank is not None:
-            self._forget((event.group_rank,), _work(known.event))
+            self._forget((event.group_rank,), work_of(known.event))
             known.event, known.rank = event, event.rank
-            self._keep(known)
+            self._keep(known, work_of(event))
         elif known.event.timeout_ms is None and event.rank == known.event.rank:
             known.event = event
 
@@ -134,9 +138,8 @@ class TimeoutBook:
             if (known.event.seq, known.event.group_rank) == (counters.failed_seq, counters.group_rank):
                 known.group = known.group or counters.group
 
-    def _keep(self, known: KnownTimeout) -> None:
+    def _keep(self, known: KnownTimeout, work: Work) -> None:
         event = known.event
-        work = _work(event)
         owner = (event.group_rank,) if event.rank is None else event.rank
         kept = self._by_rank.get(owner)
         if kept is None:
@@ -150,7 +153,7 @@ class TimeoutBook:
             self._size += 1
         kept[work] = self._by_work[work] = known
 
-    def _forget(self, owner: _Owner, work: _Work) -> None:
+    def _forget(self, owner: _Owner, work: Work) -> None:
         if self._by_rank[owner].pop(work) is self._by_work.get(work):
             del self._by_work[work]
         self._size -= 1
