@@ -21,6 +21,7 @@ T = TypeVar("T")
 STATUS = Console(stderr=True)
 ROOT = Path(__file__).parents[1]
 FIRST_RELEASE = "3be3159"
+PREVIOUS_RELEASE = "8d4b085"
 
 
 def arguments(description: str | None) -> argparse.ArgumentParser:
@@ -83,12 +84,12 @@ def with_children(pid: int) -> list[int]:
 
 
 @contextmanager
-def code_of(commit: str) -> Iterator[Path]:
-    """The `exporter` folder of a commit of this repository."""
+def code_of(commit: str, part: str = "exporter") -> Iterator[Path]:
+    """One folder of a commit of this repository."""
     with tempfile.TemporaryDirectory() as folder:
-        archive = subprocess.run(["git", "archive", commit, "exporter"], cwd=ROOT, capture_output=True, check=True)
+        archive = subprocess.run(["git", "archive", commit, part], cwd=ROOT, capture_output=True, check=True)
         subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-        yield Path(folder, "exporter")
+        yield Path(folder, part)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """The running daemon against mtail and `grep -F`, in bytes of log per CPU-second.
 
-All three must count the same watchdog timeouts. grep only finds those lines, so it shows the limit.
+The previous release's daemon takes its turn too. All four must count the same watchdog timeouts. grep only finds
+those lines, so it shows the limit.
 """
 
 import resource
@@ -13,19 +14,20 @@ import time
 from functools import partial
 from pathlib import Path
 
-from benchmarks.common import arguments, cpu_seconds, progress, show
+from benchmarks.common import PREVIOUS_RELEASE, arguments, code_of, cpu_seconds, progress, show
 from benchmarks.log_corpus import KINDS, write_log
 from lab.daemon import Daemon, Metrics
 from lab.servers import wait_until
 from lab.toolchain import find_program
 
-TARGETS = {"mixed": 20, "cri": 8, "collectives": 3, "errors": 6}  # times mtail
+TARGETS = {"mixed": 20, "cri": 8, "collectives": 3, "errors": 4}  # times mtail
 FIRST_LINE = b"hello\n"
 
 
-def run_daemon(log: Path) -> tuple[float, int]:
+def run_daemon(log: Path, code: Path | None = None) -> tuple[float, int]:
     """CPU seconds and timeouts. Start-up is left out; the scrapes that wait for the end are not."""
-    with tempfile.TemporaryDirectory(dir=log.parent) as folder, Daemon("--logs", folder) as daemon:
+    env = {"PYTHONPATH": str(code)} if code else None
+    with tempfile.TemporaryDirectory(dir=log.parent) as folder, Daemon("--logs", folder, env=env) as daemon:
         daemon.wait_for(lambda metrics: metrics.value("nccl_exporter_collector_up", collector="logs"), "the source")
         Path(folder, "first.log").write_bytes(FIRST_LINE)  # The patterns are compiled for the first line ever read.
         time.sleep(2)
@@ -63,9 +65,14 @@ def total(metrics: Metrics, name: str) -> int:
     return int(sum(sample.value for sample in metrics.select(name)))
 
 
-def measure(log: Path, rounds: int, program: Path) -> tuple[dict[str, list[float]], int]:
+def measure(log: Path, rounds: int, program: Path, released: Path) -> tuple[dict[str, list[float]], int]:
     """Each contender's MB per CPU-second in each round, and the number of timeouts."""
-    contenders = [("daemon", run_daemon), ("mtail", partial(run_mtail, program=program)), ("grep", run_grep)]
+    contenders = [
+        ("daemon", run_daemon),
+        ("released", partial(run_daemon, code=released)),
+        ("mtail", partial(run_mtail, program=program)),
+        ("grep", run_grep),
+    ]
     speeds: dict[str, list[float]] = {name: [] for name, _ in contenders}
     counts = set()
     turns = [turn for number in range(rounds) for turn in contenders[:: -1 if number % 2 else 1]]
@@ -76,6 +83,12 @@ def measure(log: Path, rounds: int, program: Path) -> tuple[dict[str, list[float
     if len({timeouts for _, timeouts in counts}) > 1:
         sys.exit(f"the contenders count different timeouts in the {log.stem} log: {sorted(counts)}")
     return speeds, timeouts
+
+
+def ratio(ours: list[float], theirs: list[float]) -> str:
+    """The median of the rounds, and their range."""
+    ratios = [one / other for one, other in zip(ours, theirs, strict=True)]
+    return f"{statistics.median(ratios):.2f} ({min(ratios):.2f}-{max(ratios):.2f})"
 
 
 def main() -> None:
@@ -89,21 +102,20 @@ def main() -> None:
     if not find_program("mtail"):
         sys.exit("mtail is not installed; `python -m lab.toolchain` fetches it")
     rows = []
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, code_of(PREVIOUS_RELEASE) as released:
         for kind in options.log or options.kind or KINDS:
             log = Path(folder, f"{Path(kind).stem}.log")
             if options.log:
                 shutil.copy(kind, log)
             else:
                 write_log(log, kind, options.megabytes * 1_000_000, options.seed)
-            speeds, timeouts = measure(log, options.rounds, options.program)
+            speeds, timeouts = measure(log, options.rounds, options.program, released)
             log.unlink()
-            ratios = [ours / theirs for ours, theirs in zip(speeds["daemon"], speeds["mtail"], strict=True)]
-            ratio = statistics.median(ratios)
             medians = (f"{statistics.median(speed):.1f}" for speed in speeds.values())
-            target = TARGETS.get(log.stem, "")
-            rows.append([log.stem, timeouts, *medians, f"{ratio:.1f} ({min(ratios):.1f}-{max(ratios):.1f})", target])
-    columns = ("log", "timeouts", "daemon", "mtail", "grep -F", "daemon / mtail", "target")
+            ratios = (ratio(speeds["daemon"], speeds[other]) for other in ("released", "mtail"))
+            rows.append([log.stem, timeouts, *medians, *ratios, TARGETS.get(log.stem, "")])
+    contenders = ("daemon", PREVIOUS_RELEASE, "mtail", "grep -F")
+    columns = ("log", "timeouts", *contenders, f"daemon / {PREVIOUS_RELEASE}", "daemon / mtail", "target")
     show(f"MB per CPU-second, median of {options.rounds} rounds", columns, rows)
 
 

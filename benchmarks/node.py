@@ -1,7 +1,7 @@
 """What the daemon and its NVML child cost: idle, on a full node, and on ten times that.
 
 The GPUs are the fake library's, and the ranks are the real probe over a fake torch. Prometheus's scrape every
-15 s is included. One log in ten gets a line each second. The first release's daemon watches the same node at the
+15 s is included. One log in ten gets a line each second. The previous release's daemon watches the same node at the
 same time, because a shared machine's speed drifts too much for one figure to be compared with another day's.
 """
 
@@ -17,7 +17,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from benchmarks.common import (
-    FIRST_RELEASE,
+    PREVIOUS_RELEASE,
     arguments,
     code_of,
     cpu_seconds,
@@ -68,7 +68,7 @@ def measure(folder: Path, ranks: int, files: int, seconds: int, chance: random.R
         log.write_text("serving\n")
     nvml = FakeNvml(folder / "nvml", gpus=8)
     with ExitStack() as stack:
-        released = {"PYTHONPATH": str(stack.enter_context(code_of(FIRST_RELEASE)))}
+        released = {"PYTHONPATH": str(stack.enter_context(code_of(PREVIOUS_RELEASE)))}
         daemon, old = daemons = [
             stack.enter_context(Daemon("--logs", folder / "logs", collectors=None, env=nvml.env | code))
             for code in ({}, released)
@@ -145,7 +145,7 @@ def main() -> None:
             figures = measure(Path(folder), ranks, files, options.seconds, random.Random(options.seed))
         rows.append([name, ranks, files + ranks, *figures])
     columns = ("node", "ranks", "logs", "of a core", "MiB", "series", "scrape ms", "slowest first, later line s")
-    show(f"The daemon and its child, with 8 GPUs (in brackets, that of {FIRST_RELEASE})", columns, rows)
+    show(f"The daemon and its child, with 8 GPUs (in brackets, that of {PREVIOUS_RELEASE})", columns, rows)
 
 
 if __name__ == "__main__":

@@ -37,14 +37,23 @@ class LiteralFinder:
 
     def find(self, text: bytes) -> list[Hit]:
         """The hits, in order. Of literals that overlap, the leftmost wins, and then the longest."""
-        found: list[tuple[int, int, int]] = []
-        lengths, note = self._lengths, found.append
+        hits: list[Hit] = []
+        lengths, reached = self._lengths, 0
+
+        def note(index: int, _start: int, end: int, _flags: int, _context: object) -> None:
+            """Hyperscan calls it in the order of the ends."""
+            nonlocal reached
+            start = end - lengths[index]
+            if start < reached:
+                before = len(hits)
+                while before and hits[before - 1][1] >= start:
+                    before -= 1
+                if before and hits[before - 1][2] > start:
+                    return
+                del hits[before:]
+            hits.append((index, start, end))
+            reached = end
+
         with self._scratch_is_free:
-            self._database.scan(text, lambda index, _, end, *__: note((end - lengths[index], -end, index)))
-        found.sort()
-        hits, reached = [], 0
-        for start, negated_end, index in found:
-            if start >= reached:
-                reached = -negated_end
-                hits.append((index, start, reached))
+            self._database.scan(text, note)
         return hits

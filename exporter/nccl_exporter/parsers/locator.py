@@ -10,6 +10,7 @@ from nccl_exporter.parsers.prefixes import speaker
 from nccl_exporter.parsers.stamps import first_stamp, last_stamp
 
 _LOOK_BACK_BYTES = 2 * KIB
+_UNDATED = Clock.NONE  # Python 3.11 is slow to look up a member, and a flood would do so for each line.
 _KEPT_BYTES = _LOOK_BACK_BYTES + 16  # a stamp is found by its minutes, and its date lies before those
 
 
@@ -53,7 +54,7 @@ class Locator:
         if stamp := stamp or first_stamp(block, start, end, self._now):
             self._time, clock = stamp
         else:
-            clock = Clock.NONE
+            clock = _UNDATED
             if self._looks_back or self._dated_to <= 0:
                 self._look_back(start)
         self._dated_to = end

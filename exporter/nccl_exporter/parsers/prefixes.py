@@ -71,6 +71,7 @@ def speaker(head: bytes, by_role: bool) -> Speaker:
     )
 
 
+@lru_cache(maxsize=256)
 def group(head: bytes) -> Group:
     """The process group in `[PG ID 1 PG GUID 5(tp) Rank 2]` and its older forms. That rank is group-local."""
     brackets = _GROUP.findall(head)

@@ -6,6 +6,7 @@ few are parsed.
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from operator import itemgetter
 
@@ -119,7 +120,9 @@ class LogScanner:
                 # A bar glued in front of a message came first, so the run includes this line.
                 events += self._progress(text, stepped_to, start if found else line_end)
                 stepped_to = line_end + 1
-            context.head, context.where = locate(max(head_start, start - _HEAD_BYTES), start)
+            context.head, context.where = locate(
+                head_start if start - head_start < _HEAD_BYTES else start - _HEAD_BYTES, start
+            )
             if found is None:
                 events.append(NonFiniteLoss(**context.where))
             elif event := context.apply(rule.build, found):
@@ -205,8 +208,7 @@ def _without_repeats(text: bytes, hits: list[Hit]) -> list[Hit]:
     """Of hits that say the same, keep the first and the last."""
     repeats, count, replace_earlier = repeats_of_literal(), Repeats.COUNT, Repeats.REPLACE
     kept = []
-    first: dict[tuple[int, bytes], Hit] = {}
-    last: dict[tuple[int, bytes], Hit] = {}
+    first_and_last: defaultdict[int, dict[bytes, list[Hit]]] = defaultdict(dict)  # by literal, and by what is said
     line_start = line_end = 0
     for hit in hits:
         literal, start, end = hit
@@ -219,7 +221,10 @@ def _without_repeats(text: bytes, hits: list[Hit]) -> list[Hit]:
         if line_end - line_start > MESSAGE_BYTES:
             kept.append(hit)
             continue
-        key = literal, text[line_start : end if kind is replace_earlier else line_end]
-        if first.setdefault(key, hit) is not hit:
-            last[key] = hit
-    return sorted([*kept, *first.values(), *last.values()], key=itemgetter(1))
+        said = text[line_start : end if kind is replace_earlier else line_end]
+        if pair := first_and_last[literal].get(said):
+            pair[1] = hit
+        else:
+            first_and_last[literal][said] = [hit, hit]
+    kept += {hit for pairs in first_and_last.values() for pair in pairs.values() for hit in pair}
+    return sorted(kept, key=itemgetter(1))

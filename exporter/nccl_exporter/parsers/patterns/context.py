@@ -87,7 +87,7 @@ class Context:
             where["rank"], where["local_rank"], where["reprint"] = self.quoted
             is_inherited = not where["reprint"]
         event = build(found, self)
-        if isinstance(event, Timeout):
+        if type(event) is Timeout:
             if is_quoted(self.head, may_be_logged=event.group_rank is None):
                 event = replace(event, is_quoted=True)
             self.end_traceback()

@@ -2,7 +2,7 @@
 
 import re
 from enum import Enum, auto
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from nccl_exporter.events.logs import Cause, Exit, Fault, Milestone, Role, Severity, Stage, Trait
@@ -60,10 +60,12 @@ def rank_list(text: bytes) -> tuple[int, ...]:
     return tuple(int(rank) for rank in re.findall(rb"\d{1,7}", text))
 
 
+@lru_cache(maxsize=256)
 def is_warning(head: bytes) -> bool:
     return _WARNING.search(_own_part(head)) is not None
 
 
+@lru_cache(maxsize=256)
 def is_source_code(head: bytes) -> bool:
     """Tracebacks quote code, and code quotes the errors that it handles."""
     return _SOURCE_CODE.search(_own_part(head)) is not None

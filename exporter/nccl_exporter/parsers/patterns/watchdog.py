@@ -9,10 +9,11 @@ from nccl_exporter.parsers.patterns.context import Context, Match
 from nccl_exporter.parsers.patterns.rules import Repeats, Rule, fault, milestone, number, rank_list
 
 # Pastes cut and wrap this, so most fields are optional, but a value counts only if its end is in sight.
+# `(?:x|)` means `(?:x)?`, and `re` matches it faster.
 _WORK = (
-    r"(?: ?SeqNum=(?P<seq>\d{1,18}),)? ?OpType=(?P<op>\w{1,40})[,)]"
-    r"(?: ?TensorShape=[\d\[\], ]{0,200},)?(?: ?NumelIn=(?P<numel>\d{1,20}), ?NumelOut=\d{1,20},)?"
-    r"(?:[^()]{0,200}?Timeout\(ms\)=(?P<timeout>\d{1,15})\))?"
+    r"(?: ?SeqNum=(?P<seq>\d{1,18}),|) ?OpType=(?P<op>\w{1,40})[,)]"
+    r"(?: ?TensorShape=[\d\[\], ]{0,200},|)(?: ?NumelIn=(?P<numel>\d{1,20}), ?NumelOut=\d{1,20},|)"
+    r"(?:[^()]{0,200}?Timeout\(ms\)=(?P<timeout>\d{1,15})\)|)"
 )
 # A space may have been lost where a paste was wrapped.
 _RAN_FOR = r" ran for (?P<elapsed>\d{1,15}) m".replace(" ", " ?")
@@ -36,21 +37,26 @@ def _read_head(head: bytes, rank: int | None) -> tuple[prefixes.Group, int | Non
 
 def _timeout(found: Match, context: Context) -> Timeout:
     where = context.where
-    group, where["rank"], is_quoted = _read_head(context.head, where["rank"])
-    if is_quoted:
-        where["reprint"] = True
+    (group, group_rank, in_subgroup), rank, is_reprint = _read_head(context.head, where["rank"])
     seq, op, numel, timeout, elapsed = found.groups()
+    # Each field by name: `**where` takes three times as long, and every line of a flood comes here.
     return Timeout(
-        group=group.name,
-        group_rank=group.rank,
-        in_subgroup=group.is_subgroup,
+        line=where["line"],
+        time=where["time"],
+        clock=where["clock"],
+        rank=rank,
+        local_rank=where["local_rank"],
+        reprint=is_reprint or where["reprint"],
+        labelled=where["labelled"],
+        group=group,
+        group_rank=group_rank,
+        in_subgroup=in_subgroup,
         seq=int(seq) if seq else None,
         op=sys.intern(op.decode()),
         timeout_ms=int(timeout) if timeout else None,
         elapsed_ms=int(elapsed) if elapsed else None,
         # A batch of sends and receives has no size, and prints -1 as an unsigned number.
         numel=int(numel) if numel and len(numel) < 19 else None,
-        **where,
     )
 
 
@@ -145,7 +151,7 @@ _TAKEN_DOWN = "the watchdog ended the process, after an operation failed or time
 _SIGNAL = r"(?: due to a collective timeout)? from {1,2}(?:(?P<own>this local rank)|rank (?P<reporter>\d{1,7}))"
 
 RULES = (
-    Rule("collective operation timeout", rf": ?WorkNCCL\({_WORK}(?:{_RAN_FOR})?", _timeout, repeats=Repeats.COUNT),
+    Rule("collective operation timeout", rf": ?WorkNCCL\({_WORK}(?:{_RAN_FOR}|)", _timeout, repeats=Repeats.COUNT),
     _gave_up("collective operation timeout"),
     Rule("Work WorkNCCL(", _WORK + r"(?P<elapsed>\d)? timed out", _timeout, repeats=Repeats.COUNT),
     Rule("Operation timed out after", r"(?: (?P<timeout>\d{1,15}) ?ms)?", _new_backend_timeout),
