@@ -7,6 +7,7 @@ import re
 import shutil
 import signal
 import subprocess
+import sys
 import time
 import urllib.request
 from collections import Counter
@@ -156,13 +157,48 @@ def test_a_page_is_sent_again_while_prometheus_knows_no_node_of_the_cluster(shar
         assert "a page could not be recorded" in responder.get("/")
 
 
-def test_a_full_disk_is_pruned(shared, tmp_path):
-    with small_disk(tmp_path / "disk") as (inside, disk):
-        with closing(Store(tmp_path / "made")) as store:
+@contextmanager
+def full_disk(folder, *, has_reserve=True):
+    """It holds 100 incidents, of which one is open."""
+    with small_disk(folder / "disk") as (inside, disk):
+        with closing(Store(folder / "made")) as store:
             store.transact(lambda db: fill(db, 100, time.time()))
-        shutil.copy(store.path, disk)
+            if has_reserve:
+                asyncio.run(store.delete(lambda db, most: None))
+        shutil.copytree(folder / "made", disk, dirs_exist_ok=True)
         with pytest.raises(OSError, match="No space"):
             (disk / "filler").write_bytes(bytes(2**21))
+        yield inside, disk
+
+
+DIE_WHILE_PRUNING = """
+import asyncio, os, pathlib, sys, time
+from nccl_exporter.responder.store import Store
+from nccl_exporter.responder.store.retention import Retention, prune
+
+def die(db, most):
+    db.execute("PRAGMA cache_size = 1")  # so that changes reach the file before the commit
+    prune(db, Retention(1, 1), time.time(), most)
+    os._exit(9)
+
+asyncio.run(Store(pathlib.Path(sys.argv[1])).delete(die))
+"""
+
+
+@pytest.mark.parametrize("has_reserve", [True, False])
+def test_a_crash_while_a_full_disk_is_pruned_damages_nothing(tmp_path, has_reserve):
+    with full_disk(tmp_path, has_reserve=has_reserve) as (inside, disk):
+        command = [*inside, sys.executable, "-c", DIE_WHILE_PRUNING, tmp_path / "disk"]
+        done = subprocess.run(command, capture_output=True, text=True)
+        assert done.returncode == 9 if has_reserve else "disk is full" in done.stderr
+        shutil.copytree(disk, tmp_path / "after")
+    with closing(Store(tmp_path / "after")) as store:
+        assert store.transact(lambda db: db.execute("PRAGMA integrity_check").fetchall()) == [("ok",)]
+        assert store.transact(lambda db: db.execute("SELECT count(*) FROM incidents").fetchone()) == (100,)
+
+
+def test_a_full_disk_is_pruned(shared, tmp_path):
+    with full_disk(tmp_path) as (inside, _):
         with Responder(
             shared.url, tmp_path / "disk", "--storage.retention.time=1s", command=(*inside, EXPORTER)
         ) as responder:

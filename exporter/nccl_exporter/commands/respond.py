@@ -204,7 +204,7 @@ async def _tidy(store: Store, retention: Retention) -> None:
     started, said = time.time(), ""
     while True:
         try:
-            while await store.delete(lambda db: prune(db, retention, time.time())):
+            while await store.delete(lambda db, most: prune(db, retention, time.time(), most)):
                 pass
             await store.write(lambda db: journal.mark_interrupted(db, started))
         except StorageError as error:

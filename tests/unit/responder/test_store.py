@@ -29,7 +29,7 @@ def everything(store, **choice):
 
 
 def prune_fully(store, retention):
-    while store.transact(lambda db: prune(db, retention, NOW)):
+    while store.transact(lambda db: prune(db, retention, NOW, 200)):
         pass
 
 

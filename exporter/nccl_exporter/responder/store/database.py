@@ -11,10 +11,12 @@ from pathlib import Path
 from sqlite3 import Connection
 from typing import TypeVar
 
+from nccl_exporter.responder.store import reserve
 from nccl_exporter.responder.store.schema import APPLICATION_ID, MIGRATIONS
 
 _T = TypeVar("_T")
 FILE_NAME = "incidents.db"
+_DELETED_AT_ONCE = 200  # so that no page waits for it
 
 
 class StorageError(Exception):
@@ -54,20 +56,19 @@ class Store:
         """When this returns, the change outlives a crash or a loss of power."""
         return await asyncio.wrap_future(self._thread.submit(self.transact, work))
 
-    async def delete(self, work: Callable[[Connection], _T]) -> _T:
-        """As `write`, for work that only deletes. It succeeds on a full disk too."""
+    async def delete(self, work: Callable[[Connection, int], _T]) -> _T:
+        """As `write`, for work that deletes at most the given number of incidents. It succeeds on a full disk too."""
         return await asyncio.wrap_future(self._thread.submit(self._delete, work))
 
-    def _delete(self, work: Callable[[Connection], _T]) -> _T:
+    def _delete(self, work: Callable[[Connection, int], _T]) -> _T:
+        needed = self.transact(reserve.needed_bytes, "DEFERRED")
         try:
-            return self.transact(work)
+            return self.transact(lambda db: work(db, _DELETED_AT_ONCE))
         except DiskFull:
-            # With its journal in memory a crash in mid-write could damage the file, so this is the last resort.
-            self._db.execute("PRAGMA journal_mode = MEMORY")
-            try:
-                return self.transact(work)
-            finally:
-                self._db.execute("PRAGMA journal_mode = DELETE")
+            reserve.release(self.path.parent)
+            return self.transact(lambda db: work(db, 1))
+        finally:
+            reserve.take(self.path.parent, needed)
 
     def transact(self, work: Callable[[Connection], _T], kind: str = "IMMEDIATE") -> _T:
         changes = self._db.total_changes

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from nccl_exporter.responder.store.journal import BUDGET_SECONDS
 
-_BATCH = 200
 # The budgets are counted from the last hour's actions.
 _SETTLED = "outcome != 'open' AND id NOT IN (SELECT incident FROM actions WHERE once IS NOT NULL AND time > :hour_ago)"
 _OLD = (
@@ -23,12 +22,12 @@ class Retention(NamedTuple):
     size_bytes: int
 
 
-def prune(db: Connection, retention: Retention, now: float) -> bool:
-    """A little at a time, so that no page waits for it. Returns whether there may be more to do."""
-    values = {"oldest": now - retention.seconds, "hour_ago": now - BUDGET_SECONDS, "n": _BATCH}
+def prune(db: Connection, retention: Retention, now: float, most: int) -> bool:
+    """Deletes at most `most` incidents or bundles. Returns whether there may be more to do."""
+    values = {"oldest": now - retention.seconds, "hour_ago": now - BUDGET_SECONDS, "n": most}
     if db.execute(_OLD, values).rowcount:
         return True
-    for _ in range(_BATCH):
+    for _ in range(most):
         if size_bytes(db) <= retention.size_bytes or not any(db.execute(q, values).rowcount for q in _TO_MAKE_ROOM):
             return False
     return True
