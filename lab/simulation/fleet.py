@@ -6,7 +6,7 @@ from array import array
 from contextlib import suppress
 
 from lab.simulation.served import response, served
-from nccl_exporter.outputs.metrics.exposition import families
+from nccl_exporter.outputs.metrics.exposition import family, series
 
 
 def _serve(pipe):
@@ -67,8 +67,8 @@ class Fleet:
     def _values(self, snapshot):
         return {
             (sample.name, tuple(sample.labels.items())): sample.value
-            for family in families(snapshot, groups=self.groups)
-            for sample in family.samples
+            for metric, values in sorted(series(snapshot, groups=self.groups).items())
+            for sample in family(metric, values).samples
             if self._only is None or sample.name in self._only
         }
 

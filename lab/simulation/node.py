@@ -10,7 +10,7 @@ from nccl_exporter.events.xids import xid_severity
 from nccl_exporter.live.assessor import Assessor
 from nccl_exporter.live.threshold import StallPolicy
 from nccl_exporter.outputs.evidence import Evidence
-from nccl_exporter.outputs.metrics.exposition import families
+from nccl_exporter.outputs.metrics.exposition import series
 from nccl_exporter.outputs.metrics.scrape import Scrape
 from nccl_exporter.outputs.public import without_code
 from nccl_exporter.state.node import NodeState
@@ -22,7 +22,7 @@ USED_PORT, UNUSED_PORT = "mlx5_0", "mlx5_1"
 
 
 def scrape_of(snapshot, *, groups=True):
-    scrape = Scrape(families(snapshot, groups=groups), is_openmetrics=False, is_gzipped=False)
+    scrape = Scrape(series(snapshot, groups=groups), is_openmetrics=False, is_gzipped=False)
     return b"".join(scrape.body(snapshot.at.wall)).decode()
 
 

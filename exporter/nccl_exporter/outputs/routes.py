@@ -1,8 +1,7 @@
-"""The HTTP routes. Each reads the latest snapshot and waits on nothing."""
+"""The HTTP routes. Each reads the latest snapshot, and touches no job."""
 
 import time
 from collections.abc import Callable, Iterable, Sequence
-from itertools import chain
 from urllib.parse import parse_qsl
 from wsgiref.types import StartResponse, WSGIEnvironment
 
@@ -12,7 +11,7 @@ from prometheus_client.exposition import choose_encoder, gzip_accepted
 
 from nccl_exporter.live.snapshot import Snapshot
 from nccl_exporter.outputs.gate import Gate
-from nccl_exporter.outputs.metrics.exposition import families
+from nccl_exporter.outputs.metrics.exposition import series
 from nccl_exporter.outputs.metrics.scrape import Scrape
 from nccl_exporter.outputs.public import without_code
 from nccl_exporter.outputs.render_cache import RenderCache
@@ -80,8 +79,8 @@ class Routes:
         snapshot = self._cache.snapshot
 
         def render() -> Scrape:
-            found = chain(families(snapshot, groups=self._groups, address=self._address), self._process.collect())
-            return Scrape(found, is_openmetrics=is_openmetrics, is_gzipped=is_gzipped)
+            found = series(snapshot, groups=self._groups, address=self._address)
+            return Scrape(found, self._process.collect(), is_openmetrics=is_openmetrics, is_gzipped=is_gzipped)
 
         scrape = self._cache.get(("/metrics", is_openmetrics, is_gzipped), render)
         headers = [("Content-Type", kind), *([("Content-Encoding", "gzip")] if is_gzipped else [])]

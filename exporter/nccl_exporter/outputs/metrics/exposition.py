@@ -1,5 +1,6 @@
 """A snapshot as Prometheus metric families, built afresh from each so that what has ended disappears."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
@@ -10,6 +11,9 @@ from nccl_exporter.live.snapshot import Snapshot
 from nccl_exporter.outputs.metrics import catalogue as m
 from nccl_exporter.outputs.metrics import gpus, jobs, ports, stalls
 from nccl_exporter.outputs.metrics.base import Buckets, Metric, Sample
+
+# By label values, since two equal series would spoil the scrape for every job on the node.
+Values = dict[tuple[str, ...], float | Buckets]
 
 
 def samples(snapshot: Snapshot, *, groups: bool = True, address: str = "") -> Iterator[Sample]:
@@ -36,16 +40,15 @@ def samples(snapshot: Snapshot, *, groups: bool = True, address: str = "") -> It
     yield from ports.samples(snapshot.ports)
 
 
-def families(snapshot: Snapshot, *, groups: bool = True, address: str = "") -> Iterator[Family]:
-    # By label values, since two equal series would spoil the scrape for every job on the node.
-    values: dict[Metric, dict[tuple[str, ...], float | Buckets]] = {}
+def series(snapshot: Snapshot, *, groups: bool = True, address: str = "") -> dict[Metric, Values]:
+    values: defaultdict[Metric, Values] = defaultdict(dict)
     for metric, labels, value in samples(snapshot, groups=groups, address=address):
         if value is not None:
-            values.setdefault(metric, {})[labels] = value
-    return (_family(metric, values[metric]) for metric in sorted(values))
+            values[metric][labels] = value
+    return values
 
 
-def _family(metric: Metric, values: dict[tuple[str, ...], float | Buckets]) -> Family:
+def family(metric: Metric, values: Values) -> Family:
     histograms = HistogramMetricFamily(metric.name, metric.help, labels=metric.labels)
     plain = (CounterMetricFamily if metric.kind == "counter" else GaugeMetricFamily)(
         metric.name, metric.help, labels=metric.labels
