@@ -55,9 +55,9 @@ class _ManualThread:
 
 
 class Tailer:
-    """It has no inotify, like a daemon on a network file system."""
+    """By default it has no inotify, like a daemon on a network file system."""
 
-    def __init__(self, *patterns, replay_bytes=1 << 30, capacity=100, scanner=LineScanner):
+    def __init__(self, *patterns, replay_bytes=1 << 30, capacity=100, scanner=LineScanner, watch=lambda *_: None):
         self.events = []
         self.threads = []
         self.now = 0.0
@@ -68,7 +68,7 @@ class Tailer:
             replay_bytes,
             capacity,
             new_thread=lambda: _ManualThread(self.threads),
-            watch=lambda *_: lambda: None,
+            watch=watch,
         )
 
     def tick(self, seconds=15.0):

@@ -12,7 +12,7 @@ from functools import partial
 
 from nccl_exporter import limits
 from nccl_exporter.sources.logs.folder import FolderLogs
-from nccl_exporter.sources.logs.mounts import mount_points
+from nccl_exporter.sources.logs.mounts import local_devices, mount_points
 from nccl_exporter.sources.logs.names import Pattern, States
 from nccl_exporter.sources.logs.opening import is_within
 from nccl_exporter.sources.logs.reports import Reports
@@ -20,6 +20,8 @@ from nccl_exporter.sources.logs.table import FileTable
 
 _SETTLE_SECONDS = 2.0  # A folder's time is coarse: a second change within one tick of it leaves no trace.
 _RELIST_SECONDS = 60.0  # Finds what leaves no trace either: a stale cache, a file that now fits under the cap.
+_LOCAL_RELIST_SECONDS = 600.0  # where neither can be
+_NEVER = float("-inf")
 
 
 @dataclass(eq=False, slots=True)
@@ -29,7 +31,8 @@ class _Folder:
     first: bool  # Its files may be older than the search.
     version: tuple[int, int] | None = None
     changed_at: float = 0.0
-    relist_at: float = 0.0
+    listed_at: float = _NEVER  # once it had settled
+    is_local: bool = False
     has_links: bool = False
     children: dict[str, States] = field(default_factory=dict)
 
@@ -57,9 +60,10 @@ class Finder:
         self._branches: dict[str, Finder] = {}
         self._named_file = _Folder(FolderLogs(os.path.dirname(pattern.text), table, reports), frozenset(), True)
         self._mounts: frozenset[str] | None = None
+        self._local_devices: frozenset[int] | None = None
         self._real_root = ""
         self._first = True
-        self._pruned = self._overflowed = False
+        self._pruned = self._overflowed = self._has_failed = False
 
     @property
     def folders(self) -> int:
@@ -74,9 +78,17 @@ class Finder:
     def found_nothing(self) -> bool:
         return not (self._first or self._folders or self._named_file.logs)
 
+    @property
+    def needs_no_timer(self) -> bool:
+        """Whether a watch of the whole tree hears of all that the next search could find."""
+        if not self.covers_tree or not self._folders or self._has_failed or self._table.has_left_logs_out:
+            return False
+        return all(each.is_local and not each.has_links and not each.logs.unsettled for each in self._folders.values())
+
     def search(self, now: float) -> None:
         self.touching = self.top
-        self._mounts, self._real_root = None, ""
+        self._mounts, self._local_devices, self._real_root = None, None, ""
+        self._has_failed = False
         top, states = self.top, self._states
         if not self.is_branch:
             # A name such as run[1].log is taken literally if it exists.
@@ -156,17 +168,28 @@ class Finder:
             return False
         except OSError as error:
             self._reports.unreadable(folder, path, error)
-            folder.relist_at = now
+            folder.listed_at = _NEVER
+            self._has_failed = True
         return True
 
     def _is_stale(self, folder: _Folder, status: os.stat_result, now: float) -> bool:
         version = (status.st_ino, status.st_ctime_ns)
+        relist_after = (
+            _LOCAL_RELIST_SECONDS if folder.is_local and not self._table.has_left_logs_out else _RELIST_SECONDS
+        )
         if version != folder.version:
+            if folder.version is None or folder.version[0] != status.st_ino:
+                folder.is_local = self._is_local(status.st_dev)
             folder.version, folder.changed_at = version, now
-        elif now < folder.relist_at and not folder.has_links and not folder.logs.unsettled:
+        elif now < folder.listed_at + relist_after and not folder.has_links and not folder.logs.unsettled:
             return False
-        folder.relist_at = now + (_RELIST_SECONDS if now - folder.changed_at >= _SETTLE_SECONDS else 0.0)
+        folder.listed_at = now if now - folder.changed_at >= _SETTLE_SECONDS else _NEVER
         return True
+
+    def _is_local(self, device: int) -> bool:
+        if self._local_devices is None:
+            self._local_devices = local_devices()
+        return device in self._local_devices
 
     def _list(self, folder: _Folder) -> set[str]:
         """Note the subfolders to search, and return the names of the files."""

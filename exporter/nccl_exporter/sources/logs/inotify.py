@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 log = logging.getLogger(__name__)
 
-Watch = Callable[[str, bool, Callable[[], None]], Callable[[], None]]
+Watch = Callable[[str, bool, Callable[[], None]], Callable[[], None] | None]
 
 
-def watch_folder(path: str, recursive: bool, changed: Callable[[], None]) -> Callable[[], None]:
-    """Call `changed` when a name comes or goes, and return the function that ends the watch."""
+def watch_folder(path: str, recursive: bool, changed: Callable[[], None]) -> Callable[[], None] | None:
+    """Call `changed` when a name comes or goes, and return the function that ends the watch, if there is one."""
     from watchdog import events
     from watchdog.observers import Observer
 
@@ -28,4 +28,6 @@ def watch_folder(path: str, recursive: bool, changed: Callable[[], None]) -> Cal
         observer.start()
     except OSError as error:
         log.debug("no inotify for %r, so new logs are found by polling alone: %s", path, error)
+        observer.stop()
+        return None
     return observer.stop

@@ -29,6 +29,7 @@ class Reader:
         self._table = table
         self._reports = reports
         self._tails: dict[Tail, float] = {}  # with the time of its arrival
+        self._lively: dict[Tail, None] = {}  # those that are polled each time
         self._behind: dict[Tail, None] = {}  # in the order of their turns
         self._of_processes: dict[FileId, Tail | None] = {}
         self._next_poll = self._next_full_poll = self._next_verify = float("-inf")
@@ -51,7 +52,8 @@ class Reader:
             self._read(next(iter(self._behind)), now)
         while self.arrivals:
             self._tails[self.arrivals[0]] = now  # Before it leaves the queue, or the reader could seem idle.
-            self._behind[self.arrivals.popleft()] = None
+            tail = self.arrivals.popleft()
+            self._lively[tail] = self._behind[tail] = None
         return 0.0 if self._behind else self._next_poll - now
 
     def close(self) -> None:
@@ -76,15 +78,16 @@ class Reader:
                 self._close_if_done(tail, now)
 
     def _due(self, now: float, *, everything: bool) -> list[Tail]:
-        if everything or now >= self._next_full_poll:
-            self._next_full_poll = now + _BYSTANDER_POLL_SECONDS
-            return list(self._tails)
+        if not (everything or now >= self._next_full_poll or self._table.is_evicting):
+            return list(self._lively)
+        self._next_full_poll = now + _BYSTANDER_POLL_SECONDS
         recently = now - BYSTANDER_AFTER_SECONDS
-        return [
-            tail
-            for tail, arrived in self._tails.items()
-            if tail.has_had_events or arrived > recently or PROCESS in tail.claims or tail.evicted
-        ]
+        self._lively = {
+            tail: None
+            for tail in self._lively
+            if tail.has_had_events or self._tails[tail] > recently or PROCESS in tail.claims
+        }
+        return list(self._tails)
 
     def _read(self, tail: Tail, now: float) -> None:
         self._behind.pop(tail, None)
@@ -106,6 +109,8 @@ class Reader:
                 self._reports.unreadable(tail, tail.path, error)
             return
         self._reports.clear(tail)
+        if tail.has_had_events:
+            self._lively[tail] = None
         if tail.unread:
             self._behind[tail] = None
 
@@ -123,6 +128,7 @@ class Reader:
     def _close(self, tail: Tail, *, gone: bool, force: bool) -> None:
         if self._table.close(tail, gone=gone, force=force):
             self._behind.pop(tail, None)
+            self._lively.pop(tail, None)
             self._tails.pop(tail, None)
 
     def _follow_processes(self) -> None:
@@ -151,6 +157,8 @@ class Reader:
             self._reports.blind(log.file_id, refusal.args[0], log.path)
             return None
         self._reports.clear(log.file_id)
+        if tail in self._tails:
+            self._lively[tail] = None
         return tail
 
 

@@ -9,6 +9,7 @@ from nccl_exporter.sources.logs.inotify import Watch
 _FASTEST_SEARCH_SECONDS = 0.5
 _SLOWEST_SEARCH_SECONDS = 15.0
 _TIMER_SHARE = 0.00015  # of a core, for searches that nothing prompted
+_WATCHED_SLOWER = 4  # times, where inotify hears all but a change above the tree, such as a new mount
 _LARGEST_SHARE = 0.02
 _WATCHED_FOLDERS = 8192  # Watches count against a limit that is shared with every process of the same user.
 
@@ -22,7 +23,8 @@ class Searcher:
         self._searched = float("-inf")
         self._cost = 0.0
         self._prompted = False
-        self._watches: dict[Finder, tuple[object, Callable[[], None]]] = {}
+        self._watches: dict[Finder, tuple[tuple[int | None, bool], Callable[[], None] | None]] = {}
+        self._hears_all = False
 
     @property
     def touching(self) -> str:
@@ -44,16 +46,18 @@ class Searcher:
             for finder in self.finders:
                 self._current = finder
                 self._update_watch(finder)
+            self._hears_all = all(map(self._hears_all_of, self.finders))
         return self._searched + self._interval() - now
 
     def close(self) -> None:
         for finder in self.finders:
             finder.close()
-        for _, stop in self._watches.values():
-            stop()
+            self._end_watch(finder)
 
     def _interval(self) -> float:
         timer = min(max(self._cost / _TIMER_SHARE, _FASTEST_SEARCH_SECONDS), _SLOWEST_SEARCH_SECONDS)
+        if self._hears_all:
+            timer *= _WATCHED_SLOWER
         return max(0.1 if self._prompted else timer, self._cost / _LARGEST_SHARE)
 
     def _prompt(self) -> None:
@@ -64,7 +68,17 @@ class Searcher:
     def _update_watch(self, finder: Finder) -> None:
         wanted = (finder.top_inode, finder.covers_tree and finder.folders <= _WATCHED_FOLDERS)
         if finder in self._watches and self._watches[finder][0] != wanted:
-            self._watches.pop(finder)[1]()
+            self._end_watch(finder)
         if finder.top_inode is not None and finder not in self._watches:
             self._watches[finder] = wanted, self._watch(finder.top, wanted[1], self._prompt)
             self._prompted = True  # Something may have appeared before the watch began.
+
+    def _end_watch(self, finder: Finder) -> None:
+        if finder in self._watches and (stop := self._watches.pop(finder)[1]):
+            stop()
+
+    def _hears_all_of(self, finder: Finder) -> bool:
+        if finder not in self._watches:
+            return False
+        (_, is_recursive), stop = self._watches[finder]
+        return is_recursive and stop is not None and finder.needs_no_timer

@@ -39,6 +39,7 @@ class FileTable:
         capacity: int,
     ) -> None:
         self.started = time.time()
+        self.has_left_logs_out = False  # ever: for want of room, or after an error
         self._reports = reports
         self._new_scanner = new_scanner
         self._assign = assign
@@ -54,6 +55,10 @@ class FileTable:
 
     def __len__(self) -> int:
         return len(self._tails)
+
+    @property
+    def is_evicting(self) -> bool:
+        return self._evicted > 0
 
     def claim(self, owner: Hashable, path: str, opened: Opened, *, whole: bool, after: Tail | None = None) -> Tail:
         """Follow a file, from its start if `whole`, once `after` is drained. The descriptor is taken over."""
@@ -79,6 +84,7 @@ class FileTable:
             if tail.claims and not force:
                 return False
             tail.closed = True
+            self.has_left_logs_out |= force
             self._evicted -= tail.evicted
             del self._tails[tail.file_id]
             if not gone:
@@ -117,6 +123,7 @@ class FileTable:
         """At the cap, the log that has been quiet for longest gives way to a newer one."""
         if len(self._tails) - self._evicted < self._capacity:
             return True
+        self.has_left_logs_out = True
         if self._evicted > self._capacity // 8:  # Their descriptors stay open until the readers come round.
             return False
         while True:

@@ -70,6 +70,7 @@ class SlurmSource(Source):
     def __init__(self, node: str, *, sysfs: str = "/sys", squeue: str = "squeue") -> None:
         self._node, self._cgroups, self._squeue = node, Path(sysfs, "fs/cgroup"), squeue
         self._jobs: dict[str, _Tracked] = {}
+        self._has_squeue = False
         self._sent: tuple[SlurmJob, ...] = ()
 
     def run(self, emit: Emit, stop: threading.Event) -> None:
@@ -131,7 +132,8 @@ class SlurmSource(Source):
             job.due = float("inf")
 
     def _health(self) -> CollectorHealth:
-        if not self._jobs and shutil.which(self._squeue) is None:
+        self._has_squeue = self._has_squeue or shutil.which(self._squeue) is not None
+        if not self._jobs and not self._has_squeue:
             return CollectorHealth(self.name, up=False, detail=f"no Slurm on {self._node}", expected=False)
         problem = next((job.problem for job in self._jobs.values() if job.problem and job.ended_at is None), "")
         return CollectorHealth(self.name, up=not problem, detail=problem)

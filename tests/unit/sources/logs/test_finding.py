@@ -4,7 +4,7 @@ import os
 import pytest
 
 from nccl_exporter import limits
-from nccl_exporter.sources.logs import finder
+from nccl_exporter.sources.logs import finder, mounts, searcher
 from tests.support.logs import append, open_under
 
 LOGS = ["a.log", "slurm-7.out", "job.o77", "stdout", "run/0/stderr.log", "workerlog.0", "workerlog.1", "run/b.log"]
@@ -183,3 +183,27 @@ def test_a_mount_below_the_root_is_searched_on_its_own_thread(tail, tmp_path, mo
     for _ in range(4):
         tailer.tick()
     assert (tailer.closed(), len(tailer.threads)) == ([str(log)], 1)
+
+
+@pytest.mark.parametrize(
+    ("is_local", "is_watched", "has_link", "is_slower"),
+    [(True, True, False, True), (False, True, False, False), (True, False, False, False), (True, True, True, False)],
+)
+def test_the_timer_is_slower_only_where_inotify_hears_everything(
+    tail, tmp_path, monkeypatch, is_local, is_watched, has_link, is_slower
+):
+    monkeypatch.setattr(finder, "local_devices", lambda: {tmp_path.stat().st_dev} if is_local else set())
+    monkeypatch.setattr(searcher, "_FASTEST_SEARCH_SECONDS", 15)
+    append(tmp_path / "a.log", "")
+    if has_link:
+        (tmp_path / "latest.log").symlink_to("a.log")
+    tailer = tail(tmp_path, watch=lambda *_: (lambda: None) if is_watched else None)
+    tailer.tick()
+    append(tmp_path / "b.log", "unannounced\n")
+    found = tailer.tick(15) + tailer.tick(1)
+    assert found == ([] if is_slower else ["unannounced"])
+    assert found + tailer.tick(44) + tailer.tick(1) == ["unannounced"]
+
+
+def test_proc_is_not_taken_for_a_local_disk():
+    assert os.stat("/proc").st_dev not in mounts.local_devices()
