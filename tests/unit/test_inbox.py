@@ -31,3 +31,9 @@ def test_a_full_queue_holds_its_source_back_and_loses_nothing():
         taken += batch
     source.join()
     assert [event.count for event in taken] == list(range(100))
+
+
+def test_waking_ends_one_wait_for_events():
+    inbox = Inbox()
+    inbox.wake()
+    assert inbox.take(3600, until_half_full=True) == []

@@ -28,7 +28,7 @@ def run(settings: Settings) -> int:
     else:
         tokens = readable_tokens(settings.token)  # They are only for `status`, so none is made.
     routes = Routes(
-        lambda: loop.snapshot,
+        loop.fresh_snapshot,
         groups=settings.group_metrics,
         evidence=settings.serves_evidence,
         tokens=tokens,

@@ -48,7 +48,7 @@ def look_around(settings: Settings, seconds: float) -> NodeSummary:
         is_unsettled = loop.snapshot.quiet_ranks or any(job.blindness for job in loop.snapshot.jobs)
         return waited > seconds or (waited > 1.5 and complete and not is_unsettled)
 
-    loop.run(until=has_seen_enough)
+    loop.run(until=has_seen_enough, judges_every_tick=True)
     return summarise(loop.snapshot)
 
 

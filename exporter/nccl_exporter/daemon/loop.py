@@ -1,23 +1,26 @@
 """The one thread that owns the state: events in, snapshots and incident records out."""
 
+import threading
 import time
 from collections.abc import Callable
 
 from nccl_exporter.config import trusted_log_folders
 from nccl_exporter.daemon.inbox import Inbox
 from nccl_exporter.daemon.journal import Journal, incident_log, log
+from nccl_exporter.daemon.pacing import Pacing
 from nccl_exporter.daemon.sources import Sources
 from nccl_exporter.events.base import CollectorHealth, Dropped, Event, Instant
+from nccl_exporter.events.files import LogRead
 from nccl_exporter.live.assessor import Assessor
+from nccl_exporter.live.calm import Calm, is_routine
+from nccl_exporter.live.snapshot import Snapshot
 from nccl_exporter.live.threshold import StallPolicy
 from nccl_exporter.outputs.incidents import incident_line
 from nccl_exporter.settings import Settings
 from nccl_exporter.state.node import NodeState
 
-_TICK = 1.0
 _FIRST_LOOK = 0.25
-_LEAST_GAP = 0.1
-_JUDGING_SHARE = 0.01  # of a core, for snapshots between ticks
+_READER_WAITS = 0.1
 
 
 def _now() -> Instant:
@@ -38,29 +41,40 @@ class StateLoop:
         self._sources = Sources(settings)
         self._inbox = Inbox()
         self._journal = Journal()
+        self._pacing = Pacing()
+        self._published = threading.Event()
         self.snapshot = self._assessor.assess(_now()).snapshot
+        self._calm = Calm(self._state, self.snapshot)
 
-    def run(self, until: Callable[[], bool]) -> None:
+    def fresh_snapshot(self) -> Snapshot:
+        """For one other thread. A calm node is judged seldom, so this asks for it, and waits a moment at most."""
+        self._published.clear()
+        if self._pacing.ask(time.monotonic()):
+            self._inbox.wake()
+            self._published.wait(_READER_WAITS)
+        return self.snapshot
+
+    def run(self, until: Callable[[], bool], *, judges_every_tick: bool = False) -> None:
         self._sources.start(self._inbox.put)
+        pacing = self._pacing
         try:
             self._apply(self._inbox.take(_FIRST_LOOK, until_half_full=True))
+            pacing.note_news()
             while not until():
-                started = time.thread_time()
-                self._publish()
-                self._gather(gap=min(max((time.thread_time() - started) / _JUDGING_SHARE, _LEAST_GAP), _TICK))
+                if pacing.is_due(time.monotonic(), lambda now: not judges_every_tick and self._calm.holds(now)):
+                    self._publish()
+                self._apply(self._inbox.take(pacing.pause(time.monotonic()), until_half_full=pacing.is_called_for))
         finally:
             self._inbox.close()
             self._sources.stop()
 
-    def _gather(self, gap: float) -> None:
-        """News is published at once, but a flood of it only every `gap` seconds."""
-        self._apply(self._inbox.take(_TICK))
-        while (left := self.snapshot.at.mono + gap - time.monotonic()) > 0:
-            self._apply(self._inbox.take(left, until_half_full=True))
-
     def _apply(self, events: list[Event]) -> None:
         now = _now()
         for event in [*events, *self._state.take_refusals()]:
+            if not is_routine(event):
+                self._pacing.note_news()
+            elif type(event) is LogRead:
+                self._pacing.note_figures()
             try:
                 self._state.apply(event, now)
             except Exception as error:
@@ -74,10 +88,13 @@ class StateLoop:
                 self._journal.dropped(event)
 
     def _publish(self) -> None:
-        now = _now()
+        now, cpu_before = _now(), time.thread_time()
         self._state.expire(now)
         self.snapshot, incidents, errors = self._assessor.assess(now)
+        self._calm = Calm(self._state, self.snapshot)
         self._apply(list(errors))
+        self._pacing.note_judged(now.mono, time.thread_time() - cpu_before)
+        self._published.set()
         self._sources.steer(self.snapshot)
         for collector in self.snapshot.health.collectors:
             # One that has gone silent cannot say so itself.

@@ -15,7 +15,7 @@ from nccl_exporter.live.evidence import is_held_up, positions_of, waits_of, wait
 from nccl_exporter.live.excuses import ExcuseReader
 from nccl_exporter.live.pace_watch import PaceWatch
 from nccl_exporter.live.rank_signs import SignReader, is_starting
-from nccl_exporter.live.rank_state import Situation, current_stack, decide, has_moved_on
+from nccl_exporter.live.rank_state import Situation, current_stack, decide, has_moved_on, main_call
 from nccl_exporter.live.stack_reading import may_be_in_the_driver
 from nccl_exporter.live.start_up import StartUpLooks
 from nccl_exporter.parsers.frames import user_frame, waits_for_loader
@@ -31,6 +31,11 @@ _FRAME_KEPT = 60.0
 _LOADER_LOOK_EVERY = 30.0
 _INFRASTRUCTURE_XID_WINDOW = 120.0
 _VERSION = re.compile(r"\d[\w.+-]{0,39}", re.ASCII)
+
+
+def quiet_after(threshold: float) -> float:
+    """The seconds without progress after which a rank is looked at closely."""
+    return max(threshold - _SIGNS_LEAD, threshold / 5)
 
 
 class RankWatch:
@@ -51,7 +56,7 @@ class RankWatch:
         rank = self._rank
         state = RankState.TERMINATING if rank.ended and self._state is RankState.TERMINATING else decide(rank, at)
         quiet_for = at.now - at.progress if at.progress is not None and not rank.ended else 0.0
-        self.is_quiet = quiet_for > max(at.threshold - _SIGNS_LEAD, at.threshold / 5)
+        self.is_quiet = quiet_for > quiet_after(at.threshold)
         self._stack_is_due = quiet_for > max(at.threshold - _STACK_LEAD, at.threshold / 2)
         self._start_up_look_is_due = is_starting(state, at) and self._start_up_looks.is_due(rank, at)
         record = rank.record
@@ -100,7 +105,7 @@ class RankWatch:
             **excuses._asdict(),
             waits_to_be_fed=state is RankState.WAITING and waits_to_be_fed(waits, stack),
             has_hardware_trouble=bool(signs) and self._has_hardware_trouble(at, now),
-            is_clear_of_driver=not (rank.backend == "nccl" and record and stack and may_be_in_the_driver(stack)),
+            is_clear_of_driver=not (rank.backend == "nccl" and stack and _may_be_in_the_driver(rank, stack)),
             hides_starts=record is not None and record.hides_starts,
             line=self._frame,
             pid=rank.process.pid,
@@ -157,6 +162,10 @@ class RankWatch:
         if spied is None or spied.at < max(now - keeps_for, rank.signs.thread_changed_at) or has_moved_on(rank):
             return StackRequest(rank.process.key, rank.process.pid, stalled)
         return None
+
+
+def _may_be_in_the_driver(rank: Rank, stack: Stack) -> bool:
+    return may_be_in_the_driver(stack) and (rank.record is not None or main_call(rank, stack) not in ("file", "input"))
 
 
 def _wall_time(mono: float | None, now: Instant) -> float | None:

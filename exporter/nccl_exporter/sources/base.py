@@ -12,8 +12,14 @@ from typing import ClassVar, NamedTuple
 from nccl_exporter.events.base import CollectorHealth, Emit, Event
 from nccl_exporter.events.ranks import StackRequest
 
+TICK = 1.0
 HEARTBEAT_SECONDS = 4.0
 LONGEST_PAUSE = 15.0  # half the silence at which a source is marked down
+
+
+def next_tick(now: float) -> float:
+    """Ranks are looked at on these, and judged just after, so that no look waits in the queue."""
+    return (now // TICK + 1) * TICK
 
 
 class Focus(NamedTuple):

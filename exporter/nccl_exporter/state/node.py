@@ -78,6 +78,7 @@ class NodeState:
         self._unnumbered: tuple[Process, ...] = ()
         self._logs: dict[str, _Log] = {}
         self._writers: dict[FileId | str, Rank] | None = None  # by file and by pod
+        self.placings = 0  # grows whenever a rank or a job may have come, or changed its name or number
         self.refusals: list[Dropped] = []
 
     def apply(self, event: Event, now: Instant) -> None:
@@ -173,6 +174,7 @@ class NodeState:
                 self._forget(oldest)
             self.jobs[key] = Job(key, now.mono, written_at or now.wall)
             self.jobs[key].needs_proof = needs_proof
+            self.placings += 1
         return self.jobs[key]
 
     def _see_rank(self, seen: RankSeen, now: Instant) -> None:
@@ -208,6 +210,7 @@ class NodeState:
         if not rank.identify():
             return
         self._writers = None
+        self.placings += 1
         key = self._name_job(rank)
         if key == rank.job:
             return

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from nccl_exporter import limits
 from nccl_exporter.events.base import CollectorHealth, Dropped, Emit, Instant
 from nccl_exporter.events.ranks import Process, Proof, RankGone, RankSeen
-from nccl_exporter.sources.base import LONGEST_PAUSE, Source, poll
+from nccl_exporter.sources.base import LONGEST_PAUSE, Source, next_tick, poll
 from nccl_exporter.sources.procfs import open_regular, started_at
 from nccl_exporter.sources.ranks.records import RecordReader
 
@@ -59,7 +59,8 @@ class ProbeFolderSource(Source):
         for key in list(self._followed):
             self._read(key, now, emit)
         emit(health)
-        return 1 if self._folder else LONGEST_PAUSE
+        ended = time.monotonic()
+        return next_tick(ended) - ended if self._folder else LONGEST_PAUSE
 
     def _discover(self, folder: int, pod_uid: str | None, refused: set[str], emit: Emit) -> None:
         """Works through descriptors, and closes `folder`, so that a link swapped in meanwhile leads nowhere."""

@@ -13,7 +13,7 @@ from nccl_exporter.events.base import CollectorHealth, Dropped, Emit, Instant
 from nccl_exporter.events.files import ProcessLog
 from nccl_exporter.events.ranks import RankGone, UnnumberedSeen, process_key
 from nccl_exporter.identity import cgroups
-from nccl_exporter.sources.base import Focus, Source, poll
+from nccl_exporter.sources.base import TICK, Focus, Source, next_tick, poll
 from nccl_exporter.sources.procfs import Procfs
 from nccl_exporter.sources.ranks.exits import Exits
 from nccl_exporter.sources.ranks.families import number_families
@@ -22,7 +22,6 @@ from nccl_exporter.sources.ranks.scan import Candidate, Scanner
 from nccl_exporter.sources.ranks.sockets import NodeSockets
 from nccl_exporter.sources.ranks.tracked import Replaced, TrackedProcess
 
-LOOK_EVERY = 1.0
 SCAN_EVERY = 5.0
 _DENIED = "may not look into training processes: run as root with SYS_PTRACE and DAC_READ_SEARCH, or as the job's user"
 
@@ -62,10 +61,10 @@ class ProcessSource(Source):
 
     def _pass(self, emit: Emit) -> float:
         if time.monotonic() >= self._next_scan:
-            self._next_scan = time.monotonic() + SCAN_EVERY - LOOK_EVERY / 2
+            self._next_scan = time.monotonic() + SCAN_EVERY - TICK / 2
             self.discover(emit)
         self.look(emit)
-        self._wait_for_exits(time.monotonic() + LOOK_EVERY, emit)
+        self._wait_for_exits(next_tick(time.monotonic()), emit)
         return 0
 
     def discover(self, emit: Emit) -> None:
