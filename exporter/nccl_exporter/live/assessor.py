@@ -16,6 +16,7 @@ from nccl_exporter.live.communication import Interruptions
 from nccl_exporter.live.incidents import Incident, Incidents
 from nccl_exporter.live.ledger import Ledger
 from nccl_exporter.live.log_watch import LogWatch
+from nccl_exporter.live.port_users import PortUsers
 from nccl_exporter.live.rank_state import Situation
 from nccl_exporter.live.rank_watch import RankWatch
 from nccl_exporter.live.series_budget import within_series_budget
@@ -43,20 +44,23 @@ class Assessor:
         self._native_stacks = native_stacks
         self._watches: dict[JobKey, _JobWatch] = {}
         self._incidents = Incidents()
+        self._port_users = PortUsers(state)
         self._abridged: set[JobKey] = set()
 
     def assess(self, now: Instant) -> Assessment:
         state = self._state
         self._watches = {key: self._watches.get(key) or _JobWatch(state, self._policy) for key in state.jobs}
         jobs, errors = [], []
-        breakdowns = (*state.ports.breakdowns(), *state.gpus.breakdowns())
+        self._port_users.update(now)
+        of_gpus = tuple(state.gpus.breakdowns())
         quiet: dict[str, int | None] = {}
         requests: list[StackRequest | None] = []
         for key, job in sorted(state.jobs.items()):
             if not job.is_training:
                 continue
+            of_ports, watched_since = self._port_users.of_job(key)
             try:
-                jobs.append(view := self._watches[key].view(job, breakdowns, now))
+                jobs.append(view := self._watches[key].view(job, of_ports + of_gpus, watched_since, now))
             except Exception as error:
                 # What one job wrote must not cost the others their monitor.
                 errors.append(Dropped("state", "internal_error", detail=f"{key.name}: {error!r}"))
@@ -95,7 +99,7 @@ class _JobWatch:
         self._ledger = Ledger()
         self._explained: tuple[object, Pace] | None = None
 
-    def view(self, job: Job, breakdowns: tuple[Breakdown, ...], now: Instant) -> JobView:
+    def view(self, job: Job, breakdowns: tuple[Breakdown, ...], watched_since: float, now: Instant) -> JobView:
         state, ranks = self._state, job.ranks()
         log = self._log.view(job, now.mono)
         self.ranks = {
@@ -133,7 +137,7 @@ class _JobWatch:
             mixes_worlds=job.mixes_worlds(),
             group_sizes={group.name: group.size for rank in seen for group in rank.groups},
             breakdowns={state.node: breakdowns} if breakdowns else {},
-            watched_since={state.node: state.ports.watched_since},
+            watched_since={state.node: watched_since},
             failures=(log.failure,) if log.failure else (),
             stepped_at={} if moved_at is None else {state.node: max(round(now.wall - now.mono + moved_at, 2), 0)},
             is_blind=why_blind is not None,
