@@ -1,5 +1,6 @@
 """This node's GPUs: their latest readings, and what has to be remembered between readings."""
 
+import re
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -23,6 +24,8 @@ SAME_XID_SECONDS = 30.0
 # A failed GPU may repeat its Xid for as long as it is asked anything. The first of such a run dates the failure.
 _XID_RUN_GAP = 120.0
 _RESETS = ("reset", "reboot", "drain_and_reset", "bus_reset", "system_reboot")
+# These come on a board that links them all. Their PCIe cousins end in `PCIe` or `NVL`, and need a bridge.
+_ALWAYS_LINKED = re.compile(r"SXM|HBM3$|\b(?:H20|H200|H800|G?B[23]00)$")
 
 
 class Tally(NamedTuple):
@@ -161,14 +164,15 @@ class GpuState:
         """NVML shows a failed link and one that was never cabled alike, so learn how many there should be.
 
         That is the most this GPU has had, or what most GPUs of its model here have, which covers a link that
-        failed before the daemon started. A GPU with none up may simply have no bridge, so it borrows no count.
+        failed before the daemon started. A card with none up may simply have no bridge, so it borrows no count.
         """
         for gpu in self.readings:
             if gpu.nvlinks_up is None:
                 continue
             counts = Counter(other.nvlinks_up for other in self.readings if other.model == gpu.model)
             usual, holders = counts.most_common(1)[0]
-            borrowed = usual if usual and gpu.nvlinks_up and holders > counts.total() / 2 else 0
+            is_linked = gpu.nvlinks_up or _ALWAYS_LINKED.search(gpu.model)
+            borrowed = usual if usual and is_linked and holders > counts.total() / 2 else 0
             self._most_nvlinks[gpu.uuid] = max(self._most_nvlinks.get(gpu.uuid, 0), gpu.nvlinks_up, borrowed)
 
     def _xid_views(self) -> tuple[XidView, ...]:

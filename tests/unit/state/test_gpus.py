@@ -36,6 +36,24 @@ def test_an_unknown_reading_is_absent():
     assert value(view, "nccl_gpu_nvlinks_down") is None
 
 
+@pytest.mark.parametrize(
+    ("fields", "troubles"),
+    [
+        ({"ecc_errors": {"correctable": 900, "uncorrectable": 0}, "row_remap_failed": False}, []),
+        ({"throttled": {"power_cap": True, "hw_slowdown": True, "hw_thermal": False}}, []),
+        ({"lost": True}, [("lost", "", 1)]),
+        ({"ecc_errors": {"uncorrectable": 2}}, [("uncorrectable_ecc", "", 2)]),
+        ({"row_remap_failed": True}, [("row_remap_failed", "", 1)]),
+        ({"throttled": {"power_brake": True}}, [("throttled", "power_brake", 1)]),
+        ({"nvlinks_up": 16}, [("nvlinks_down", "", 2)]),
+    ],
+)
+def test_only_what_deserves_a_warning_is_a_trouble(fields, troubles):
+    view = after([gpu(0, nvlinks_up=18)], [gpu(0, **{"nvlinks_up": 18, **fields})])
+    found = series(view, "nccl_gpu_trouble")
+    assert [(labels["kind"], labels.get("reason", ""), count) for labels, count in found] == troubles
+
+
 def test_no_reading_outlives_nvml_but_xids_do():
     view = after([gpu(0)], xid("nvml", 5), [])
     assert view.readings == ()
@@ -117,3 +135,19 @@ def test_oom_kills_are_counted_only_where_the_kernel_log_is_read():
     view = after(KernelLogOpened(), OomKilled(1, "", 50), KernelLogOpened(), OomKilled(2, "", 70))
     assert value(view, "nccl_node_oom_kills_total") == 2
     assert value(view, "nccl_node_last_oom_kill_timestamp_seconds") == 70
+
+
+@pytest.mark.parametrize(
+    ("model", "down"),
+    [
+        ("NVIDIA A100-SXM4-80GB", 12),
+        ("NVIDIA H100 80GB HBM3", 12),
+        ("NVIDIA H200", 12),
+        ("NVIDIA GB200", 12),
+        ("NVIDIA H200 NVL", 0),
+        ("NVIDIA A100 80GB PCIe", 0),
+    ],
+)
+def test_a_gpu_that_takes_no_bridge_is_missing_its_links_even_if_it_never_had_one_up(model, down):
+    view = after([gpu(index, model=model, nvlinks_up=up) for index, up in enumerate((12, 12, 12, 0))])
+    assert [count for _, count in series(view, "nccl_gpu_nvlinks_down")] == [0, 0, 0, down]
