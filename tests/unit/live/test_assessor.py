@@ -492,15 +492,32 @@ def test_the_counters_move_once_more_at_an_abort_which_is_no_recovery(how, goes_
     assert [incident.outcome for incident in node.incidents] == [None, outcome]
 
 
-def passive(step_every=1, steps=5):
+def passive(step_every=1, steps=5, **options):
     node = Node()
-    ranks = node.launch(4, probe=False, logs=(LOG,))
+    ranks = node.launch(4, probe=False, logs=(LOG,), **options)
     for step in range(1, steps + 1):
         node.tick(step_every)
         node.apply(LogRead("/job.log", LOG, (Progress(step=step),)))
     for rank in ranks:
         rank.activity = PARKED
     return node, ranks
+
+
+@pytest.mark.parametrize(
+    ("stack", "call", "fault"),
+    [(IN_SOME_CALL, "other", "unknown"), (IN_SOME_CALL, "file", "job"), (ASLEEP, "sleep", "job")],
+    ids=["an ioctl", "a read", "a sleep"],
+)
+def test_without_the_probe_a_rank_that_may_be_stuck_in_the_driver_is_not_put_down_to_the_job(stack, call, fault):
+    node, ranks = passive(backend="nccl")
+    gpus = (GpuReading(index=n, uuid=f"GPU-{n}", utilization=float(n != 2), pids=(100 + n,)) for n in range(4))
+    node.apply(GpusRead(tuple(gpus)))
+    ranks[2].activity = replace(PARKED, main_call=call)
+    node.tick(8)
+    for rank in ranks:
+        spy(node, rank, stack if rank.number == 2 else IN_COLLECTIVE)
+    node.tick(10)
+    assert (node.suspects(), node.states()[2], node.job.verdict.fault) == ((2,), "stuck", fault)
 
 
 def spy_on_a_hang(node, ranks):
