@@ -50,6 +50,8 @@ class Failure:
         self.log = log
         self.whole_job = whole_job
         self.episodes = [each for each in log.latest_episodes() if not (last_run_only and each.next_run)]
+        if whole_job and all(each.was_stepped_past() for each in self.episodes if each.severity):
+            self.episodes = [each for each in self.episodes if not each.severity]
         current = set(map(id, self.episodes))
         self.timeouts = [known for known in log.timeouts(whole_job=whole_job) if id(known.episode) in current]
         self.counters = [known for known in log.counters() if id(known.episode) in current]

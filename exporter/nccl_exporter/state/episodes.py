@@ -168,6 +168,12 @@ class Episode:
         """Whether the program caught each of its errors."""
         return self._is_only(lambda error: error.trait is Trait.LOGGED or error.cause is Cause.UNKNOWN)
 
+    def was_stepped_past(self) -> bool:
+        """Whether its exceptions were caught, and a step followed. That is survival only if nothing else follows."""
+        errors = (seen.event for seen in self.faults.values())
+        is_logged = any(isinstance(each, Fault) and each.trait is Trait.LOGGED for each in errors)
+        return bool(self._steps_since) and is_logged and self.was_caught()
+
     def _is_only(self, is_mild: Callable[[Fault], bool]) -> bool:
         errors = (seen.event for (_, severity, *_), seen in self.faults.items() if severity)
         is_mild_so_far = self.severity < Severity.FATAL and not self.stopped_pids
