@@ -1,23 +1,32 @@
-"""Cost of the shipped rules in a real Prometheus that scrapes one very large simulated job, healthy and stalled."""
+"""Cost of the shipped rules in a real Prometheus that scrapes one very large simulated job, healthy and stalled.
+
+In each phase the same Prometheus also runs the rules of the previous release, on the same series.
+"""
 
 import argparse
 import contextlib
+import shutil
+import signal
+import tempfile
 import time
+from pathlib import Path
 from statistics import median
 
-from benchmarks.common import STATUS, arguments, progress, resident_mib, show
-from lab.prometheus import Prometheus, rule_files
+from benchmarks.common import PREVIOUS_RELEASE, STATUS, arguments, code_of, progress, resident_mib, show
+from lab.prometheus import DEPLOY, Prometheus
 from lab.servers import wait_until
 from lab.simulation.fleet import Fleet
 from lab.simulation.job import Job
 from lab.simulation.schedule import Layout
 from rules import sharding
 
+SHIPPED = DEPLOY / "prometheus"
+
 
 @contextlib.contextmanager
-def large_job(ranks=16_384, *, seed=0, groups=True, program="prometheus", evaluator=False):
+def large_job(ranks=16_384, *, seed=0, groups=True, program="prometheus", evaluator=False, rules=SHIPPED):
     """A healthy job on 8-GPU nodes, once a Prometheus has scraped them all. Gives (fleet, prometheus)."""
-    rules = [path for path in rule_files() if path.name.startswith(("settings", "stalls")) or not evaluator]
+    files = [rules / f"{name}.rules.yml" for name in (("settings", "stalls") if evaluator else "*")]
     with contextlib.ExitStack() as stack:
         with STATUS.status(f"Simulating {ranks} ranks"):
             job = Job(
@@ -30,7 +39,7 @@ def large_job(ranks=16_384, *, seed=0, groups=True, program="prometheus", evalua
             fleet = stack.enter_context(Fleet(job, groups=groups, only=sharding.PAGING_METRICS if evaluator else None))
             fleet.publish()
         timings = {"scrape": "15s", "evaluation": "10s"}
-        prometheus = stack.enter_context(Prometheus(fleet.targets, rules=rules, program=program, **timings))
+        prometheus = stack.enter_context(Prometheus(fleet.targets, rules=files, program=program, **timings))
         with STATUS.status("Waiting for every node to be scraped"):
             wait_until(lambda: _value(prometheus, "sum(up)") == len(job.nodes), "all nodes", 300, interval=5)
         yield fleet, prometheus
@@ -46,6 +55,14 @@ def stall(fleet, prometheus):
         [page] = wait_until(lambda: prometheus.alerts("NcclJobStalled"), "the page", 300, interval=5)
     assert page["annotations"]["suspect_ranks"] == str(culprit), page
     return culprit
+
+
+def load(prometheus, source, folder):
+    """Under the same file names, so that each group carries on with its state."""
+    for path in folder.iterdir():
+        path.unlink()
+    shutil.copytree(source, folder, dirs_exist_ok=True)
+    prometheus.process.send_signal(signal.SIGHUP)
 
 
 def _value(prometheus, expression):
@@ -85,13 +102,23 @@ def main():
     parser.add_argument("--evaluator", action="store_true", help="only the series and rules that paging needs")
     options = parser.parse_args()
     setup = {name: getattr(options, name) for name in ("seed", "groups", "program", "evaluator")}
-    with large_job(options.ranks, **setup) as (fleet, prometheus):
-        healthy = measure(prometheus, "healthy", options.seconds)
-        assert not prometheus.alerts(), prometheus.alerts()[:3]
-        culprit = stall(fleet, prometheus)
-        stalled = measure(prometheus, "stalled", options.seconds)
-    rows = [(name, value, stalled[name]) for name, value in healthy.items()]
-    show(f"{options.ranks} ranks; the page named rank {culprit}", ("", "Healthy", "Stalled"), rows)
+    results = {}
+    with tempfile.TemporaryDirectory() as scratch, code_of(PREVIOUS_RELEASE, "deploy/prometheus") as released:
+        folder = shutil.copytree(released, Path(scratch, "rules"))
+        with large_job(options.ranks, rules=folder, **setup) as (fleet, prometheus):
+
+            def take(phase, source):
+                load(prometheus, source, folder)
+                results[phase] = measure(prometheus, phase, options.seconds)
+
+            take(f"healthy, {PREVIOUS_RELEASE}", released)
+            take("healthy", SHIPPED)
+            assert not prometheus.alerts(), prometheus.alerts()[:3]
+            culprit = stall(fleet, prometheus)
+            take("stalled", SHIPPED)
+            take(f"stalled, {PREVIOUS_RELEASE}", released)
+    rows = [(name, *(found.get(name, "") for found in results.values())) for name in results["healthy"]]
+    show(f"{options.ranks} ranks; the page named rank {culprit}", ("", *results), rows)
 
 
 if __name__ == "__main__":

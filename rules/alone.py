@@ -96,7 +96,8 @@ WITH_SURE_WAITERS: list[Entry] = [
         unless on ({JOB}, rank, node) (
           nccl_uncounted_seqnum > on ({JOB}, group) group_left ()
           max by ({JOB}, group) (
-            {current("nccl_reached_seqnum")}
+            nccl_reached_seqnum and on ({JOB}, group) nccl_uncounted_seqnum
+            unless on ({JOB}, node) nccl_node:superseded:info
           )
         )
         """,

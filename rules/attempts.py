@@ -79,14 +79,20 @@ RULES: list[Entry] = [
         unless on ({JOB}) nccl_job:unseen_ranks:sum <= 0
         """,
     ),
-    Comment("Two launches under one name: a rank number on two nodes, or two world sizes."),
+    Comment("""
+        Two launches under one name: a rank number on two nodes, more ranks than the job has, or two world sizes.
+        Each node's first rank stands for the others, which would cost more than any other rule.
+    """),
     Record(
         "nccl_job:mixed_worlds:info",
         f"""
         group by ({JOB}) (
           count by ({JOB}, rank) (
-            group by ({JOB}, rank, node) (nccl_rank_info and on ({JOB}, node) ({_LIVE}))
+            group by ({JOB}, rank, node) (
+              nccl_rank_info{{local_rank=~"0|"}} and on ({JOB}, node) ({_LIVE})
+            )
           ) > 1
+          or sum by ({JOB}) (nccl_job:ranks:sum{{state!="exited"}}) > nccl_job:world_size:max
           or stddev by ({JOB}) (nccl_world_size and on ({JOB}, instance) ({_LIVE})) > 0
           or nccl_job_mixed_worlds_info
         )

@@ -4,7 +4,8 @@ from nccl_exporter.blame import Kind
 from rules.labels import JOB, SUSPECT, current
 from rules.model import Comment, Entry, Heading, Record
 
-_CALLS = current("nccl_waiting_call_group_size")
+_CALLS = "nccl_waiting_call_group_size"
+_SIZED, _UNSIZED = current(f'{_CALLS}{{shape!=""}}'), current(f'{_CALLS}{{shape=""}}')
 _COLLECTIVE = f"{JOB}, collective"
 _CALL = f"{_COLLECTIVE}, op, shape"
 
@@ -16,8 +17,14 @@ RULES: list[Entry] = [
     Record(
         "nccl_call:made:info",
         f"""
-        group by ({_CALL}) ({_CALLS})
-        unless group by ({_COLLECTIVE}, op) (nccl_waiting_call_group_size{{shape!=""}})
+        (
+          group by ({_CALL}) (
+            {_SIZED}
+          )
+          or ignoring (shape) group by ({_CALL}) (
+            {_UNSIZED}
+          )
+        )
         unless on ({JOB}) nccl_job:mixed_worlds:info
         """,
     ),
@@ -35,15 +42,19 @@ RULES: list[Entry] = [
         )
         """,
     ),
+    Comment("There is a series for each rank and call, so each is read only once."),
     Record(
         "nccl_rank:disputed_call:group_size",
         f"""
         max by ({_CALL}, rank, node, frame) (
           (
-            nccl_waiting_call_group_size and on ({_COLLECTIVE}) nccl_collective:split:info
-            or on ({JOB}) nccl_waiting_call_group_size{{place="first"}} and on ({_COLLECTIVE}) (
-              label_replace(nccl_job:cycle:info, "collective", "$1", "one", "(.*)")
-              or label_replace(nccl_job:cycle:info, "collective", "$1", "other", "(.*)")
+            {_CALLS}{{place!="first"}} and on ({_COLLECTIVE}) nccl_collective:split:info
+            or {_CALLS}{{place="first"}} and on ({_COLLECTIVE}) (
+              nccl_collective:split:info
+              or on ({JOB}) (
+                label_replace(nccl_job:cycle:info, "collective", "$1", "one", "(.*)")
+                or label_replace(nccl_job:cycle:info, "collective", "$1", "other", "(.*)")
+              )
             )
           )
           unless on ({JOB}, node) nccl_node:superseded:info

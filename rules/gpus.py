@@ -10,7 +10,7 @@ RULES: list[Entry] = [
         "NcclGpuLost",
         f"""
         max by (cluster, node, gpu, uuid) (
-          (nccl_gpu_lost == 1)
+          nccl_gpu_trouble{{kind="lost"}}
           {WITH_NODE}
         )
         """,
@@ -52,7 +52,7 @@ RULES: list[Entry] = [
         "NcclGpuUncorrectableEcc",
         f"""
         max by (cluster, node, gpu, uuid) (
-          (nccl_gpu_ecc_errors_total{{kind="uncorrectable"}} > 0)
+          nccl_gpu_trouble{{kind="uncorrectable_ecc"}}
           {WITH_NODE}
         )
         """,
@@ -66,7 +66,7 @@ RULES: list[Entry] = [
         "NcclGpuRowRemapFailed",
         f"""
         max by (cluster, node, gpu, uuid) (
-          (nccl_gpu_row_remap_failed == 1)
+          nccl_gpu_trouble{{kind="row_remap_failed"}}
           {WITH_NODE}
         )
         """,
@@ -80,7 +80,7 @@ RULES: list[Entry] = [
         "NcclGpuThrottled",
         f"""
         max by (cluster, node, gpu, uuid, reason) (
-          (nccl_gpu_throttled{{reason=~"sw_thermal|hw_thermal|power_brake"}} == 1)
+          nccl_gpu_trouble{{kind="throttled"}}
           {WITH_NODE}
         )
         """,
@@ -95,7 +95,7 @@ RULES: list[Entry] = [
         "NcclGpuNvlinkDown",
         f"""
         max by (cluster, node, gpu, uuid) (
-          (nccl_gpu_nvlinks_down > 0)
+          nccl_gpu_trouble{{kind="nvlinks_down"}}
           {WITH_NODE}
         )
         """,

@@ -94,12 +94,25 @@ WHO_IS_AWAITED: list[Entry] = [
         )
         """,
     ),
-    Comment("A passive rank has no numbers to compare."),
+    Comment("""
+        A passive rank has no numbers to compare. An exporter that restarts forgets an exit, so that is kept while the
+        same stall lasts, and nothing else could explain it.
+    """),
     Record(
         "nccl_rank:awaited:info",
         f"""
         nccl_rank:halted:info and on ({JOB}, rank) nccl_rank:behind:info
         or nccl_rank:halted:info{{basis="passive"}} and on ({JOB}) nccl_job:waiting_ranks:sum
+        or on ({JOB}) nccl_rank:awaited:info{{state="exited"}}
+        and on ({JOB}, rank, node) (
+          nccl_rank:candidate:since_seconds > on ({JOB}) group_left () nccl_job:start_timestamp_seconds:max
+          > on ({JOB}) group_left () nccl_job:last_progress_timestamp_seconds:max
+        )
+        and on ({JOB}) nccl_job:waiting_ranks:sum
+        unless on ({JOB}) (
+          nccl_rank:halted:info or nccl_job:exit_timestamp_seconds:min
+          or nccl_node:unreachable_ranks:max unless on ({JOB}, node) nccl_rank:awaited:info
+        )
         """,
     ),
 ]

@@ -10,7 +10,7 @@ from rules.settings import LATENCY_FACTOR, SLOWDOWN_RATIO, STRAGGLER_GAP_RATIO
 from rules.templates import JOB_DASHBOARD
 
 _SECONDS = "nccl_rank_communication_seconds_total"
-_STAGED = f"nccl_rank:communication_ratio:deriv2m * on ({JOB}, instance, rank) group_left (stage) nccl_rank_stage_info"
+_WITH_STAGE = f"* on ({JOB}, instance, rank) group_left (stage) nccl_rank_stage_info"
 
 # A node whose ranks are all slower cannot tell whether the other nodes' are too, so it only says where they are.
 _WHY_SLOW = """
@@ -103,8 +103,14 @@ RULES: list[Entry] = [
         unless on ({JOB}, rank) deriv(nccl_rank_feeding_seconds_total[2m]) >= {STRAGGLER_GAP_RATIO} / 2
         unless on ({JOB}, rank) nccl_rank_late_info == 0
         unless on ({JOB}, rank) (
-          quantile by ({JOB}, stage) (0.5, {_STAGED})
-          - on ({JOB}, stage) group_right () ({_STAGED})
+          quantile by ({JOB}, stage) (
+            0.5, nccl_rank:communication_ratio:deriv2m
+            {_WITH_STAGE}
+          )
+          - on ({JOB}, stage) group_right () (
+            nccl_rank:communication_ratio:bottom8
+            {_WITH_STAGE}
+          )
           < {STRAGGLER_GAP_RATIO} / 2
         )
         unless on ({JOB}) (

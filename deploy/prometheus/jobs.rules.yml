@@ -210,16 +210,35 @@ groups:
             {{- "" }}?var-training_namespace={{ urlquery $labels.training_namespace }}&var-training_job={{ urlquery $labels.training_job }}
             {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
-      # Subtracted by hand, because increase() extrapolates two restarts into three.
+      # The largest of three counts: a node's own, subtracted by hand because increase() extrapolates two into three;
+      # and, for a job that moves, the attempts that trained and failed, or the starts that followed a logged failure.
       - alert: NcclJobRestartLoop
         expr: |-
           (
-            max by (cluster, training_namespace, training_job) (nccl_job_restarts_total - min_over_time(nccl_job_restarts_total[1h]))
+            max by (cluster, training_namespace, training_job) (
+              nccl_job_restarts_total - min_over_time(nccl_job_restarts_total[1h])
+              or sum_over_time(nccl_job:events:added{event="failure"}[1h])
+              and on (cluster, training_namespace, training_job) nccl_job:ranks:sum{state=~"starting|running"}
+              or count_over_time((
+                nccl_job:start_timestamp_seconds:max > max_over_time(nccl_job:start_timestamp_seconds:max[1h:1m] offset 1m) + 10
+                and max by (cluster, training_namespace, training_job) (max_over_time(nccl_job:latest_failure:timestamp_seconds[1h:1m]))
+                > max_over_time(nccl_job:start_timestamp_seconds:max[1h:1m] offset 1m) + 10
+              )[1h:1m])
+            )
             >= scalar(max(nccl_setting:restarts_per_hour))
             unless nccl_job:muted:info
           ) * on (cluster, training_namespace, training_job) group_left (owner, queue) nccl_job:owner:info
           or on (cluster, training_namespace, training_job) (
-            max by (cluster, training_namespace, training_job) (nccl_job_restarts_total - min_over_time(nccl_job_restarts_total[1h]))
+            max by (cluster, training_namespace, training_job) (
+              nccl_job_restarts_total - min_over_time(nccl_job_restarts_total[1h])
+              or sum_over_time(nccl_job:events:added{event="failure"}[1h])
+              and on (cluster, training_namespace, training_job) nccl_job:ranks:sum{state=~"starting|running"}
+              or count_over_time((
+                nccl_job:start_timestamp_seconds:max > max_over_time(nccl_job:start_timestamp_seconds:max[1h:1m] offset 1m) + 10
+                and max by (cluster, training_namespace, training_job) (max_over_time(nccl_job:latest_failure:timestamp_seconds[1h:1m]))
+                > max_over_time(nccl_job:start_timestamp_seconds:max[1h:1m] offset 1m) + 10
+              )[1h:1m])
+            )
             >= scalar(max(nccl_setting:restarts_per_hour))
             unless nccl_job:muted:info
           )
@@ -465,8 +484,14 @@ groups:
             unless on (cluster, training_namespace, training_job, rank) deriv(nccl_rank_feeding_seconds_total[2m]) >= scalar(max(nccl_setting:straggler_gap_ratio)) / 2
             unless on (cluster, training_namespace, training_job, rank) nccl_rank_late_info == 0
             unless on (cluster, training_namespace, training_job, rank) (
-              quantile by (cluster, training_namespace, training_job, stage) (0.5, nccl_rank:communication_ratio:deriv2m * on (cluster, training_namespace, training_job, instance, rank) group_left (stage) nccl_rank_stage_info)
-              - on (cluster, training_namespace, training_job, stage) group_right () (nccl_rank:communication_ratio:deriv2m * on (cluster, training_namespace, training_job, instance, rank) group_left (stage) nccl_rank_stage_info)
+              quantile by (cluster, training_namespace, training_job, stage) (
+                0.5, nccl_rank:communication_ratio:deriv2m
+                * on (cluster, training_namespace, training_job, instance, rank) group_left (stage) nccl_rank_stage_info
+              )
+              - on (cluster, training_namespace, training_job, stage) group_right () (
+                nccl_rank:communication_ratio:bottom8
+                * on (cluster, training_namespace, training_job, instance, rank) group_left (stage) nccl_rank_stage_info
+              )
               < scalar(max(nccl_setting:straggler_gap_ratio)) / 2
             )
             unless on (cluster, training_namespace, training_job) (
@@ -491,8 +516,14 @@ groups:
             unless on (cluster, training_namespace, training_job, rank) deriv(nccl_rank_feeding_seconds_total[2m]) >= scalar(max(nccl_setting:straggler_gap_ratio)) / 2
             unless on (cluster, training_namespace, training_job, rank) nccl_rank_late_info == 0
             unless on (cluster, training_namespace, training_job, rank) (
-              quantile by (cluster, training_namespace, training_job, stage) (0.5, nccl_rank:communication_ratio:deriv2m * on (cluster, training_namespace, training_job, instance, rank) group_left (stage) nccl_rank_stage_info)
-              - on (cluster, training_namespace, training_job, stage) group_right () (nccl_rank:communication_ratio:deriv2m * on (cluster, training_namespace, training_job, instance, rank) group_left (stage) nccl_rank_stage_info)
+              quantile by (cluster, training_namespace, training_job, stage) (
+                0.5, nccl_rank:communication_ratio:deriv2m
+                * on (cluster, training_namespace, training_job, instance, rank) group_left (stage) nccl_rank_stage_info
+              )
+              - on (cluster, training_namespace, training_job, stage) group_right () (
+                nccl_rank:communication_ratio:bottom8
+                * on (cluster, training_namespace, training_job, instance, rank) group_left (stage) nccl_rank_stage_info
+              )
               < scalar(max(nccl_setting:straggler_gap_ratio)) / 2
             )
             unless on (cluster, training_namespace, training_job) (

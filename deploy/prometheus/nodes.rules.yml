@@ -15,7 +15,7 @@ groups:
       - alert: NcclGpuLost
         expr: |-
           max by (cluster, node, gpu, uuid) (
-            (nccl_gpu_lost == 1)
+            nccl_gpu_trouble{kind="lost"}
             * on (cluster, instance) group_left (node) nccl_exporter:node:info
           )
         keep_firing_for: 5m
@@ -72,7 +72,7 @@ groups:
       - alert: NcclGpuUncorrectableEcc
         expr: |-
           max by (cluster, node, gpu, uuid) (
-            (nccl_gpu_ecc_errors_total{kind="uncorrectable"} > 0)
+            nccl_gpu_trouble{kind="uncorrectable_ecc"}
             * on (cluster, instance) group_left (node) nccl_exporter:node:info
           )
         keep_firing_for: 5m
@@ -91,7 +91,7 @@ groups:
       - alert: NcclGpuRowRemapFailed
         expr: |-
           max by (cluster, node, gpu, uuid) (
-            (nccl_gpu_row_remap_failed == 1)
+            nccl_gpu_trouble{kind="row_remap_failed"}
             * on (cluster, instance) group_left (node) nccl_exporter:node:info
           )
         keep_firing_for: 5m
@@ -110,7 +110,7 @@ groups:
       - alert: NcclGpuThrottled
         expr: |-
           max by (cluster, node, gpu, uuid, reason) (
-            (nccl_gpu_throttled{reason=~"sw_thermal|hw_thermal|power_brake"} == 1)
+            nccl_gpu_trouble{kind="throttled"}
             * on (cluster, instance) group_left (node) nccl_exporter:node:info
           )
         for: 5m
@@ -130,7 +130,7 @@ groups:
       - alert: NcclGpuNvlinkDown
         expr: |-
           max by (cluster, node, gpu, uuid) (
-            (nccl_gpu_nvlinks_down > 0)
+            nccl_gpu_trouble{kind="nvlinks_down"}
             * on (cluster, instance) group_left (node) nccl_exporter:node:info
           )
         for: 1m

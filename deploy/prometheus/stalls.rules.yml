@@ -81,13 +81,17 @@ groups:
           unless on (cluster, node) nccl_exporter_build_info
           unless on (cluster, training_namespace, training_job) nccl_job:unseen_ranks:sum <= 0
 
-      # Two launches under one name: a rank number on two nodes, or two world sizes.
+      # Two launches under one name: a rank number on two nodes, more ranks than the job has, or two world sizes. Each
+      # node's first rank stands for the others, which would cost more than any other rule.
       - record: nccl_job:mixed_worlds:info
         expr: |-
           group by (cluster, training_namespace, training_job) (
             count by (cluster, training_namespace, training_job, rank) (
-              group by (cluster, training_namespace, training_job, rank, node) (nccl_rank_info and on (cluster, training_namespace, training_job, node) (nccl_job_live_ranks > 0 unless on (cluster, training_namespace, training_job, node) nccl_node:superseded:info))
+              group by (cluster, training_namespace, training_job, rank, node) (
+                nccl_rank_info{local_rank=~"0|"} and on (cluster, training_namespace, training_job, node) (nccl_job_live_ranks > 0 unless on (cluster, training_namespace, training_job, node) nccl_node:superseded:info)
+              )
             ) > 1
+            or sum by (cluster, training_namespace, training_job) (nccl_job:ranks:sum{state!="exited"}) > nccl_job:world_size:max
             or stddev by (cluster, training_namespace, training_job) (nccl_world_size and on (cluster, training_namespace, training_job, instance) (nccl_job_live_ranks > 0 unless on (cluster, training_namespace, training_job, node) nccl_node:superseded:info)) > 0
             or nccl_job_mixed_worlds_info
           )
@@ -263,19 +267,36 @@ groups:
             )
           )
 
-      # A passive rank has no numbers to compare.
+      # A passive rank has no numbers to compare. An exporter that restarts forgets an exit, so that is kept while the
+      # same stall lasts, and nothing else could explain it.
       - record: nccl_rank:awaited:info
         expr: |-
           nccl_rank:halted:info and on (cluster, training_namespace, training_job, rank) nccl_rank:behind:info
           or nccl_rank:halted:info{basis="passive"} and on (cluster, training_namespace, training_job) nccl_job:waiting_ranks:sum
+          or on (cluster, training_namespace, training_job) nccl_rank:awaited:info{state="exited"}
+          and on (cluster, training_namespace, training_job, rank, node) (
+            nccl_rank:candidate:since_seconds > on (cluster, training_namespace, training_job) group_left () nccl_job:start_timestamp_seconds:max
+            > on (cluster, training_namespace, training_job) group_left () nccl_job:last_progress_timestamp_seconds:max
+          )
+          and on (cluster, training_namespace, training_job) nccl_job:waiting_ranks:sum
+          unless on (cluster, training_namespace, training_job) (
+            nccl_rank:halted:info or nccl_job:exit_timestamp_seconds:min
+            or nccl_node:unreachable_ranks:max unless on (cluster, training_namespace, training_job, node) nccl_rank:awaited:info
+          )
 
       # --- Calls that differ
 
       # A call whose size is not known takes no side against the same operation with a size.
       - record: nccl_call:made:info
         expr: |-
-          group by (cluster, training_namespace, training_job, collective, op, shape) (nccl_waiting_call_group_size unless on (cluster, training_namespace, training_job, node) nccl_node:superseded:info)
-          unless group by (cluster, training_namespace, training_job, collective, op) (nccl_waiting_call_group_size{shape!=""})
+          (
+            group by (cluster, training_namespace, training_job, collective, op, shape) (
+              nccl_waiting_call_group_size{shape!=""} unless on (cluster, training_namespace, training_job, node) nccl_node:superseded:info
+            )
+            or ignoring (shape) group by (cluster, training_namespace, training_job, collective, op, shape) (
+              nccl_waiting_call_group_size{shape=""} unless on (cluster, training_namespace, training_job, node) nccl_node:superseded:info
+            )
+          )
           unless on (cluster, training_namespace, training_job) nccl_job:mixed_worlds:info
 
       - record: nccl_collective:split:info
@@ -290,14 +311,18 @@ groups:
             )) < 1
           )
 
+      # There is a series for each rank and call, so each is read only once.
       - record: nccl_rank:disputed_call:group_size
         expr: |-
           max by (cluster, training_namespace, training_job, collective, op, shape, rank, node, frame) (
             (
-              nccl_waiting_call_group_size and on (cluster, training_namespace, training_job, collective) nccl_collective:split:info
-              or on (cluster, training_namespace, training_job) nccl_waiting_call_group_size{place="first"} and on (cluster, training_namespace, training_job, collective) (
-                label_replace(nccl_job:cycle:info, "collective", "$1", "one", "(.*)")
-                or label_replace(nccl_job:cycle:info, "collective", "$1", "other", "(.*)")
+              nccl_waiting_call_group_size{place!="first"} and on (cluster, training_namespace, training_job, collective) nccl_collective:split:info
+              or nccl_waiting_call_group_size{place="first"} and on (cluster, training_namespace, training_job, collective) (
+                nccl_collective:split:info
+                or on (cluster, training_namespace, training_job) (
+                  label_replace(nccl_job:cycle:info, "collective", "$1", "one", "(.*)")
+                  or label_replace(nccl_job:cycle:info, "collective", "$1", "other", "(.*)")
+                )
               )
             )
             unless on (cluster, training_namespace, training_job, node) nccl_node:superseded:info
@@ -360,7 +385,8 @@ groups:
           unless on (cluster, training_namespace, training_job, rank, node) (
             nccl_uncounted_seqnum > on (cluster, training_namespace, training_job, group) group_left ()
             max by (cluster, training_namespace, training_job, group) (
-              nccl_reached_seqnum unless on (cluster, training_namespace, training_job, node) nccl_node:superseded:info
+              nccl_reached_seqnum and on (cluster, training_namespace, training_job, group) nccl_uncounted_seqnum
+              unless on (cluster, training_namespace, training_job, node) nccl_node:superseded:info
             )
           )
 

@@ -7,7 +7,7 @@ tests:
     interval: 1m
     input_series:
       - &node {series: 'nccl_exporter_build_info{instance="a:10128",node="a"}', values: 1x70}
-      - {series: 'nccl_gpu_lost{instance="a:10128",gpu="3",uuid="GPU-a3"}', values: 0 1}
+      - {series: 'nccl_gpu_trouble{instance="a:10128",gpu="3",uuid="GPU-a3",kind="lost"}', values: _ 1}
     alert_rule_test:
       - {eval_time: 0m, alertname: NcclGpuLost, exp_alerts: []}
       - eval_time: 1m
@@ -39,12 +39,11 @@ tests:
               dashboard_url: *dashboard
       - {eval_time: 61m, alertname: NcclGpuCriticalXid, exp_alerts: []}
 
-  - name: uncorrectable errors, but not correctable ones
+  - name: uncorrectable errors
     interval: 1m
     input_series:
       - *node
-      - {series: 'nccl_gpu_ecc_errors_total{instance="a:10128",gpu="3",uuid="GPU-a3",kind="correctable"}', values: 900x5}
-      - {series: 'nccl_gpu_ecc_errors_total{instance="a:10128",gpu="3",uuid="GPU-a3",kind="uncorrectable"}', values: 0 2}
+      - {series: 'nccl_gpu_trouble{instance="a:10128",gpu="3",uuid="GPU-a3",kind="uncorrectable_ecc"}', values: _ 2}
     alert_rule_test:
       - {eval_time: 0m, alertname: NcclGpuUncorrectableEcc, exp_alerts: []}
       - eval_time: 1m
@@ -59,7 +58,7 @@ tests:
 
   - name: a failed remap
     interval: 1m
-    input_series: [*node, {series: 'nccl_gpu_row_remap_failed{instance="a:10128",gpu="3",uuid="GPU-a3"}', values: 0 1}]
+    input_series: [*node, {series: 'nccl_gpu_trouble{instance="a:10128",gpu="3",uuid="GPU-a3",kind="row_remap_failed"}', values: _ 1}]
     alert_rule_test:
       - {eval_time: 0m, alertname: NcclGpuRowRemapFailed, exp_alerts: []}
       - eval_time: 1m
@@ -72,12 +71,11 @@ tests:
               runbook_url: http://localhost:3000/d/nccl-runbooks?viewPanel=112765
               dashboard_url: *dashboard
 
-  - name: the power brake, but not the power cap
+  - name: the power brake
     interval: 1m
     input_series:
       - *node
-      - {series: 'nccl_gpu_throttled{instance="a:10128",gpu="3",uuid="GPU-a3",reason="power_cap"}', values: 1x20}
-      - {series: 'nccl_gpu_throttled{instance="a:10128",gpu="3",uuid="GPU-a3",reason="power_brake"}', values: 0x4 1x15}
+      - {series: 'nccl_gpu_trouble{instance="a:10128",gpu="3",uuid="GPU-a3",kind="throttled",reason="power_brake"}', values: _x5 1x15}
     alert_rule_test:
       - {eval_time: 9m, alertname: NcclGpuThrottled, exp_alerts: []}
       - eval_time: 10m
@@ -92,7 +90,7 @@ tests:
 
   - name: NVLinks down
     interval: 1m
-    input_series: [*node, {series: 'nccl_gpu_nvlinks_down{instance="a:10128",gpu="3",uuid="GPU-a3"}', values: 0 0 2 2}]
+    input_series: [*node, {series: 'nccl_gpu_trouble{instance="a:10128",gpu="3",uuid="GPU-a3",kind="nvlinks_down"}', values: _ _ 2 2}]
     alert_rule_test:
       - {eval_time: 2m, alertname: NcclGpuNvlinkDown, exp_alerts: []}
       - eval_time: 3m

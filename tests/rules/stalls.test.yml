@@ -307,7 +307,7 @@ tests:
     input_series:
       [*waiting, *since,
        {series: 'nccl_exporter_build_info{instance="a",node="a"}', values: 1x99},
-       {series: 'nccl_gpu_lost{instance="a",gpu="1",uuid="GPU-a1"}', values: 1x99}]
+       {series: 'nccl_gpu_trouble{instance="a",gpu="1",uuid="GPU-a1",kind="lost"}', values: 1x99}]
     promql_expr_test:
       - {expr: 'count by (fault) (ALERTS{alertname="NcclJobStalled"})', eval_time: 100s, exp_samples: [{labels: '{fault="infrastructure"}', value: 1}]}
 

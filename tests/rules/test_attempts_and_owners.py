@@ -52,6 +52,62 @@ def test_a_wrong_clock_does_not_make_a_victim_the_first_to_exit(errors):
     assert story.ask(NAMED) == ["1"]
 
 
+NAMED_NOW = "group by (rank) (nccl_rank:suspect:info)"
+
+
+def killed_and_forgotten():
+    story = Story(12)
+    story.run(60)
+    story.job.kill(1)
+    story.run(45)
+    story.job.nodes[0].restart_exporter()
+    story.run(60)
+    return story
+
+
+def test_a_killed_rank_stays_named_when_its_exporter_restarts():
+    assert killed_and_forgotten().ask(NAMED_NOW) == ["1"]
+
+
+def test_a_forgotten_exit_is_not_kept_once_another_node_is_lost():
+    story = killed_and_forgotten()
+    story.job.nodes[2].reachable = False
+    story.run(30)
+    assert story.ask(NAMED_NOW) == []
+
+
+def test_a_forgotten_exit_is_not_blamed_for_the_next_attempts_stall():
+    story = killed_and_forgotten()
+    story.job.launch(story.job.nodes)
+    story.job.hold_start(None)
+    story.run(90)
+    assert story.ask(NAMED_NOW) == []
+
+
+@pytest.mark.parametrize(("per_node", "hidden"), [(4, (0, 1)), (2, ()), (3, (0,))])
+def test_two_jobs_of_one_size_under_one_name_are_told_whatever_their_layouts(per_node, hidden):
+    ours, theirs = Story(12), Story(12)
+    theirs.job = Job(Layout(dp=12), per_node=per_node, start=100, node_names=[f"other-{n}" for n in range(6)])
+    for number in hidden:
+        theirs.job.nodes[number].reachable = False
+    ours.run(45)
+    theirs.run(45)
+    assert ours.ask("group(nccl_job:mixed_worlds:info)") == []
+    ours.scrapes |= theirs.scrapes
+    assert ours.ask("group by (training_job) (nccl_job:mixed_worlds:info)") == ["llama"]
+
+
+def test_a_node_tells_the_order_of_calls_only_where_another_node_could_oppose_it():
+    job = Job(Layout(tp=4, dp=2), per_node=4)
+    job.lookahead = 1000
+    job.run(20)
+    job.halt(0)
+    job.run(20)
+    orders = [dict(labels) for _, labels in scrape_of(job.nodes[1], {"nccl_waiting_call_order"})]
+    groups = {order[side].split()[-1][:2] for order in orders for side in ("one", "other")}
+    assert groups == {"0", "dp"}
+
+
 def test_after_a_restart_with_fewer_ranks_every_rank_is_in_sight():
     story = Story(16)
     story.run(30)

@@ -262,7 +262,8 @@ CYCLE = Metric(
 CALL_ORDER = Metric(
     "nccl_waiting_call_order",
     (*JOB_ON_NODE, "one", "other"),
-    "1 if ranks here wait in one collective and come to the other after it, -1 for the reverse, 0 for both.",
+    "1 if ranks here wait in one collective and come to the other after it, -1 for the reverse, 0 for both. "
+    "Where a group lies wholly on this node, only a 0 is given.",
 )
 SIGN_RANKS = Metric(
     "nccl_sign_ranks",

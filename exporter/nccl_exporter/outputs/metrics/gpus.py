@@ -8,6 +8,7 @@ from nccl_exporter.state.gpus import GpuView
 
 GPU = ("gpu", "uuid")
 XID = (*GPU, "pci_bus_id", "xid", "xid_severity")
+_ABNORMAL_THROTTLES = ("sw_thermal", "hw_thermal", "power_brake")
 
 # Load
 INFO = Metric("nccl_gpu_info", (*GPU, "model", "pci_bus_id", "driver_version"), "What a GPU is, and where.")
@@ -33,6 +34,12 @@ THROTTLED = Metric(
 )
 
 # Faults
+TROUBLE = Metric(
+    "nccl_gpu_trouble",
+    (*GPU, "kind", "reason"),
+    "What the alerts read. A healthy GPU has none. The kind is lost, row_remap_failed, throttled with its reason, "
+    "or else uncorrectable_ecc or nvlinks_down, whose value is the count.",
+)
 LOST = Metric("nccl_gpu_lost", GPU, "1 when the driver can no longer reach the GPU.")
 RECOVERY_ACTION = Metric(
     "nccl_gpu_recovery_action_info",
@@ -92,6 +99,7 @@ LAST_OOM_KILL = Metric(
 def samples(view: GpuView) -> Iterator[Sample]:
     for gpu in view.readings:
         yield from _gpu_samples(gpu, view.nvlinks_down.get(gpu.uuid))
+        yield from _troubles(gpu, view.nvlinks_down.get(gpu.uuid))
     for xid in view.xids:
         labels = ("" if xid.gpu is None else str(xid.gpu), xid.uuid, xid.pci_bus_id, str(xid.xid), xid.severity.value)
         yield XID_ERRORS, labels, xid.tally.total
@@ -99,6 +107,19 @@ def samples(view: GpuView) -> Iterator[Sample]:
     if view.oom_kills is not None:
         yield OOM_KILLS, (), view.oom_kills.total
         yield LAST_OOM_KILL, (), view.oom_kills.last_time
+
+
+def _troubles(gpu: GpuReading, nvlinks_down: int | None) -> Iterator[Sample]:
+    """In a healthy fleet, rules that read these have nothing to read."""
+    for kind, reason, amount in (
+        ("lost", "", gpu.lost),
+        ("nvlinks_down", "", nvlinks_down),
+        ("row_remap_failed", "", gpu.row_remap_failed),
+        ("uncorrectable_ecc", "", gpu.ecc_errors.get("uncorrectable")),
+        *(("throttled", reason, gpu.throttled.get(reason)) for reason in _ABNORMAL_THROTTLES),
+    ):
+        if amount:
+            yield TROUBLE, (str(gpu.index), gpu.uuid, kind, reason), float(amount)
 
 
 def _gpu_samples(gpu: GpuReading, nvlinks_down: int | None) -> Iterator[Sample]:

@@ -39,6 +39,7 @@ def samples(job: JobView, node: str) -> Iterator[Sample]:
         yield from _verdict(job, node)
         yield from _awaited(job, node)
         yield from _calls(job, node)
+        yield from _orders(job, node)
 
 
 def _excuses(job: JobView, node: str) -> Iterator[Sample]:
@@ -119,7 +120,6 @@ def _awaited(job: JobView, node: str) -> Iterator[Sample]:
 
 
 def _calls(job: JobView, node: str) -> Iterator[Sample]:
-    orders: dict[tuple[str, ...], set[int]] = defaultdict(set)
     for rank in job.ranks:
         earliest = earliest_calls(rank)
         calls = {(each.group, each.seq): each for each in rank.waits if each.op and each.group and each.seq is not None}
@@ -128,10 +128,23 @@ def _calls(job: JobView, node: str) -> Iterator[Sample]:
             yield m.CALL, (*job.key, str(rank.rank), node, *call), job.evidence.group_sizes.get(collective[0])
             if wait.group_title and collective in earliest:
                 yield m.CALL_GROUP, (*job.key, node, _name(collective), wait.group_title), 1
+
+
+def _orders(job: JobView, node: str) -> Iterator[Sample]:
+    orders: dict[tuple[Collective, ...], set[int]] = defaultdict(set)
+    for rank in job.ranks:
         for first, then in call_orders(rank):
-            orders[tuple(map(_name, sorted((first, then))))].add(1 if first < then else -1)
-    for pair, directions in sorted(orders.items())[:_ORDERS_PER_JOB]:
-        yield m.CALL_ORDER, (*job.key, node, *pair), sum(directions)
+            orders[tuple(sorted((first, then)))].add(1 if first < then else -1)
+    members_here = Counter(group.name for rank in job.ranks for group in rank.groups)
+    local = {name for name, count in members_here.items() if count == job.evidence.group_sizes.get(name)}
+    # No other node can have the opposite order in a group whose members are all here.
+    telling = (
+        (tuple(map(_name, pair)), sum(directions))
+        for pair, directions in orders.items()
+        if len(directions) > 1 or local.isdisjoint(group for group, _ in pair)
+    )
+    for names, direction in sorted(telling)[:_ORDERS_PER_JOB]:
+        yield m.CALL_ORDER, (*job.key, node, *names), direction
 
 
 def _name(collective: Collective) -> str:
