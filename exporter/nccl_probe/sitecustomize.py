@@ -314,7 +314,6 @@ from __future__ import annotations
 
 import sys
 from contextlib import suppress
-from functools import partial
 from typing import Any, NamedTuple
 
 from .gloo import Gloo
@@ -323,7 +322,7 @@ from .hooked import Hooked
 from .nccl import Nccl
 from .nccl2 import Nccl2
 from .reader import Reader, Trouble
-from .recorder import Dump
+from .released_gil import with_released_gil
 from .settings import Settings, torch_version
 from .wire import clean
 
@@ -390,14 +389,14 @@ class Readers:
         if not dump:
             return _no_dump(backend.name, "2.15")
         kind = Nccl2 if backend.family == "nccl" else Hooked
-        reader = self._reader(kind, backend.name, partial(dump, backend=backend.name))
+        reader = self._reader(kind, backend.name, dump, backend.name)
         if not reader.trouble and not reader.recorder.knows(self._c10d._world.pg_names[group]):
             return Trouble("no_recorder", f"the recorder's hook does not serve the {backend.name} backend")
         return reader
 
-    def _reader(self, kind: type[Reader[Any]], name: str, dump: Dump) -> Reader[Any]:
+    def _reader(self, kind: type[Reader[Any]], name: str, binding: Any, backend: str | None = None) -> Reader[Any]:
         if (kind, name) not in self._made:
-            self._made[kind, name] = kind(name, dump, self._settings)
+            self._made[kind, name] = kind(name, with_released_gil(binding, backend), self._settings)
         return self._made[kind, name]
 
 
@@ -409,6 +408,34 @@ def _no_dump(name: str, since: str) -> Trouble:
     if torch_version() < tuple(map(int, since.split("."))):
         return Trouble("old_pytorch", f"sequence numbers on {name} need torch {since} or later")
     return Trouble("unknown_shape", f"the function that reads the {name} recorder is gone")
+''',
+    "bookkeeper": r'''"""Gives the account its samples of the training thread: the pace's, or its own where the pace has failed."""
+
+from __future__ import annotations
+
+from .activities import spot_of
+from .hooks import Hooks
+from .host import Host
+from .pace import Attempt, Sample
+
+
+class Bookkeeper:
+    def __init__(self, host: Host, hooks: Hooks) -> None:
+        self._host, self._hooks = host, hooks
+        self.failure: str | None = None
+        self.sees_steps = False
+
+    def note(self, attempt: Attempt, sample: Sample, now: float, wall_ahead: float) -> None:
+        self.sees_steps = sample.sees_steps
+        attempt.account.note(sample.activity, self._hooks.steps.count, self.sees_steps, now, wall_ahead)
+
+    def look(self, attempt: Attempt, now: float, wall_ahead: float) -> None:
+        top = self._host.training_frame()
+        activity = spot_of(top, self._host, False)[0] if top else "other"
+        if attempt.world.is_current():
+            self.note(attempt, Sample(activity, self.sees_steps), now, wall_ahead)
+        else:
+            attempt.account.note_without_group(activity, now, wall_ahead)
 ''',
     "driver": r'''"""Tells whether the GPU driver answers, without asking it.
 
@@ -770,9 +797,11 @@ DISPATCHER_FILES = ("torch/_ops.py", "torch/_library/autograd.py")
 STANDARD_WAITS = ("/threading.py", "/synchronize.py", "/connection.py")
 SOCKET_WORDS = ("recv", "recv_into", "send", "sendall", "connect", "select", "poll")
 TELLING_WORDS = ("wait", "wait_tensor", "sleep", "acquire", *SOCKET_WORDS)
-# Two more words. The line's last call is `get`, as of a queue written in C; it sleeps in a loop that looks for a file.
+# Two more words. The line's last call is `get`, as of a queue written in C; it sleeps in a loop that polls.
 GET, POLLING = "get", "polling"
 POLLED_NAMES = ("exists", "isfile", "isdir", "is_file", "is_dir", "listdir", "glob", "stat", "access")
+# A loop that asks only these waits for time to pass, or for a thread of its own.
+NO_ANSWERS = ("time", "monotonic", "perf_counter", "now", "is_set")
 TRAINING_FILES = (*COMMUNICATION_FILES, "torch/autograd/__init__.py", "torch/optim/optimizer.py")
 
 _INSTALLED = re.compile(r"/(?:site|dist)-packages/([^/]+)")
@@ -1507,7 +1536,7 @@ class Loop:
     def __init__(self, c10d: Any, settings: Settings, main_thread: int, hooks: Hooks) -> None:
         self.publisher = Publisher()
         self.probe = Probe(c10d, settings, main_thread, hooks)
-        self._sampler = Sampler(self.probe.pace)
+        self._sampler = Sampler(self.probe.pace, self.probe.bookkeeper)
         # Held while the thread is inside torch, where a shutdown of the interpreter could abort the process.
         self.lock = allocate_lock()
         self._stopped = False
@@ -2239,6 +2268,7 @@ from __future__ import annotations
 import json
 from bisect import bisect_left
 from collections import defaultdict
+from typing import NamedTuple
 
 from .account import Account
 from .activities import Spot, spot_of
@@ -2262,6 +2292,13 @@ _NOT_OWN = ("communication", "call", "feeding")
 _EXPORTED_AS = {"input": "data", "feeding": "data", "evaluation": "other", "call": "other"}
 
 
+class Sample(NamedTuple):
+    """What the account takes from one of the pace's."""
+
+    activity: str
+    sees_steps: bool
+
+
 class Attempt:
     """What the probe's main thread tells this one, of one default group."""
 
@@ -2282,6 +2319,7 @@ class Pace:
         self.wall_ahead = 0.0  # the Unix time less the monotonic
         self.failure: str | None = None
         self.attempt: Attempt | None = None
+        self.sample: Sample | None = None  # if the latest look took one
         self._seconds = dict.fromkeys(("data", "checkpoint", "compile", "gc", "communication", "other"), 0.0)
         self.encoded = "null"
         self._meaning: object = None  # of a step. The history holds only while it stays the same.
@@ -2298,12 +2336,9 @@ class Pace:
 
     def look(self, now: float) -> float:
         """Returns when it wants its next look."""
-        attempt = self.attempt
+        attempt, self.sample = self.attempt, None
         if attempt is None or not attempt.world.is_current():
             self._sampled_at = self._looked_at = now
-            top = attempt and self._host.training_frame()
-            if attempt and top:
-                attempt.account.note_without_group(spot_of(top, self._host, False)[0], now, self.wall_ahead)
             return now + _SAMPLE_EVERY
         self._count_steps(attempt, now)
         garbage, usual = self._hooks.garbage.seconds(), self._history.usual_step()
@@ -2369,7 +2404,7 @@ class Pace:
         collecting = min(garbage - self._garbage, elapsed)
         self._sampled_at, self._garbage = now, garbage
         activity, seconds = spot[0], elapsed - collecting
-        attempt.account.note(activity, self._hooks.steps.count, self._sees_steps, now, self.wall_ahead)
+        self.sample = Sample(activity, self._sees_steps)
         # Only timing tells how much of a host's wait for its GPU is communication.
         shared = seconds * attempt.recorded_share if activity == "call" and self._settings.timed else 0
         self._seconds["gc"] += collecting
@@ -2469,16 +2504,107 @@ def place_in_pipeline(groups: Sequence[Group], rank: int, world_size: int) -> Js
     partners = {partner for group in sending for partner in list(group.partners)}
     return {"sends": bool(sending), "partners": sorted(partners)[:MAX_PEERS]}
 ''',
+    "polling": r'''"""Whether a sleep is part of a loop that only waits for something to come, which may be another rank's work."""
+
+from __future__ import annotations
+
+import dis
+from types import CodeType
+from typing import Iterator, Sequence
+
+from .frames import NO_ANSWERS, POLLED_NAMES
+
+# A longer loop does more than wait.
+_LONGEST_LOOP = 48
+_COMPARISONS = ("COMPARE_OP", "CONTAINS_OP", "IS_OP")
+_NO_RETURN = ("JUMP_ABSOLUTE", "JUMP_BACKWARD", "JUMP_FORWARD", "RAISE", "RERAISE", "RETURN")
+
+Loop = Sequence[dis.Instruction]
+
+
+def is_in_polling_loop(code: CodeType, offset: int) -> bool:
+    instructions = list(dis.get_instructions(code))
+    for jump in instructions:
+        if "JUMP" in jump.opname and jump.argval <= offset < jump.offset:
+            loop = [each for each in instructions if jump.argval <= each.offset <= jump.offset]
+            if len(loop) > _LONGEST_LOOP:
+                return False
+            return not _names(loop).isdisjoint(POLLED_NAMES) or _asks_until_answered(loop, offset)
+    return False
+
+
+def _names(instructions: Loop) -> set[object]:
+    loads = (each for each in instructions if each.opname.startswith("LOAD_") and each.opname != "LOAD_CONST")
+    return {each.argval for each in loads}
+
+
+def _asks_until_answered(loop: Loop, offset: int) -> bool:
+    """Whether it sleeps on every turn, until a call returns true or compares as it should.
+
+    `while uploading():` is not counted: what goes on for now is as often the rank's own work.
+    """
+    sleep = max(index for index, each in enumerate(loop) if each.offset <= offset)
+    if any(0 in _following(loop, index) for index in _reached(loop, [0], stop=sleep) - {sleep}):
+        return False
+    expressions = list(_expressions(loop))
+    answers = {part[-1].argval for _, part in expressions if part[-1].opname == "STORE_FAST" and _asks(part)}
+    for index, part in expressions:
+        test = part[-1].opname
+        if "_IF_" not in test or not (_asks(part) or answers & _names(part)):
+            continue
+        goes_on, jumps = (sleep in _reached(loop, way) for way in ([index + 1], _target(loop, index)))
+        sleeps_if_false = jumps == test.endswith("FALSE")
+        compares = test.endswith("NONE") or any(each.opname in _COMPARISONS for each in part)
+        if goes_on != jumps and (sleeps_if_false or compares):
+            return True
+    return False
+
+
+def _asks(expression: Loop) -> bool:
+    return any(each.opname.startswith("CALL") for each in expression) and _names(expression).isdisjoint(NO_ANSWERS)
+
+
+def _expressions(loop: Loop) -> Iterator[tuple[int, Loop]]:
+    """Each run of instructions that ends by testing, storing or dropping a value, and where it ends."""
+    first = 0
+    for index, each in enumerate(loop):
+        if "JUMP" in each.opname or each.opname.startswith(("STORE_", "POP_TOP")):
+            yield index, loop[first : index + 1]
+            first = index + 1
+
+
+def _target(loop: Loop, index: int) -> list[int]:
+    jump = loop[index]
+    return [at for at, each in enumerate(loop) if each.offset == jump.argval] if "JUMP" in jump.opname else []
+
+
+def _following(loop: Loop, index: int) -> list[int]:
+    return _target(loop, index) + ([] if loop[index].opname.startswith(_NO_RETURN) else [index + 1])
+
+
+def _reached(loop: Loop, starts: list[int], stop: int = -1) -> set[int]:
+    """The instructions that can run from there on, without leaving the loop or going past `stop`."""
+    reached: set[int] = set()
+    queue = list(starts)
+    for index in queue:
+        if index < len(loop) and index not in reached:
+            reached.add(index)
+            if index != stop:
+                queue += _following(loop, index)
+    return reached
+''',
     "pristine": r'''"""What must be taken at start-up, before gevent or a test's mocks can replace it."""
 
-from _thread import allocate_lock, get_ident, start_new_thread
+from _thread import RLock, allocate_lock, get_ident, start_new_thread
 from os import environ
 from time import monotonic, monotonic_ns, sleep, time
 
 __all__ = [
     "MAIN_THREAD",
+    "RLock",
     "allocate_lock",
     "get_ident",
+    "give_way",
     "monotonic",
     "monotonic_ns",
     "sleep",
@@ -2488,6 +2614,11 @@ __all__ = [
 ]
 
 MAIN_THREAD = get_ident()
+
+
+def give_way() -> None:
+    """Lets a thread that waits for the GIL take it now, between two parts of a long task."""
+    sleep(0.0005)
 
 
 def switched_on() -> bool:
@@ -2503,6 +2634,7 @@ from contextlib import suppress
 from typing import Any
 
 from .backends import Readers
+from .bookkeeper import Bookkeeper
 from .gpu import own_gpu
 from .groups import Group
 from .hooks import Hooks
@@ -2515,7 +2647,7 @@ from .sockets import own_sockets
 from .timings import Timings
 from .traffic import Traffic
 from .waits import FED_OPS, PastWaits, loads_or_saves, seems_to_await_input
-from .wire import MAX_GROUPS, Json
+from .wire import MAX_GROUPS, MAX_NOTES, Json
 from .world import World, basic_identity, joining_identity
 
 TICK = 0.4
@@ -2531,6 +2663,7 @@ class Probe:
         self._c10d, self._settings = c10d, settings
         self._host = Host(main_thread)
         self.pace = Pace(self._host, settings, hooks)
+        self.bookkeeper = Bookkeeper(self._host, hooks)
         self._world: World | None = None
         self._readers = Readers(c10d, settings)
         self._groups: list[Group] = []  # They outlive their world, so that its last numbers stay.
@@ -2727,6 +2860,7 @@ class Probe:
         notes = [
             self._settings.note,
             self.pace.failure,
+            self.bookkeeper.failure,
             *self._side_notes,
             *[each.note for each in self._active() if each.note][:2],
         ]
@@ -2734,7 +2868,7 @@ class Probe:
             notes.append(f"latency is not sampled, as reading over {MOST_SAMPLED} recorder entries would pause the job")
         if self._hides_communication(now):
             notes.append("time in communication is not measured, as NCCL's watchdog threads cannot be seen")
-        return list(filter(None, notes))
+        return list(filter(None, notes))[:MAX_NOTES]
 
     def _hides_communication(self, now: float) -> bool:
         """A new group's watchdog takes a moment to find."""
@@ -2804,7 +2938,7 @@ class Probe:
             communication_seconds=round(self._communicating, 2),
             feeding_seconds=round(self._feeding, 2),
             activity_seconds=self.pace.totals(),
-            account=self.pace.attempt.account.describe() if self.pace.attempt and not self.pace.failure else None,
+            account=self.pace.attempt.account.describe() if self.pace.attempt and not self.bookkeeper.failure else None,
             hides_communication=self._hides_communication(now),
             groups=[group.describe() for group in self._groups if group in shown],
             groups_left_out=len(self._groups) - len(shown),
@@ -3155,7 +3289,7 @@ from operator import methodcaller
 from typing import Any, Callable, Iterator, NamedTuple
 
 from .entries import Entry, by_group, peers_in
-from .pristine import get_ident
+from .pristine import get_ident, give_way
 
 Dump = Callable[[bool, bool, bool], bytes]
 
@@ -3222,13 +3356,17 @@ class Recorder:
             return group_name in pickle.loads(self._dump(False, False, False))["pg_config"]
 
     def entries(self, newest: int = 0) -> dict[int, list[Entry]]:
-        """Holds the GIL for about 10 ms for each thousand in the ring, however few are wanted."""
+        """Takes about 10 ms for each thousand in the ring, however few are wanted. See `released_gil`."""
         with self._noting_failure():
             entries = _entries(self._dump(True, False, False))
+            give_way()
             self.length = len(entries)
             self._note_peers(entries)
             self.spans = _spans(entries) if any("duration_ms" in each for each in entries[:64]) else []
-            return by_group(entries[-newest:])
+            give_way()
+            wanted = by_group(entries[-newest:])
+            give_way()
+            return wanted
 
     def unfinished_entries(self, with_frames: bool) -> dict[int, list[Entry]]:
         """Takes a tenth as long as all of them, or a fifth with frames."""
@@ -3311,6 +3449,124 @@ def _no_lazy_imports() -> Iterator[None]:
         yield
     finally:
         namespace["__getattr__"] = lazily
+''',
+    "released_gil": r'''"""Has PyTorch write out a whole ring while the rank's Python runs on.
+
+Its binding holds the GIL for that, 5 to 10 ms for each thousand entries. The C++ function behind it needs no GIL unless
+frames are asked for: PyTorch's own heartbeat monitor and control plane call it with none. Through ctypes, so can we.
+
+Nothing is guessed. The function's exported name gives its arguments, and the string that it returns is opened and freed
+by the C++ library's own functions. But ctypes cannot catch a C++ exception, so wherever one is not ruled out, or
+anything else is unfamiliar, the binding is used.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import re
+import sys
+from contextlib import suppress
+from functools import partial
+from types import BuiltinFunctionType
+from typing import Any
+
+from .pristine import RLock
+from .procfs import read_text
+from .recorder import Dump
+
+# PyTorch's own builds of the releases whose FlightRecorderDetail.hpp has been read. In them, `dump` throws only when
+# memory is refused, and queries CUDA events under the recorder's lock. Read it again before adding a release.
+_READ_RELEASES = re.compile(r"2\.(14|16)\.\d+\+(cpu|cu\d+)")
+_STRING = "St7__cxx1112basic_stringIcSt11char_traitsIcESaIcEE"
+# By the binding's name, and whether it takes a backend's: the library, and the function in it.
+_FUNCTIONS = {
+    ("_dump_nccl_trace", False): ("libtorch_cuda.so", "_ZN4c10d15dump_nccl_traceB5cxx11Ebbb"),
+    ("_dump_fr_trace", False): ("libtorch_cpu.so", "_ZN4c10d13dump_fr_traceB5cxx11Ebbb"),
+    ("_dump_fr_trace", True): ("libtorch_cpu.so", f"_ZN4c10d13dump_fr_traceEbbbRKN{_STRING}E"),
+}
+_Room = ctypes.c_uint64 * 8  # for a string object, which takes half of it
+_NO_MEMORY_LIMIT = re.compile(r"^Max (?:data size|address space) +unlimited ", re.MULTILINE)
+_STRICT_OVERCOMMIT = "2"
+_FORK_WAITS = 5.0
+
+
+def with_released_gil(binding: Any, backend: str | None = None) -> Dump:
+    """The same dump as the binding's."""
+    usual: Dump = binding if backend is None else partial(binding, backend=backend)
+    if _is_familiar(binding):
+        with suppress(AttributeError, KeyError, OSError):
+            return _DirectDump(usual, *_FUNCTIONS[binding.__name__, backend is not None], backend)
+    return usual
+
+
+def _is_familiar(binding: object) -> bool:
+    """Other processors pass the room for a returned string in another way."""
+    is_read = _READ_RELEASES.fullmatch(str(sys.modules["torch"].__version__)) is not None
+    return is_read and isinstance(binding, BuiltinFunctionType) and os.uname().machine == "x86_64"
+
+
+def may_be_refused_memory(procfs: str = "/proc") -> bool:
+    """Otherwise a shortage ends in the kernel's killing a process, and never in an exception."""
+    try:
+        is_strict = read_text(f"{procfs}/sys/vm/overcommit_memory").strip() == _STRICT_OVERCOMMIT
+        return is_strict or len(_NO_MEMORY_LIMIT.findall(read_text(f"{procfs}/self/limits"))) != 2
+    except OSError:
+        return True
+
+
+def _function(library: ctypes.CDLL, name: str, result: Any, *arguments: Any) -> Any:
+    function = library[name]
+    function.restype, function.argtypes = result, arguments
+    return function
+
+
+class _DirectDump:
+    def __init__(self, usual: Dump, library_name: str, function_name: str, backend: str | None) -> None:
+        self._usual = usual
+        path = os.path.join(sys.modules["torch"].__path__[0], "lib", library_name)
+        # Only the first lets go of the GIL. The second also finds what that library is linked with.
+        releasing, holding = ctypes.CDLL(path, os.RTLD_NOLOAD), ctypes.PyDLL(path, os.RTLD_NOLOAD)
+        address, flag = ctypes.c_void_p, ctypes.c_bool
+        self._data = _function(holding, f"_ZNK{_STRING}4dataEv", address, address)
+        self._size = _function(holding, f"_ZNK{_STRING}4sizeEv", ctypes.c_size_t, address)
+        self._destroy = _function(holding, f"_ZN{_STRING}D1Ev", None, address)
+        self._names = [] if backend is None else [_Room()]
+        self._dump = _function(releasing, function_name, None, address, flag, flag, flag, *[address] * len(self._names))
+        if backend is not None:
+            if may_be_refused_memory():
+                raise OSError("making a string could throw")
+            construct = _function(holding, f"_ZN{_STRING}C1EPKcRKS3_", None, address, ctypes.c_char_p, address)
+            construct(self._names[0], backend.encode(), _Room())  # The last is an allocator, which has no state.
+        self._running = _lock_that_a_fork_awaits()
+
+    def __call__(self, entries: bool, frames: bool, only_unfinished: bool) -> bytes:
+        is_whole_ring = entries and not frames and not only_unfinished
+        if not is_whole_ring or may_be_refused_memory() or not self._running.acquire(timeout=1):
+            return self._usual(entries, frames, only_unfinished)
+        text = _Room()
+        try:
+            self._dump(text, True, False, False, *self._names)
+        finally:
+            self._running.release()
+        try:
+            return ctypes.string_at(self._data(text), self._size(text))
+        finally:
+            self._destroy(text)
+
+
+def _lock_that_a_fork_awaits() -> Any:
+    """A child that was forked in the middle of a dump would inherit PyTorch's locks, held for ever."""
+    lock = RLock()
+
+    def release() -> None:
+        with suppress(RuntimeError):  # The fork did not get it.
+            lock.release()
+
+    os.register_at_fork(
+        before=partial(lock.acquire, timeout=_FORK_WAITS), after_in_parent=release, after_in_child=release
+    )
+    return lock
 ''',
     "runner": r'''"""Starts the probe's thread when the job makes a process group, and sees to it at a fork and at exit.
 
@@ -3403,44 +3659,94 @@ class Runner:
         if self._loop:
             self._loop.finish()
 ''',
-    "sampler": r'''"""The probe's second thread, which follows the rank's pace. If it fails, hangs are still seen."""
+    "sampler": r'''"""The probe's second thread, which follows the rank's pace and keeps its account.
+
+Either goes on if the other fails, and hangs are still seen if both do.
+"""
 
 from __future__ import annotations
 
+from .bookkeeper import Bookkeeper
 from .host import OWN_THREADS
 from .naming import name_thread
+from .own_time import GOLDEN
 from .pace import Pace
 from .pristine import allocate_lock, get_ident, monotonic, sleep, time
 from .wire import clean
 
+# A look can fall in the middle of a group's creation or destruction, so one fault is not the end.
+_MOST_FAULTS, _RETRY_AFTER = 3, 1.0
+_ACCOUNT_ALONE_EVERY = 0.375 * GOLDEN  # out of step with any round step time
+
 
 class Sampler:
-    def __init__(self, pace: Pace) -> None:
-        self._pace = pace
+    def __init__(self, pace: Pace, bookkeeper: Bookkeeper) -> None:
+        self._pace, self._bookkeeper = pace, bookkeeper
         self.lock = allocate_lock()  # as the loop's
         self.stopped = False
+        self._pace_faults = self._account_faults = 0  # in a row
+        self._pace_retry_at = self._account_retry_at = 0.0
 
     def run(self) -> None:
         name_thread("nccl_pace")
         OWN_THREADS.add(get_ident())
-        due, failures = 0.0, 0
+        due = 0.0
         try:
-            while failures < 3:
+            while not (self._pace.failure and self._bookkeeper.failure):
                 sleep(max(due - monotonic(), 0.001))
                 with self.lock:
                     if self.stopped:
                         return
-                    try:
-                        now = monotonic()
-                        self._pace.wall_ahead = time() - now
-                        due, failures = self._pace.look(now), 0
-                    except Exception as error:
-                        # A look can fall in the middle of a group's creation or destruction.
-                        due, failures = now + 1, failures + 1
-                        reason = f"{type(error).__name__}: {error}"
-            self._pace.encoded, self._pace.failure = "null", clean(f"its pace is not measured, after {reason}")
+                    now = monotonic()
+                    due = self.turn(now, time() - now)
         finally:
             OWN_THREADS.discard(get_ident())
+
+    def turn(self, now: float, wall_ahead: float) -> float:
+        """Returns when the next is due."""
+        due = self._follow_pace(now, wall_ahead)
+        self._keep_account(due is not None, now, wall_ahead)
+        return now + _ACCOUNT_ALONE_EVERY if due is None else due
+
+    def _follow_pace(self, now: float, wall_ahead: float) -> float | None:
+        """Returns when it wants its next look, or None if it has had none."""
+        pace = self._pace
+        if pace.failure or now < self._pace_retry_at:
+            return None
+        try:
+            pace.wall_ahead = wall_ahead
+            due = pace.look(now)
+        except Exception as error:
+            self._pace_faults, self._pace_retry_at = self._pace_faults + 1, now + _RETRY_AFTER
+            if self._pace_faults == _MOST_FAULTS:
+                pace.encoded, pace.failure = "null", _failure("its pace is not measured", error)
+                # Only the pace could tell when the optimizer's steps go out of sight.
+                self._bookkeeper.sees_steps = False
+            return None
+        self._pace_faults = 0
+        return due
+
+    def _keep_account(self, has_pace: bool, now: float, wall_ahead: float) -> None:
+        bookkeeper, attempt = self._bookkeeper, self._pace.attempt
+        if attempt is None or bookkeeper.failure or now < self._account_retry_at:
+            return
+        try:
+            if has_pace and self._pace.sample:
+                bookkeeper.note(attempt, self._pace.sample, now, wall_ahead)
+            elif not has_pace or not attempt.world.is_current():
+                bookkeeper.look(attempt, now, wall_ahead)
+            else:
+                return
+        except Exception as error:
+            self._account_faults, self._account_retry_at = self._account_faults + 1, now + _RETRY_AFTER
+            if self._account_faults == _MOST_FAULTS:
+                bookkeeper.failure = _failure("its time is not accounted for", error)
+        else:
+            self._account_faults = 0
+
+
+def _failure(loss: str, error: Exception) -> str:
+    return clean(f"{loss}, after {type(error).__name__}: {error}")
 ''',
     "settings": r'''"""PyTorch's settings that matter to the probe. They are read and set as a group is made, which is when torch does."""
 
@@ -3950,6 +4256,7 @@ VERSION = 1
 MAX_GROUPS = 128
 MAX_PEERS = 16
 MAX_TIMINGS = 256
+MAX_NOTES = 8
 MAX_PACE_BYTES = 128 * 1024
 # Time is accounted for in slots of the wall clock, numbered from 1970.
 SLOT_SECONDS, SLOTS_KEPT = 180, 6
@@ -3973,10 +4280,8 @@ from __future__ import annotations
 import dis
 from types import CodeType
 
-from .frames import GET, POLLED_NAMES, POLLING, TELLING_WORDS
-
-# A longer loop does more than wait.
-_LONGEST_POLLING_LOOP = 48
+from .frames import GET, POLLING, TELLING_WORDS
+from .polling import is_in_polling_loop
 
 
 def words_at(code: CodeType, offset: int) -> list[str]:
@@ -4000,22 +4305,13 @@ def words_at(code: CodeType, offset: int) -> list[str]:
         return ["loop"]
     if attribute == GET:
         words.append(GET)
-    if "sleep" in words and _is_in_polling_loop(code, offset):
+    if "sleep" in words and is_in_polling_loop(code, offset):
         words.append(POLLING)
     return sorted(set(words))
 
 
 def _loaded_name(instruction: dis.Instruction) -> object:
     return instruction.argval if instruction.opname.startswith("LOAD_") and instruction.opname != "LOAD_CONST" else None
-
-
-def _is_in_polling_loop(code: CodeType, offset: int) -> bool:
-    instructions = list(dis.get_instructions(code))
-    for jump in instructions:
-        if "JUMP" in jump.opname and jump.argval <= offset < jump.offset:
-            loop = [each for each in instructions if jump.argval <= each.offset <= jump.offset]
-            return len(loop) <= _LONGEST_POLLING_LOOP and any(_loaded_name(each) in POLLED_NAMES for each in loop)
-    return False
 ''',
     "workers": r'''"""Whether the rank's DataLoader workers are at work. Slow ones are hidden while another rank's are slower still."""
 

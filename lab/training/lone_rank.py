@@ -3,9 +3,11 @@
 import contextlib
 import ctypes
 import functools
+import gc
 import json
 import os
 import pickle
+import resource
 import select
 import signal
 import subprocess
@@ -46,7 +48,8 @@ def watch_dumps(name):
 
 def recorded_entries():
     name = dist.group.WORLD._get_backend(DEVICE).name()
-    dump = NATIVE._dump_nccl_trace if name == "nccl" else functools.partial(NATIVE._dump_fr_trace, backend=name)
+    options = {"backend": name} if name not in ("nccl", "gloo") else {}
+    dump = NATIVE._dump_nccl_trace if name == "nccl" else functools.partial(NATIVE._dump_fr_trace, **options)
     return pickle.loads(dump(True, False, False))["entries"]
 
 
@@ -316,6 +319,37 @@ def after_execv():
     sys.stdin.read()
 
 
+def whole_ring():
+    """The probe's reading beside the binding's, and then over and over while the rank makes calls and children."""
+    if len(sys.argv) > 2:
+        resource.setrlimit(getattr(resource, sys.argv[2]), (2**46, 2**46))
+    join()
+    reduce(2100)
+    record_once(lambda found: completed(found) == [2100])
+    [loop] = [thing for thing in gc.get_objects() if type(thing).__module__ == "nccl_probe.loop"]
+    dump, called = loop.probe._world.main.recorder._dump, []
+    sys.setprofile(lambda frame, *_: called.append(frame.f_code.co_name))
+    entries = pickle.loads(dump(True, False, False))["entries"]
+    sys.setprofile(None)
+    found = {"is_the_same": entries == recorded_entries(), "entries": len(entries)}
+    found["is_direct"] = "string_at" in called
+
+    def read_often():
+        for _ in range(100):
+            dump(True, False, False)
+
+    reader, statuses = threading.Thread(target=read_often), set()
+    reader.start()
+    while reader.is_alive():
+        reduce(20)
+        if not (child := os.fork()):
+            signal.alarm(30)
+            # It takes the recorder's lock. The old backend's would query events, which no child may.
+            os._exit(BACKEND == "gloo" and not recorded_entries())
+        statuses.add(os.waitpid(child, 0)[1])
+    return {**found, "children": sorted(statuses)}
+
+
 def timing():
     os.environ.update(word.split("=") for word in sys.argv[2:])
     join()
@@ -326,7 +360,8 @@ def timing():
 
 
 if __name__ == "__main__":
-    if BACKEND == "nccl":
+    # The probe reads a whole ring through the binding only if that has been replaced.
+    if sys.argv[1] in ("blocked_driver", "unsafe", "exit_after_destroying"):
         watch_dumps("_dump_nccl_trace")
         watch_dumps("_dump_fr_trace")
     print(json.dumps(globals()[sys.argv[1]]()), flush=True)

@@ -155,6 +155,15 @@ def test_a_long_history_does_not_delay_the_numbers(run, platform):
     assert run(platform, "long_ring") is True
 
 
+@pytest.mark.parametrize("limit", [(), ("RLIMIT_AS",), ("RLIMIT_DATA",)])
+def test_a_whole_ring_is_read_with_the_gil_released_unless_memory_could_be_refused(run, platform, limit):
+    if torch_version() < (2, 11):
+        pytest.skip("its recorder is off by default")
+    is_direct = torch_version() in ((2, 14), (2, 16)) and not limit
+    found = run(platform, "whole_ring", *limit, timing=True)
+    assert found == {"is_the_same": True, "entries": 2000, "is_direct": is_direct, "children": [0]}
+
+
 def test_a_world_that_is_made_again_at_once_has_its_own_numbers(run, platform):
     assert run(platform, "made_again") == [7]
 

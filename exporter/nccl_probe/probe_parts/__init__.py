@@ -13,14 +13,17 @@ of the job's. It is compiled in three stages, so that a process pays only for wh
     trainer   which thread runs the training loop       traffic    what it moves over its sockets
     gpu       which GPU is the rank's                   backends   which reader serves a group, or why none can
     words     what the line that it is at calls         waits      what it waits for, and how long it has before
+    polling   whether a sleep is part of a loop that waits for something to come
+    released_gil  reads a whole ring while the rank's Python runs on
 
-A second thread, `sampler`, follows the rank's pace:
+A second thread, `sampler`, follows the rank's pace and keeps its account:
 
     pace      when to sample, and what a step is        activities  what the training thread does
     steps     counts the optimizer's steps              garbage     times the collector
     own_time  the rank's own time in single steps       pipeline    its stage
     history   its latest steps, and its best            profiles    sums those up for the record
     account   where its time went                       workers     whether its DataLoader's workers are busy
+    bookkeeper  feeds the account, with or without the pace
 
 There is one `reader.Reader` for each kind of recorder:
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from contextlib import suppress
-from functools import partial
 from typing import Any, NamedTuple
 
 from .gloo import Gloo
@@ -13,7 +12,7 @@ from .hooked import Hooked
 from .nccl import Nccl
 from .nccl2 import Nccl2
 from .reader import Reader, Trouble
-from .recorder import Dump
+from .released_gil import with_released_gil
 from .settings import Settings, torch_version
 from .wire import clean
 
@@ -80,14 +79,14 @@ class Readers:
         if not dump:
             return _no_dump(backend.name, "2.15")
         kind = Nccl2 if backend.family == "nccl" else Hooked
-        reader = self._reader(kind, backend.name, partial(dump, backend=backend.name))
+        reader = self._reader(kind, backend.name, dump, backend.name)
         if not reader.trouble and not reader.recorder.knows(self._c10d._world.pg_names[group]):
             return Trouble("no_recorder", f"the recorder's hook does not serve the {backend.name} backend")
         return reader
 
-    def _reader(self, kind: type[Reader[Any]], name: str, dump: Dump) -> Reader[Any]:
+    def _reader(self, kind: type[Reader[Any]], name: str, binding: Any, backend: str | None = None) -> Reader[Any]:
         if (kind, name) not in self._made:
-            self._made[kind, name] = kind(name, dump, self._settings)
+            self._made[kind, name] = kind(name, with_released_gil(binding, backend), self._settings)
         return self._made[kind, name]
 
 

@@ -19,9 +19,11 @@ DISPATCHER_FILES = ("torch/_ops.py", "torch/_library/autograd.py")
 STANDARD_WAITS = ("/threading.py", "/synchronize.py", "/connection.py")
 SOCKET_WORDS = ("recv", "recv_into", "send", "sendall", "connect", "select", "poll")
 TELLING_WORDS = ("wait", "wait_tensor", "sleep", "acquire", *SOCKET_WORDS)
-# Two more words. The line's last call is `get`, as of a queue written in C; it sleeps in a loop that looks for a file.
+# Two more words. The line's last call is `get`, as of a queue written in C; it sleeps in a loop that polls.
 GET, POLLING = "get", "polling"
 POLLED_NAMES = ("exists", "isfile", "isdir", "is_file", "is_dir", "listdir", "glob", "stat", "access")
+# A loop that asks only these waits for time to pass, or for a thread of its own.
+NO_ANSWERS = ("time", "monotonic", "perf_counter", "now", "is_set")
 TRAINING_FILES = (*COMMUNICATION_FILES, "torch/autograd/__init__.py", "torch/optim/optimizer.py")
 
 _INSTALLED = re.compile(r"/(?:site|dist)-packages/([^/]+)")

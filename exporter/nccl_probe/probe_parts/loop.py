@@ -25,7 +25,7 @@ class Loop:
     def __init__(self, c10d: Any, settings: Settings, main_thread: int, hooks: Hooks) -> None:
         self.publisher = Publisher()
         self.probe = Probe(c10d, settings, main_thread, hooks)
-        self._sampler = Sampler(self.probe.pace)
+        self._sampler = Sampler(self.probe.pace, self.probe.bookkeeper)
         # Held while the thread is inside torch, where a shutdown of the interpreter could abort the process.
         self.lock = allocate_lock()
         self._stopped = False

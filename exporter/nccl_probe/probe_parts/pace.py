@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from bisect import bisect_left
 from collections import defaultdict
+from typing import NamedTuple
 
 from .account import Account
 from .activities import Spot, spot_of
@@ -28,6 +29,13 @@ _NOT_OWN = ("communication", "call", "feeding")
 _EXPORTED_AS = {"input": "data", "feeding": "data", "evaluation": "other", "call": "other"}
 
 
+class Sample(NamedTuple):
+    """What the account takes from one of the pace's."""
+
+    activity: str
+    sees_steps: bool
+
+
 class Attempt:
     """What the probe's main thread tells this one, of one default group."""
 
@@ -48,6 +56,7 @@ class Pace:
         self.wall_ahead = 0.0  # the Unix time less the monotonic
         self.failure: str | None = None
         self.attempt: Attempt | None = None
+        self.sample: Sample | None = None  # if the latest look took one
         self._seconds = dict.fromkeys(("data", "checkpoint", "compile", "gc", "communication", "other"), 0.0)
         self.encoded = "null"
         self._meaning: object = None  # of a step. The history holds only while it stays the same.
@@ -64,12 +73,9 @@ class Pace:
 
     def look(self, now: float) -> float:
         """Returns when it wants its next look."""
-        attempt = self.attempt
+        attempt, self.sample = self.attempt, None
         if attempt is None or not attempt.world.is_current():
             self._sampled_at = self._looked_at = now
-            top = attempt and self._host.training_frame()
-            if attempt and top:
-                attempt.account.note_without_group(spot_of(top, self._host, False)[0], now, self.wall_ahead)
             return now + _SAMPLE_EVERY
         self._count_steps(attempt, now)
         garbage, usual = self._hooks.garbage.seconds(), self._history.usual_step()
@@ -135,7 +141,7 @@ class Pace:
         collecting = min(garbage - self._garbage, elapsed)
         self._sampled_at, self._garbage = now, garbage
         activity, seconds = spot[0], elapsed - collecting
-        attempt.account.note(activity, self._hooks.steps.count, self._sees_steps, now, self.wall_ahead)
+        self.sample = Sample(activity, self._sees_steps)
         # Only timing tells how much of a host's wait for its GPU is communication.
         shared = seconds * attempt.recorded_share if activity == "call" and self._settings.timed else 0
         self._seconds["gc"] += collecting

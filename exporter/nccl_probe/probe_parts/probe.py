@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from .backends import Readers
+from .bookkeeper import Bookkeeper
 from .gpu import own_gpu
 from .groups import Group
 from .hooks import Hooks
@@ -20,7 +21,7 @@ from .sockets import own_sockets
 from .timings import Timings
 from .traffic import Traffic
 from .waits import FED_OPS, PastWaits, loads_or_saves, seems_to_await_input
-from .wire import MAX_GROUPS, Json
+from .wire import MAX_GROUPS, MAX_NOTES, Json
 from .world import World, basic_identity, joining_identity
 
 TICK = 0.4
@@ -36,6 +37,7 @@ class Probe:
         self._c10d, self._settings = c10d, settings
         self._host = Host(main_thread)
         self.pace = Pace(self._host, settings, hooks)
+        self.bookkeeper = Bookkeeper(self._host, hooks)
         self._world: World | None = None
         self._readers = Readers(c10d, settings)
         self._groups: list[Group] = []  # They outlive their world, so that its last numbers stay.
@@ -232,6 +234,7 @@ class Probe:
         notes = [
             self._settings.note,
             self.pace.failure,
+            self.bookkeeper.failure,
             *self._side_notes,
             *[each.note for each in self._active() if each.note][:2],
         ]
@@ -239,7 +242,7 @@ class Probe:
             notes.append(f"latency is not sampled, as reading over {MOST_SAMPLED} recorder entries would pause the job")
         if self._hides_communication(now):
             notes.append("time in communication is not measured, as NCCL's watchdog threads cannot be seen")
-        return list(filter(None, notes))
+        return list(filter(None, notes))[:MAX_NOTES]
 
     def _hides_communication(self, now: float) -> bool:
         """A new group's watchdog takes a moment to find."""
@@ -309,7 +312,7 @@ class Probe:
             communication_seconds=round(self._communicating, 2),
             feeding_seconds=round(self._feeding, 2),
             activity_seconds=self.pace.totals(),
-            account=self.pace.attempt.account.describe() if self.pace.attempt and not self.pace.failure else None,
+            account=self.pace.attempt.account.describe() if self.pace.attempt and not self.bookkeeper.failure else None,
             hides_communication=self._hides_communication(now),
             groups=[group.describe() for group in self._groups if group in shown],
             groups_left_out=len(self._groups) - len(shown),

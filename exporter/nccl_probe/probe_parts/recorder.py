@@ -11,7 +11,7 @@ from operator import methodcaller
 from typing import Any, Callable, Iterator, NamedTuple
 
 from .entries import Entry, by_group, peers_in
-from .pristine import get_ident
+from .pristine import get_ident, give_way
 
 Dump = Callable[[bool, bool, bool], bytes]
 
@@ -78,13 +78,17 @@ class Recorder:
             return group_name in pickle.loads(self._dump(False, False, False))["pg_config"]
 
     def entries(self, newest: int = 0) -> dict[int, list[Entry]]:
-        """Holds the GIL for about 10 ms for each thousand in the ring, however few are wanted."""
+        """Takes about 10 ms for each thousand in the ring, however few are wanted. See `released_gil`."""
         with self._noting_failure():
             entries = _entries(self._dump(True, False, False))
+            give_way()
             self.length = len(entries)
             self._note_peers(entries)
             self.spans = _spans(entries) if any("duration_ms" in each for each in entries[:64]) else []
-            return by_group(entries[-newest:])
+            give_way()
+            wanted = by_group(entries[-newest:])
+            give_way()
+            return wanted
 
     def unfinished_entries(self, with_frames: bool) -> dict[int, list[Entry]]:
         """Takes a tenth as long as all of them, or a fifth with frames."""

@@ -12,6 +12,7 @@ VERSION = 1
 MAX_GROUPS = 128
 MAX_PEERS = 16
 MAX_TIMINGS = 256
+MAX_NOTES = 8
 MAX_PACE_BYTES = 128 * 1024
 # Time is accounted for in slots of the wall clock, numbered from 1970.
 SLOT_SECONDS, SLOTS_KEPT = 180, 6

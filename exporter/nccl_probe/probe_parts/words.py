@@ -5,10 +5,8 @@ from __future__ import annotations
 import dis
 from types import CodeType
 
-from .frames import GET, POLLED_NAMES, POLLING, TELLING_WORDS
-
-# A longer loop does more than wait.
-_LONGEST_POLLING_LOOP = 48
+from .frames import GET, POLLING, TELLING_WORDS
+from .polling import is_in_polling_loop
 
 
 def words_at(code: CodeType, offset: int) -> list[str]:
@@ -32,19 +30,10 @@ def words_at(code: CodeType, offset: int) -> list[str]:
         return ["loop"]
     if attribute == GET:
         words.append(GET)
-    if "sleep" in words and _is_in_polling_loop(code, offset):
+    if "sleep" in words and is_in_polling_loop(code, offset):
         words.append(POLLING)
     return sorted(set(words))
 
 
 def _loaded_name(instruction: dis.Instruction) -> object:
     return instruction.argval if instruction.opname.startswith("LOAD_") and instruction.opname != "LOAD_CONST" else None
-
-
-def _is_in_polling_loop(code: CodeType, offset: int) -> bool:
-    instructions = list(dis.get_instructions(code))
-    for jump in instructions:
-        if "JUMP" in jump.opname and jump.argval <= offset < jump.offset:
-            loop = [each for each in instructions if jump.argval <= each.offset <= jump.offset]
-            return len(loop) <= _LONGEST_POLLING_LOOP and any(_loaded_name(each) in POLLED_NAMES for each in loop)
-    return False
