@@ -11,6 +11,8 @@ import atheris
 with atheris.instrument_imports(include=["nccl_exporter"]):
     from benchmarks.fuzz_targets import TARGETS
 
+_SHORT = 64
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
@@ -23,7 +25,10 @@ def main() -> None:
     options = parser.parse_args()
     if options.corpus:
         name = options.target[-1]
+        TARGETS[name].run(TARGETS[name].seeds()[0])  # What it builds once must not count as a slow input.
         flags = f"-runs={options.inputs} -max_total_time={options.seconds} -rss_limit_mb={options.megabytes}"
+        if TARGETS[name].longest < _SHORT:
+            flags += " -len_control=0"  # A slow target would never get to its longer inputs.
         flags += f" -seed={options.seed} -max_len={TARGETS[name].longest} -artifact_prefix={name}-"
         atheris.Setup(
             [sys.argv[0], *flags.split(), "-timeout=25", "-print_final_stats=1", options.corpus], TARGETS[name].run

@@ -2,17 +2,19 @@
 
 import json
 import sqlite3
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import cache
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
 from lab import dumps, log_lines
+from lab.fuzzing import answers, edits, paces
+from lab.fuzzing.edits import edited
+from lab.fuzzing.records import framed, fuzz_records
 from lab.log_messages import MESSAGES
 from lab.log_stories import STORIES
 from lab.responder import delivery
@@ -28,7 +30,8 @@ from nccl_exporter.inspection.whole_job import WholeJob
 from nccl_exporter.inspection.wire import encode_bundle, encode_node
 from nccl_exporter.live.pace_watch import read_pace
 from nccl_exporter.outputs import report
-from nccl_exporter.outputs.inspected import as_html, as_json, as_text
+from nccl_exporter.outputs.gate import Gate
+from nccl_exporter.outputs.inspected import as_html
 from nccl_exporter.parsers.framing import Framer
 from nccl_exporter.parsers.inspector import parse_inspector_line
 from nccl_exporter.parsers.patterns import RULES
@@ -36,7 +39,7 @@ from nccl_exporter.parsers.probe_record import parse_record
 from nccl_exporter.parsers.recorder import is_pickle, looks_like_dump, parse_dump
 from nccl_exporter.parsers.scanner import LogScanner
 from nccl_exporter.postmortem.analysis import analyse
-from nccl_exporter.responder import incident_updates
+from nccl_exporter.responder import access, incident_updates
 from nccl_exporter.responder.job_poller import Look
 from nccl_exporter.responder.store import incidents
 from nccl_exporter.responder.store.schema import MIGRATIONS
@@ -45,29 +48,9 @@ from nccl_exporter.sources.bundles import decode_bundle
 from nccl_exporter.sources.inputs import InputError
 from nccl_exporter.sources.remote.nodes import Unseen, decode_evidence
 from nccl_exporter.sources.remote.prometheus import selector
+from nccl_exporter.sources.slurm import squeue
 from nccl_exporter.state.job_log import JobLog
-
-ODD_VALUES = (
-    None,
-    True,
-    0,
-    1,
-    2,
-    -1,
-    2**31,
-    2**63,
-    1e308,
-    -1e308,
-    0.5,
-    "",
-    "0",
-    "stuck",
-    "exited",
-    "\x1b<",
-    [],
-    [0],
-    {},
-)
+from nccl_exporter.tokens import Token, parse_token
 
 
 def in_chunks(data: bytes) -> list[bytes]:
@@ -109,29 +92,6 @@ def _stalled() -> WholeJob:
     return whole(job)
 
 
-def _places(value: Any) -> Iterator[tuple[Any, Any]]:
-    for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
-        yield value, key
-        yield from _places(value[key])
-
-
-def edited(document: bytes, data: bytes) -> bytes:
-    """Few changes of bytes leave JSON sound, so an input that is not JSON is a list of values to put in."""
-    if data.startswith(b"{"):
-        return data
-    tree = json.loads(document)
-    places = list(_places(tree))
-    for high, low, choice in zip(data[0:12:3], data[1::3], data[2::3], strict=False):
-        holder, key = places[(high * 256 + low) % len(places)]
-        holder[key] = ODD_VALUES[choice % len(ODD_VALUES)]
-    return json.dumps(tree).encode()
-
-
-def _show(job: WholeJob) -> None:
-    assert as_text.one_job(job).replace("\n", "").isprintable()
-    assert json.loads(as_json.one_job(job))["status"] == job.status
-
-
 def fuzz_evidence(data: bytes) -> None:
     """From one node's answer, beside a sound one, to the reports and the responder's record."""
     first, second = _stalled().bundle.nodes
@@ -140,7 +100,7 @@ def fuzz_evidence(data: bytes) -> None:
     except Unseen:
         return
     for job in jobs_of(on_one_clock([Timed(node, 0, 0), Timed(second, 0, 0)]), (), 1e9):
-        _show(job)
+        paces.show(job)
         decode_bundle([encode_bundle(job.bundle)])
         with closing(sqlite3.connect(":memory:")) as db:
             db.executescript("".join(MIGRATIONS))
@@ -153,7 +113,7 @@ def fuzz_evidence(data: bytes) -> None:
 def fuzz_bundle(data: bytes) -> None:
     with suppress(InputError):
         job = WholeJob(decode_bundle([edited(encode_bundle(_stalled().bundle), data)]))
-        _show(job)
+        paces.show(job)
         assert "\x1b" not in as_html.one_job(job)
 
 
@@ -168,7 +128,7 @@ def fuzz_pace(data: bytes) -> None:
     said = read_pace(msgspec.Raw(told), 0)
     bundle = with_ranks(_slow().bundle, lambda rank: replace(rank, pace=said) if rank.rank in (0, 1) else rank)
     job = WholeJob(decode_bundle([encode_bundle(bundle)]))
-    _show(job)
+    paces.show(job)
     assert "\x1b" not in as_html.one_job(job)
 
 
@@ -179,6 +139,25 @@ def fuzz_webhook(data: bytes) -> None:
         return
     for job in jobs:
         assert json.loads(selector("m", name=job.name).removeprefix("m{name=").removesuffix("}")) == job.name
+
+
+_SECRET = b"0123456789abcdef"
+
+
+def fuzz_credentials(data: bytes) -> None:
+    """The input is a token's file, and a request's headers as each server decodes them."""
+    with suppress(ValueError):
+        parse_token(data, "a file")
+    header, tokens = data.decode("latin-1"), [Token(_SECRET, "a file")]
+    request = {"HTTP_AUTHORIZATION": header, "HTTP_NCCL_EXPORTER_PROOF": header}
+    assert _SECRET in data or not Gate(tokens).admits(request | {"SERVER_ADDR": "127.0.0.1", "SERVER_PORT": "1"})
+    access._password(data.decode(errors="surrogateescape"))
+
+
+def fuzz_squeue(data: bytes) -> None:
+    with suppress(squeue.SqueueError):
+        job = squeue.parse(data.decode(errors="replace"), "7")
+        assert (job.account + job.user + job.partition).isprintable()
 
 
 def fuzz_inspector(data: bytes) -> None:
@@ -201,11 +180,7 @@ def fuzz_probe(data: bytes) -> None:
     """No mutation keeps a checksum right, so the input is also tried as the body of a sound frame."""
     for record in (data, framed(data)):
         with suppress(ValueError):
-            parse_record(record)
-
-
-def framed(body: bytes) -> bytes:
-    return b"nccl-probe 1 %d %08x\n%b" % (len(body), zlib.crc32(body), body)
+            read_pace(parse_record(record).pace, 0)
 
 
 def framing_seeds() -> list[bytes]:
@@ -238,14 +213,20 @@ def probe_seeds() -> list[bytes]:
         timings=(probe.Timing("all_reduce", 64, 0.1, "host_poll"),),
         pending=(probe.Pending(op="all_reduce", group="0", seq=2),),
         stack=probe.Stack(frames=(probe.Frame("train.py", "main", 3),)),
+        account=probe.Account(since=1.0, until=9.0, slots={3: {"seen": 8.0}}),
+        pace=msgspec.Raw(b'{"steps":3,"recent":{"seconds":30,"step":1,"quick_step":1},"history":[[1,2]]}'),
     )
     return [body := msgspec.json.encode(record), framed(body)]
 
 
 class Target(NamedTuple):
-    run: Callable[[bytes], None]
+    run: Callable[[bytes], object]
     seeds: Callable[[], list[bytes]]
     longest: int = 8192  # Short inputs are tried many times faster.
+
+
+def _by_edits(run: Callable[[bytes], object]) -> Target:
+    return Target(run, lambda: [bytes(edits.EDIT_BYTES), bytes(range(edits.LONGEST))], edits.LONGEST)
 
 
 TARGETS = {
@@ -257,8 +238,16 @@ TARGETS = {
     ),
     "recorder": Target(fuzz_recorder, recorder_seeds),
     "probe": Target(fuzz_probe, probe_seeds),
-    "evidence": Target(fuzz_evidence, lambda: [encode_node(_stalled().bundle.nodes[0]), bytes(6)]),
-    "bundle": Target(fuzz_bundle, lambda: [encode_bundle(_stalled().bundle), bytes(6)]),
-    "pace": Target(fuzz_pace, lambda: [bytes(6)], 12),
+    "evidence": Target(fuzz_evidence, lambda: [encode_node(_stalled().bundle.nodes[0]), bytes(8)]),
+    "bundle": Target(fuzz_bundle, lambda: [encode_bundle(_stalled().bundle), bytes(8)]),
+    "pace": _by_edits(fuzz_pace),
+    "records": _by_edits(fuzz_records),
+    "paced-evidence": Target(paces.fuzz_paced_evidence, paces.seeds, 1 + edits.LONGEST),
+    "paced-bundle": Target(paces.fuzz_paced_bundle, paces.seeds, 1 + edits.LONGEST),
+    "goodput": _by_edits(answers.fuzz_goodput),
+    "discovery": _by_edits(answers.fuzz_discovery),
+    "owners": _by_edits(answers.fuzz_owners),
+    "credentials": Target(fuzz_credentials, lambda: [b"Bearer " + _SECRET, b"Basic dTpw"], 256),
+    "squeue": Target(fuzz_squeue, lambda: [b"7|7|N/A|RUNNING|N/A|2|me|gpu|research\n"], 256),
     "webhook": Target(fuzz_webhook, lambda: [delivery("a", 'b"\\')], 1024),
 }

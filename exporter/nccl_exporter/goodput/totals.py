@@ -65,7 +65,7 @@ class Period(NamedTuple):
 def total_of(key: JobKey, gpu_seconds: Mapping[str, float], happenings: Mapping[str, float]) -> Total:
     """A correction of seconds from just before the period can leave a phase a little below 0."""
     phases = {phase: max(gpu_seconds.get(phase, 0), 0) for phase in Phase}
-    return Total(key, phases, {happening: happenings.get(happening, 0) for happening in Happening})
+    return Total(key, phases, {happening: max(happenings.get(happening, 0), 0) for happening in Happening})
 
 
 def added_up(key: JobKey, totals: Iterable[Total]) -> Total:

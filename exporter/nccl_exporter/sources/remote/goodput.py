@@ -16,7 +16,7 @@ _Sums = defaultdict[JobKey, dict[str, float]]
 
 
 async def read_period(prometheus: Prometheus, seconds: float, cluster: str | None) -> Period:
-    [(_, now)] = await prometheus.values("vector(time())")
+    now = await prometheus.time()
     window, heartbeat = f"[{math.ceil(seconds)}s]", selector(HEARTBEAT, cluster=cluster)
 
     async def sums(label: str, *selectors: str) -> _Sums:
@@ -35,7 +35,7 @@ async def read_period(prometheus: Prometheus, seconds: float, cluster: str | Non
         raise InputError(
             f"this Prometheus holds no account of {of_what}. Has it goodput.rules.yml, and nodes to scrape?"
         )
-    covered = now - first[0][1]
+    covered = max(now - first[0][1], 0)  # The clock of whatever evaluates the rules may be ahead.
     turns = f"max(count_over_time({heartbeat}[{_CAUGHT_UP}s]))"
     windows, gpu_seconds, happenings = await asyncio.gather(
         prometheus.values(f"count_over_time({turns}[{math.ceil(covered) + 1}s:{_CAUGHT_UP}s])", at=now),

@@ -3,6 +3,7 @@
 import json
 import re
 from collections import defaultdict
+from contextlib import suppress
 from typing import Generic, NamedTuple, TypeVar
 
 from msgspec import Struct
@@ -21,6 +22,8 @@ UrlsOfTargets = dict[tuple[str, str], list[str]]  # by the labels `job` and `ins
 
 _T = TypeVar("_T")
 _LEAST_PATIENCE = 30.0
+# Far beyond any count of seconds, and near enough that no quotient of two overflows.
+_LARGEST_FIGURE, _DECIMALS_KEPT = 1e18, 9
 _IP_AND_PORT = re.compile(r"([0-9.]+|\[[0-9a-f:.]+\]):[0-9]+")
 # As long as the rules remember a node that has vanished.
 _RECENT = "group by (cluster, job, instance, node, training_namespace, training_job) (last_over_time({}[15m]))"
@@ -86,11 +89,27 @@ class Prometheus:
         return await self.query(_RECENT.format(selector(metric, **labels)))
 
     async def query(self, expression: str) -> list[Labels]:
-        return [labels for labels, _ in await self.values(expression)]
+        return [defaultdict(str, series.metric) for series in await self._series(expression)]
 
     async def values(self, expression: str, at: float | None = None) -> list[tuple[Labels, float]]:
-        vector = await self._get("query", _Vector, query=expression, **{"time": str(at)} if at else {})
-        return [(defaultdict(str, series.metric), float(series.value[1])) for series in vector.result]
+        """Each is a number that can be added up and rounded."""
+        found = await self._series(expression, at)
+        return [(defaultdict(str, series.metric), self._figure(series.value[1])) for series in found]
+
+    async def time(self) -> float:
+        found = await self.values("vector(time())")
+        if len(found) != 1:
+            raise self._api.refusal("it does not tell the time")
+        return found[0][1]
+
+    async def _series(self, expression: str, at: float | None = None) -> list[_Series]:
+        return (await self._get("query", _Vector, query=expression, **{"time": str(at)} if at else {})).result
+
+    def _figure(self, text: str) -> float:
+        with suppress(ValueError):
+            if abs(value := float(text)) <= _LARGEST_FIGURE:
+                return round(value, _DECIMALS_KEPT)
+        raise self._api.refusal(f"it answers {text[:20]!r} where a figure should be")
 
     async def daemon_urls(self, cluster: str | None, scheme: str) -> DaemonUrls:
         """`instance` is often relabelled to the node's name, so it may be no address."""
