@@ -45,6 +45,7 @@ _DOUBTS = {
     ),
     Doubt.MIXED: "No one cause makes up most of the loss. `--format html` compares the profiles with their past.",
 }
+_NO_ONE_LINE = "the job's own code"
 _NODES_SHOWN, _MUCH_DATA = 3, 0.1
 
 
@@ -123,7 +124,7 @@ def doing(place: Place, *, is_one: bool, figures: str = "") -> str:
         if place.worker_line:
             where = "" if figures else f", whose worker is in {place.worker_line}"
     else:
-        text, where = f"{'is' if is_one else 'are'} in {place.line or 'their own code'}", ""
+        text, where = f"{'is' if is_one else 'are'} in {place.line or _NO_ONE_LINE}", ""
     return text + figures + where
 
 

@@ -81,6 +81,7 @@ class _Inquiry:
         self.spared: tuple[int, ...] = ()
         # The numbers of calls mean nothing across the stages of a pipeline.
         self._steps_pair_up = all(each.steps or not each.sends for each in paces.values())
+        self._known_turns: dict[object, Turns | None] = {}  # by a gauge's `by_step`, which is all that they depend on
 
     def own_shares(self) -> dict[int, float]:
         return {rank: min(max(level.share, 0), 1) for rank, level in self._own[self._best_gauge].levels.items()}
@@ -178,7 +179,9 @@ class _Inquiry:
         return Profiles(self._ranks, list(self._ranks), (), self._slowdown)
 
     def _turns(self, gauge: Gauge) -> Turns | None:
-        return turns_in([each.recent for each in self._ranks.values()], gauge) if self._steps_pair_up else None
+        if self._steps_pair_up and gauge.by_step not in self._known_turns:
+            self._known_turns[gauge.by_step] = turns_in([each.recent for each in self._ranks.values()], gauge)
+        return self._known_turns.get(gauge.by_step)
 
     def _grown_turns(self) -> Pace | None:
         garbage = self._garbage
