@@ -3,7 +3,7 @@ import threading
 from nccl_exporter.daemon.inbox import Inbox
 from nccl_exporter.events.base import CollectorHealth, Dropped
 from nccl_exporter.events.files import LogRead
-from nccl_exporter.events.logs import Timeout
+from nccl_exporter.events.logs import Progress, Timeout
 
 
 def test_readings_coalesce_and_failures_all_arrive():
@@ -37,3 +37,13 @@ def test_waking_ends_one_wait_for_events():
     inbox = Inbox()
     inbox.wake()
     assert inbox.take(3600, until_half_full=True) == []
+
+
+def test_steps_wake_nobody_and_still_never_fill_the_queue_for_good():
+    inbox, taken, step = Inbox(capacity=8), [], LogRead("a.log", (1, 1), (Progress(step=1),))
+    source = threading.Thread(target=lambda: [inbox.put(step) for _ in range(100)] and inbox.close())
+    source.start()
+    while len(taken) < 100:
+        taken += inbox.take(3600)
+    source.join()
+    assert taken == [step] * 100

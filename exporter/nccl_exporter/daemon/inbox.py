@@ -5,6 +5,7 @@ from collections.abc import Hashable
 
 from nccl_exporter.events.base import Event
 from nccl_exporter.events.files import LogRead
+from nccl_exporter.live.calm import is_routine
 
 # In log events, since one read of a log may hold thousands.
 _CAPACITY = 8192
@@ -19,7 +20,11 @@ class Inbox:
         self._changed = threading.Condition(self._lock)
         self._events: dict[Hashable, Event] = {}
         self._load = 0
-        self._closed = self._is_woken = False
+        self._closed = self._is_woken = self._has_news = False
+
+    @property
+    def has_more_than_readings(self) -> bool:
+        return self._load > 0
 
     def put(self, event: Event) -> None:
         key = event.coalesce_key()
@@ -27,18 +32,28 @@ class Inbox:
             if key is None:
                 self._changed.wait_for(lambda: self._load < self._capacity or self._closed)
                 self._load += 1 + (len(event.events) if isinstance(event, LogRead) else 0)
-                self._changed.notify_all()
+                is_first_news = not self._has_news and not is_routine(event)
+                self._has_news |= is_first_news
+                if is_first_news or self._is_half_full():
+                    self._changed.notify_all()
             self._events[object() if key is None else key] = event
 
     def take(self, timeout: float, *, until_half_full: bool = False) -> list[Event]:
-        """Readings alone wake nobody: they wait for the timeout."""
-        wanted = self._capacity // 2 if until_half_full else 1
+        """Readings and steps alone wake nobody: they wait for the timeout."""
+
+        def is_ready() -> bool:
+            return (self._has_news and not until_half_full) or self._is_woken or self._closed or self._is_half_full()
+
         with self._lock:
-            self._changed.wait_for(lambda: self._load >= wanted or self._closed or self._is_woken, timeout)
+            self._changed.wait_for(is_ready, timeout)
             if self._load >= self._capacity:
                 self._changed.notify_all()
-            events, self._events, self._load, self._is_woken = self._events, {}, 0, False
+            events, self._events, self._load = self._events, {}, 0
+            self._is_woken = self._has_news = False
         return list(events.values())
+
+    def _is_half_full(self) -> bool:
+        return self._load >= self._capacity // 2
 
     def wake(self) -> None:
         """Ends the present or the next `take`."""

@@ -49,6 +49,8 @@ class StateLoop:
     def fresh_snapshot(self) -> Snapshot:
         """For one other thread. A calm node is judged seldom, so this asks for it, and waits a moment at most."""
         self._published.clear()
+        if self._inbox.has_more_than_readings:
+            self._pacing.note_figures()
         if self._pacing.ask(time.monotonic()):
             self._inbox.wake()
             self._published.wait(_READER_WAITS)
@@ -95,7 +97,7 @@ class StateLoop:
         self._apply(list(errors))
         self._pacing.note_judged(now.mono, time.thread_time() - cpu_before)
         self._published.set()
-        self._sources.steer(self.snapshot)
+        self._sources.steer(self.snapshot, self._calm.quiet_after)
         for collector in self.snapshot.health.collectors:
             # One that has gone silent cannot say so itself.
             self._journal.health(CollectorHealth(collector.name, collector.up, collector.detail, collector.expected))

@@ -41,9 +41,9 @@ class Sources:
                 emit(CollectorHealth(source.name, False, failure))
             self._stop.wait(_RESTART_AFTER)
 
-    def steer(self, snapshot: Snapshot) -> None:
+    def steer(self, snapshot: Snapshot, calm_for: float) -> None:
         gpu_pids = {pid for gpu in snapshot.gpus.readings for pid in gpu.pids}
-        focus = Focus(snapshot.quiet_ranks, gpu_pids, snapshot.stack_requests)
+        focus = Focus(snapshot.quiet_ranks, gpu_pids, snapshot.stack_requests, calm_for)
         for source in self._sources:
             source.steer(focus)
 

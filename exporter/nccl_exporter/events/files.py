@@ -4,7 +4,7 @@ from collections.abc import Hashable
 
 from msgspec import Struct
 
-from nccl_exporter.events.base import Event
+from nccl_exporter.events.base import Event, Instant
 from nccl_exporter.events.logs import LogEvent
 
 FileId = tuple[int, int]  # device and inode
@@ -28,6 +28,7 @@ class LogRead(Event, frozen=True):
     # moment at which an undated event can have happened. A file that has just been created has no such bytes.
     replayed_until: float | None = None
     is_written_since: bool = False  # those bytes go on with other things, so a failure in them may be far older
+    at: Instant | None = None  # when they were read, since steps may wait in the queue
 
     def coalesce_key(self) -> Hashable | None:
         return None if self.events else ("log grew", self.path)

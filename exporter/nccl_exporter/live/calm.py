@@ -17,7 +17,7 @@ from nccl_exporter.state.node import NodeState
 from nccl_exporter.state.rank import Rank
 
 _LONGEST = 4.5  # for figures that are sampled, and for what only time brings, such as a collector's silence
-_STEP_WAITS = 1.5  # The ledger takes a logged step for the job's place at the moment of judging.
+_STEP_WAITS = 1.9  # With one more tick, that is as long as the ledger takes a logged step for new.
 _READINGS = frozenset({RankSeen, CollectorHealth, LogTotals, GpusRead, PortsRead, PodsScanned})
 _FIGURES = frozenset({Progress, CollectiveTimed})
 
@@ -37,6 +37,13 @@ class Calm:
         self._placings = state.placings
         self._jobs = [(state.jobs[view.key], view) for view in snapshot.jobs]
         self._was_calm = not snapshot.quiet_ranks and not snapshot.stack_requests and all(map(_is_well, snapshot.jobs))
+
+    @property
+    def quiet_after(self) -> float:
+        """The seconds without progress that every live rank is allowed. None are, unless all was calm."""
+        if not self._was_calm:
+            return 0
+        return min((quiet_after(view.threshold) for _, view in self._jobs if view.ranks), default=0)
 
     def holds(self, now: float) -> bool:
         """Given that only routine events have come since."""

@@ -97,7 +97,7 @@ class NodeState:
             case UnnumberedSeen():
                 self._unnumbered = event.processes
             case LogRead():
-                self._read_log(event, now)
+                self._read_log(event, event.at or now)
             case LogClosed():
                 self._logs.pop(event.path, None)
             case LogTotals():

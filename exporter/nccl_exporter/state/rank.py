@@ -40,6 +40,7 @@ class Rank:
         self.loader_at = 0.0
         self.worker_lines: deque[str] = deque(maxlen=5)  # of the last looks at its DataLoader's workers
         self.gpu_uuid = ""  # kept, since a lost GPU lists no processes
+        self._gpu_found_by: tuple[object, object] = None, None
 
     def see(self, seen: RankSeen) -> bool:
         """Returns whether its identity may have changed."""
@@ -68,7 +69,8 @@ class Rank:
             self.worker_lines.append(user_frame(seen.frames))
 
     def progressed(self) -> None:
-        self.signs = Signs()
+        if not self.signs.is_blank:
+            self.signs = Signs()
         self.spied = self.loader = None
 
     def _identity(self) -> tuple[object, ...]:
@@ -86,13 +88,16 @@ class Rank:
 
     def find_gpu(self, readings: Sequence[GpuReading]) -> None:
         """A rank may hold a context on every GPU, and then its own is where it has by far the most memory."""
+        by_probe = self.last_record and self.last_record.gpu_uuid
+        if readings is self._gpu_found_by[0] and by_probe == self._gpu_found_by[1]:
+            return
+        self._gpu_found_by = readings, by_probe
         if any(gpu.lost and gpu.uuid == self.gpu_uuid for gpu in readings):
             return
         pid = self.process.pid or 0
         used = sorted(
             ((gpu.process_memory_bytes.get(pid, 0), gpu.uuid) for gpu in readings if pid in gpu.pids), reverse=True
         )
-        by_probe = self.last_record and self.last_record.gpu_uuid
         if len(used) > 1:
             self.gpu_uuid = used[0][1] if used[0][0] > 2 * used[1][0] else by_probe or ""
         else:

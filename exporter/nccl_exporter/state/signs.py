@@ -54,6 +54,10 @@ class Signs:
         self._switched_at = 0.0
         self._looked_at = 0.0
 
+    @property
+    def is_blank(self) -> bool:
+        return self.activity is None and not self._samples
+
     def add_work(self, at: float, work: Work, by_probe: bool) -> None:
         if by_probe and self._transfers[True].goes_on(at, work.socket_bytes):
             self._worked(at)

@@ -129,3 +129,11 @@ def test_a_logged_step_that_no_other_follows_is_judged_while_the_ledger_takes_it
     node.apply(LogRead("/tmp/out", FILE, (Progress(step=7),)))
     node.tick(2)
     assert node.job.training.step == 7
+
+
+def test_looks_may_be_left_out_only_while_all_is_calm():
+    node = training()
+    assert node.calm.quiet_after == 2
+    node.ranks[0].pause()
+    node.tick(3)
+    assert node.calm.quiet_after == 0

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 import zlib
+from types import SimpleNamespace
 
 import pytest
 
@@ -240,3 +241,28 @@ def test_each_scan_says_which_pods_it_saw_and_which_of_them_may_train(proc):
     proc.look()
     [scan] = [event for event in proc.events if isinstance(event, PodsScanned)]
     assert (scan.in_sight, scan.may_train) == ({uid(10), uid(11), uid(12)}, {uid(11), uid(12)})
+
+
+@pytest.mark.parametrize(
+    ("progress", "calm_for", "scan_at", "has_timings", "is_watched", "look_at"),
+    [
+        (99.5, 2, 104.5, False, True, 102),
+        (99.5, 60, 104.5, False, True, 102),
+        (99.0, 2, 104.5, False, True, 101),
+        (None, 2, 104.5, False, True, 101),
+        (99.5, 0, 104.5, False, True, 101),
+        (99.5, 2, 100.5, False, True, 101),
+        (99.5, 2, 104.5, True, True, 101),
+        (99.5, 2, 104.5, False, False, 101),
+    ],
+)
+def test_a_look_is_left_out_only_where_it_could_show_nothing(
+    proc, progress, calm_for, scan_at, has_timings, is_watched, look_at
+):
+    proc.add(20, threads=["pt_gloo_runloop"])
+    proc.look()
+    (tracked,) = proc.source._tracked.values()
+    tracked.reader = SimpleNamespace(record=SimpleNamespace(progress=progress, timings=has_timings))
+    tracked.exit_is_watched = is_watched
+    proc.source.calm_for, proc.source._next_scan = calm_for, scan_at
+    assert proc.source.next_look(100.01) == look_at

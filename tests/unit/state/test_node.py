@@ -142,3 +142,12 @@ def test_finished_jobs_give_way_to_a_live_one_and_everything_expires():
     rank.exit()
     node.tick(62)
     assert (node.state.jobs, node.state._ranks, node.state._logs) == ({}, {}, {})
+
+
+def test_a_step_that_waited_in_the_queue_keeps_its_time():
+    node = Node()
+    read_at = node.now
+    node.tick()
+    node.apply(LogRead("/tmp/out", FILE, (Progress(step=3),), at=read_at))
+    (job,) = node.state.jobs.values()
+    assert job.training.moved_at == read_at.mono

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple, Protocol
 
+from nccl_exporter.events.base import Instant
 from nccl_exporter.events.files import LogRead
 from nccl_exporter.events.logs import LogEvent
 from nccl_exporter.limits import KIB
@@ -192,4 +193,5 @@ class Tail:
 
     def _announce(self, events: list[LogEvent], replayed_until: float | None, is_written_since: bool = False) -> None:
         self.has_had_events |= bool(events)
-        self._reports.emit(LogRead(self.path, self.file_id, tuple(events), replayed_until, is_written_since))
+        at = Instant(time.monotonic(), time.time())
+        self._reports.emit(LogRead(self.path, self.file_id, tuple(events), replayed_until, is_written_since, at))

@@ -23,6 +23,7 @@ from nccl_exporter.sources.ranks.sockets import NodeSockets
 from nccl_exporter.sources.ranks.tracked import Replaced, TrackedProcess
 
 SCAN_EVERY = 5.0
+_JUDGED_WITHIN = 0.05  # of a tick
 _DENIED = "may not look into training processes: run as root with SYS_PTRACE and DAC_READ_SEARCH, or as the job's user"
 
 
@@ -50,6 +51,7 @@ class ProcessSource(Source):
         self._next_scan = 0.0
         self._exits = Exits()
         # Set by the daemon.
+        self.calm_for = 0.0
         self.gpu_pids: Collection[int] = ()
         self.quiet_ranks: Mapping[str, int | None] = {}
 
@@ -57,15 +59,25 @@ class ProcessSource(Source):
         poll(self._pass, emit, stop)
 
     def steer(self, focus: Focus) -> None:
-        self.quiet_ranks, self.gpu_pids = focus.quiet_ranks, focus.gpu_pids
+        self.quiet_ranks, self.gpu_pids, self.calm_for = focus.quiet_ranks, focus.gpu_pids, focus.calm_for
 
     def _pass(self, emit: Emit) -> float:
         if time.monotonic() >= self._next_scan:
             self._next_scan = time.monotonic() + SCAN_EVERY - TICK / 2
             self.discover(emit)
         self.look(emit)
-        self._wait_for_exits(next_tick(time.monotonic()), emit)
+        self._wait_for_exits(self.next_look(time.monotonic()), emit)
         return 0
+
+    def next_look(self, now: float) -> float:
+        """One look is left out if every rank has moved so lately that none can count as quiet by then."""
+        tick = next_tick(now)
+        if not self._tracked:
+            return max(tick, next_tick(self._next_scan))
+        moved_since = tick + _JUDGED_WITHIN - self.calm_for
+        if tick < self._next_scan and all(each.can_go_unseen(moved_since) for each in self._tracked.values()):
+            return tick + TICK
+        return tick
 
     def discover(self, emit: Emit) -> None:
         self._denied = False
@@ -96,6 +108,7 @@ class ProcessSource(Source):
             if len(self._tracked) >= limits.PROCESSES:
                 emit(Dropped(self.name, "too_many_processes", detail=f"over {limits.PROCESSES} ranks on this node"))
                 return
+            self.calm_for = 0  # It may have a threshold of its own.
             self._tracked[key] = tracked = TrackedProcess(self._procfs, candidate, self._sockets)
             # Another namespace's pid would open another process. There, and on old kernels, a look finds the exit.
             tracked.exit_is_watched = self._procfs.is_own and self._exits.watch(key, candidate.pid)

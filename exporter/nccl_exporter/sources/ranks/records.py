@@ -19,21 +19,21 @@ class RecordReader:
         self._name = name
         self._owner = owner
         self._data = b""
-        self._record: ProbeRecord | None = None
+        self.record: ProbeRecord | None = None
 
     def read(self, emit: Emit) -> ProbeRecord | None:
         """None when there is no record to believe. A bad one is counted once, however long it stays."""
         data = self._bytes()
         if data != self._data:
             try:
-                self._record = self._check(data) if data else None
+                self.record = self._check(data) if data else None
             except BadRecord as error:
                 if error.reason == "torn" and self._bytes() != data:
-                    return self._record  # Caught in mid-write.
-                self._record = None
+                    return self.record  # Caught in mid-write.
+                self.record = None
                 emit(Dropped("probe", error.reason, detail=f"{self._name}: {error}"))
             self._data = data
-        return self._record
+        return self.record
 
     def _bytes(self) -> bytes:
         data = os.pread(self.descriptor, _USUAL_BYTES, 0)

@@ -128,6 +128,13 @@ class TrackedProcess:
             at=time.monotonic(),
         )
 
+    def can_go_unseen(self, moved_since: float) -> bool:
+        """Whether its exit would be heard of, and its probe has nothing to tell but progress since that time."""
+        record = self.reader.record if self.reader else None
+        if record is None or not self.exit_is_watched or record.timings:
+            return False
+        return (record.progress or 0) > moved_since
+
     def _has_execed(self) -> bool:
         """An exec takes the probe's thread and file, as a job that closes its files does not. So does an exit."""
         if self._probe is None or self.reader is None:
