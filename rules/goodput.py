@@ -156,7 +156,8 @@ RULES: list[Entry] = [
             "event", "{Happening.RANK_SAVE}", "", ""
           )
           or label_replace(
-            {_events(Happening.FAILURE)} unless on ({JOB}) {redone.HIGHEST} > 0,
+            {_events(Happening.FAILURE)} unless on ({JOB}) {redone.HIGHEST} > 0
+            or group by ({JOB}) {redone.COUNTS_ANEW},
             "event", "{Happening.FAILURE_WITHOUT_STEPS}", "", ""
           )
         )

@@ -1,6 +1,7 @@
 """Warnings about jobs that failed, do nothing, or are set up badly."""
 
 from nccl_exporter.blame.causes import OUTLAST_SECONDS
+from nccl_exporter.goodput.phases import HAPPENINGS, Happening
 from nccl_exporter.outputs.summary import RECORDER_TROUBLES
 from rules.clocks import corrected
 from rules.excuses import IN_DEBUGGER
@@ -12,6 +13,7 @@ from rules.templates import JOB_DASHBOARD
 
 _FAILED_AT = f"max by ({JOB}, cause) " + corrected('nccl_last_failure_timestamp_seconds{cause!="terminated"}')
 _RESTART_SECONDS = 10  # by which a launcher's last words about one attempt can follow the start of the next
+_EARLIER_START = f"max_over_time(nccl_job:start_timestamp_seconds:max[1h:1m] offset 1m) + {_RESTART_SECONDS}"
 
 RULES: list[Entry] = [
     Comment("""
@@ -120,11 +122,23 @@ RULES: list[Entry] = [
         ),
         dashboard=JOB_DASHBOARD,
     ),
-    Comment("Subtracted by hand, because increase() extrapolates two restarts into three."),
+    Comment("""
+        The largest of three counts: a node's own, subtracted by hand because increase() extrapolates two into three;
+        and, for a job that moves, the attempts that trained and failed, or the starts that followed a logged failure.
+    """),
     Alert(
         "NcclJobRestartLoop",
         f"""
-        max by ({JOB}) (nccl_job_restarts_total - min_over_time(nccl_job_restarts_total[1h]))
+        max by ({JOB}) (
+          nccl_job_restarts_total - min_over_time(nccl_job_restarts_total[1h])
+          or sum_over_time({HAPPENINGS}{{event="{Happening.FAILURE}"}}[1h])
+          and on ({JOB}) nccl_job:ranks:sum{{state=~"starting|running"}}
+          or count_over_time((
+            nccl_job:start_timestamp_seconds:max > {_EARLIER_START}
+            and max by ({JOB}) (max_over_time(nccl_job:latest_failure:timestamp_seconds[1h:1m]))
+            > {_EARLIER_START}
+          )[1h:1m])
+        )
         >= {RESTARTS_PER_HOUR}
         unless nccl_job:muted:info
         """,

@@ -1,5 +1,6 @@
 """Steps that a restart lost. No node can tell, as the next attempt may run elsewhere, so the rules remember them."""
 
+from nccl_exporter.goodput.phases import HAPPENINGS, Happening
 from rules.clocks import corrected
 from rules.labels import JOB
 from rules.model import Comment, Entry, Heading, Record
@@ -22,6 +23,15 @@ def _logged(metric: str) -> str:
 
 def _kept(series: str) -> str:
     return f"{_before(series)} and {_before(_MOVED)} > time() - {_REMEMBERED_SECONDS}"
+
+
+# The job has a checkpoint, since a second save shows that the first one ended, and yet it begins near step 0. It may
+# number its steps anew, be another run, or have failed to resume.
+COUNTS_ANEW = f"""(
+              {_logged("nccl_attempt_resumed_step")} < {_before(HIGHEST)} / 10
+              and {_BEGAN} > {_before(_MOVED)}
+              and sum by ({JOB}) (sum_over_time({HAPPENINGS}{{event="{Happening.SAVE}"}}[1d])) >= 2
+            )"""
 
 
 def rules(gpus: str) -> list[Entry]:
@@ -54,13 +64,17 @@ def rules(gpus: str) -> list[Entry]:
               * {_logged("nccl_attempt_step_seconds")}
               * {gpus}
             ) > 0
+            unless {COUNTS_ANEW}
             """,
         ),
-        Comment("A run that finished has lost nothing, whatever step the next begins at."),
+        Comment(
+            "A run that finished has lost nothing. What a job with a checkpoint that begins near 0 lost is not known."
+        ),
         Record(
             HIGHEST,
             f"""
             {_logged("nccl_attempt_finished_info")} * 0
+            or {COUNTS_ANEW} * 0
             or {reached} == 0
             or {reached} > {_before(HIGHEST)}
             or {_kept(HIGHEST)}

@@ -194,11 +194,21 @@ groups:
             * max by (cluster, training_namespace, training_job) (nccl_attempt_step_seconds and on (cluster, training_namespace, training_job, node) nccl_node:stepped_timestamp_seconds:max)
             * nccl_job:gpus:min
           ) > 0
+          unless (
+            max by (cluster, training_namespace, training_job) (nccl_attempt_resumed_step and on (cluster, training_namespace, training_job, node) nccl_node:stepped_timestamp_seconds:max) < max by (cluster, training_namespace, training_job) (last_over_time(nccl_job:highest_step:max[30m] offset 1ms)) / 10
+            and nccl_job:attempt_timestamp_seconds:max > max by (cluster, training_namespace, training_job) (last_over_time(nccl_job:stepped_timestamp_seconds:max[30m] offset 1ms))
+            and sum by (cluster, training_namespace, training_job) (sum_over_time(nccl_job:events:added{event="save"}[1d])) >= 2
+          )
 
-      # A run that finished has lost nothing, whatever step the next begins at.
+      # A run that finished has lost nothing. What a job with a checkpoint that begins near 0 lost is not known.
       - record: nccl_job:highest_step:max
         expr: |-
           max by (cluster, training_namespace, training_job) (nccl_attempt_finished_info and on (cluster, training_namespace, training_job, node) nccl_node:stepped_timestamp_seconds:max) * 0
+          or (
+            max by (cluster, training_namespace, training_job) (nccl_attempt_resumed_step and on (cluster, training_namespace, training_job, node) nccl_node:stepped_timestamp_seconds:max) < max by (cluster, training_namespace, training_job) (last_over_time(nccl_job:highest_step:max[30m] offset 1ms)) / 10
+            and nccl_job:attempt_timestamp_seconds:max > max by (cluster, training_namespace, training_job) (last_over_time(nccl_job:stepped_timestamp_seconds:max[30m] offset 1ms))
+            and sum by (cluster, training_namespace, training_job) (sum_over_time(nccl_job:events:added{event="save"}[1d])) >= 2
+          ) * 0
           or max by (cluster, training_namespace, training_job) (nccl_attempt_reached_step and on (cluster, training_namespace, training_job, node) nccl_node:stepped_timestamp_seconds:max) == 0
           or max by (cluster, training_namespace, training_job) (nccl_attempt_reached_step and on (cluster, training_namespace, training_job, node) nccl_node:stepped_timestamp_seconds:max) > max by (cluster, training_namespace, training_job) (last_over_time(nccl_job:highest_step:max[30m] offset 1ms))
           or max by (cluster, training_namespace, training_job) (last_over_time(nccl_job:highest_step:max[30m] offset 1ms)) and max by (cluster, training_namespace, training_job) (last_over_time(nccl_job:stepped_timestamp_seconds:max[30m] offset 1ms)) > time() - 86400
@@ -242,7 +252,12 @@ groups:
               "event", "rank_save", "", ""
             )
             or label_replace(
-              last_over_time(nccl_job:slot_events:added{event="failure"}[1ms]) unless on (cluster, training_namespace, training_job) nccl_job:highest_step:max > 0,
+              last_over_time(nccl_job:slot_events:added{event="failure"}[1ms]) unless on (cluster, training_namespace, training_job) nccl_job:highest_step:max > 0
+              or group by (cluster, training_namespace, training_job) (
+                max by (cluster, training_namespace, training_job) (nccl_attempt_resumed_step and on (cluster, training_namespace, training_job, node) nccl_node:stepped_timestamp_seconds:max) < max by (cluster, training_namespace, training_job) (last_over_time(nccl_job:highest_step:max[30m] offset 1ms)) / 10
+                and nccl_job:attempt_timestamp_seconds:max > max by (cluster, training_namespace, training_job) (last_over_time(nccl_job:stepped_timestamp_seconds:max[30m] offset 1ms))
+                and sum by (cluster, training_namespace, training_job) (sum_over_time(nccl_job:events:added{event="save"}[1d])) >= 2
+              ),
               "event", "failure_without_steps", "", ""
             )
           )

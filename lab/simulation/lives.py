@@ -21,6 +21,7 @@ TICK, TURN = 3, 30
 GOODPUT_RULES = DEPLOY / "prometheus/goodput.rules.yml"
 _METRICS = GOODPUT_METRICS | {
     "nccl_world_size",
+    "nccl_job_ranks",
     "nccl_exporter_build_info",
     "nccl_job_start_timestamp_seconds",
     "nccl_exporter_time_seconds",
@@ -156,6 +157,9 @@ class Life:
 
     def finish(self):
         self.job.finish()
+        self.number_steps_anew()
+
+    def number_steps_anew(self):
         self._saved_step = self._highest_step = 0
 
     def rest_until(self, end):

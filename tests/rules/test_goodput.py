@@ -101,6 +101,26 @@ def a_run_that_finished_is_followed_by_another(life):
     life.start(30)
 
 
+@story()
+def a_job_that_has_saved_counts_from_zero_again(life):
+    for _ in range(2):
+        life.save(6)
+        life.train(30)
+    life.save(6)
+    life.restart(30)
+    life.number_steps_anew()
+    life.start(30)
+
+
+@story()
+def a_job_that_has_saved_twice_resumes(life):
+    for _ in range(2):
+        life.save(6)
+        life.train(60)
+    life.restart(30)
+    life.start(30)
+
+
 @story(log_every=0)
 def no_step_is_logged(life):
     life.restart(30)
@@ -157,4 +177,6 @@ def test_every_second_goes_to_its_phase(accounts, name):
     assert {phase: said[phase] for phase in truth} == pytest.approx(truth, abs=9, rel=0.03)
     assert sum(said[phase] for phase in truth) == pytest.approx(life.truth.total(), rel=0.01)
     assert {event: said[event] for event in ("save", "failure") if said[event]} == life.happenings
-    assert said["failure_without_steps"] == (name == "no-step-is-logged")
+    assert said["failure_without_steps"] == (
+        name in ("no-step-is-logged", "a-job-that-has-saved-counts-from-zero-again")
+    )

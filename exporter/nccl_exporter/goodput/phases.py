@@ -54,7 +54,7 @@ class Happening(StrEnum):
     FAILURE = "failure"  # an attempt that had trained ended before its program did
     # The rules add these.
     RANK_SAVE = "rank_save"  # a save, counted once for each rank
-    FAILURE_WITHOUT_STEPS = "failure_without_steps"  # so what it lost is not known
+    FAILURE_WITHOUT_STEPS = "failure_without_steps"  # that can be compared, so what it lost is not known
 
 
 # What the rules record. Each sample is what was added since the one before, so `sum_over_time` gives a period's total.

@@ -41,8 +41,8 @@ def caveats(period: Period) -> list[str]:
         found.append(f"Prometheus recorded nothing for about {_length(period.missing)}. That time is not counted.")
     if blind := sum(not job.knows_redone for job in period.jobs):
         found.append(
-            f"Redone is not known for {blind:,} job{'s' * (blind > 1)} that failed with no step in the log. "
-            "Any steps done twice there count as training."
+            f"Redone is not known for {blind:,} job{'s' * (blind > 1)} that failed with no step in the log, "
+            "or then counted from 0 in spite of a checkpoint. Any steps done twice there count as training."
         )
     return found
 
