@@ -1,4 +1,4 @@
-# Build from the repository's root: docker build -f deploy/Dockerfile -t REGISTRY/nccl-exporter:0.2.0 .
+# Build from the repository's root: docker build -f deploy/Dockerfile -t REGISTRY/nccl-exporter:VERSION .
 # BASE needs sh, Python 3.11 or newer with venv, and glibc (NVML does not load under musl).
 ARG BASE=docker.io/library/python:3.11-slim-bookworm
 

@@ -1,7 +1,11 @@
 #!/bin/sh
 # Renders nccl-exporter.yaml from the chart, into the file named by $1 if there is one.
+# Without one, it first gives the chart the package's version, which is set nowhere else.
 set -eu
 here=$(dirname "$0")
+if [ $# = 0 ]; then
+    sed -i -E "s/^(version|appVersion): .*/\1: $("$here/../version.sh")/" "$here/../helm/nccl-exporter/Chart.yaml"
+fi
 helm=${HELM:-$(command -v helm || echo "$here/../../.tools/bin/helm")}
 objects=$("$helm" template nccl-exporter "$here/../helm/nccl-exporter" --namespace nccl-exporter \
     --kube-version 1.30.0 --set nvml.runtimeClassName=nvidia)

@@ -5,7 +5,7 @@
 profile: standard
 
 image:
-  # No image is published: build deploy/Dockerfile, push it, and name it here.
+  # A release's chart names the release's image. From a checkout, build deploy/Dockerfile, push it, and name it here.
   repository: localhost/nccl-exporter
   tag: ""  # the chart's appVersion
   digest: ""  # sha256:...; wins over the tag
