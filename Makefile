@@ -7,7 +7,7 @@ BENCHMARKS := $(filter-out __init__ common fuzz fuzz_targets log_corpus nccl_acc
 .PHONY: help demo check test lint test-torch test-gpu wheels test-cluster test-frameworks generate fuzz megatron $(BENCHMARKS:%=bench-%)
 
 help:
-	@echo "make demo          hang one rank of a real CPU job, and watch the daemon name it"
+	@echo "make demo          a real CPU job: why it is slow, who hangs it, and where its hours went"
 	@echo "make check         the linters, and every test that needs no torch; it installs none"
 	@echo "make test          lint, type-check and run the tests"
 	@echo "make test-torch    the drills with another PyTorch: TORCH=2.14.1, or TORCH=newest"
@@ -35,7 +35,7 @@ $(VENV)/.installed-dev: $(VENV)/.installed-check
 .PRECIOUS: $(VENV)/.installed-%
 
 demo: $(VENV)/.installed-demo
-	$(BIN)/python demo/run.py
+	$(BIN)/python -m demo.run
 
 lint: $(VENV)/.installed-check
 	$(BIN)/ruff check .

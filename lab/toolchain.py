@@ -165,12 +165,12 @@ def _publish(name, binary, setup=""):
     draft.rename(draft.with_name(name))
 
 
-def main():
+def fetch(wanted=tuple(PROGRAMS)):
     (TOOLS / "bin").mkdir(parents=True, exist_ok=True)
     with open(TOOLS / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         for origin in (NEW, OLD, BROWSER, CONDA):
-            names = [name for name, program in PROGRAMS.items() if program.origin == origin and not find_program(name)]
+            names = [name for name in wanted if PROGRAMS[name].origin == origin and not find_program(name)]
             if not names:
                 continue
             print(f"Unpacking {', '.join(names)} into {TOOLS}", file=sys.stderr)
@@ -178,8 +178,8 @@ def main():
                 _unpack_conda(names) if origin == CONDA else _unpack_debian(origin, names)
             except (OSError, subprocess.SubprocessError) as error:
                 detail = str(getattr(error, "stderr", "") or error).strip().splitlines()[-1]
-                print(f"Could not fetch them, so tests that need them are skipped: {detail}", file=sys.stderr)
+                print(f"Could not fetch them, so whatever needs them is left out: {detail}", file=sys.stderr)
 
 
 if __name__ == "__main__":
-    main()
+    fetch()
