@@ -9,6 +9,7 @@ from nccl_exporter.events.probe import Frame, Stack
 from nccl_probe.probe_parts.frames import (
     COMMUNICATION_FILES,
     DISPATCHER_FILES,
+    NO_ANSWERS,
     POLLED_NAMES,
     POLLING,
     STANDARD_WAITS,
@@ -20,6 +21,13 @@ from nccl_probe.probe_parts.waits import is_input_file, runs_a_future, waits_for
 
 _TELLING_WORDS = re.compile(rf"\b({'|'.join(TELLING_WORDS)})\(|^\s*(with) [\w.]+:")
 _LOOKS_FOR_A_FILE = re.compile(rf"\s*(?:while|if) .*\b(?:{'|'.join(POLLED_NAMES)})\(")
+_ASKS = rf"(?![\w.]*\b(?:{'|'.join(NO_ANSWERS)})\()[\w.]+\("
+# The lines above a sleep, as probe_parts/polling.py reads their bytecode.
+_ASKS_UNTIL_ANSWERED = re.compile(
+    rf"(?:^\s*while (?:not {_ASKS}|{_ASKS}[^)\n]*\) (?:[<>]|[!=]=|is )).*\n(?:\s*(?:print|log[\w.]*)\(.*\n)*"
+    rf"|^\s*(?:while|for) .*\n\s*if {_ASKS}.*\n\s*(?:break|return).*\n)\Z",
+    re.MULTILINE,
+)
 _POLLING_LINES = 3
 _MAX_FRAMES = 64
 _MAX_THREADS = 32
@@ -77,7 +85,8 @@ def parse_dump(data: bytes, pid: int, source_line: Callable[[Frame], str]) -> St
 
 def _polls(top: Frame, source_line: Callable[[Frame], str]) -> bool:
     above = (Frame(top.file, top.function, line) for line in range(max(top.line - _POLLING_LINES, 1), top.line + 1))
-    return any(_LOOKS_FOR_A_FILE.match(source_line(frame)[:500]) for frame in above)
+    lines = [source_line(frame)[:500] + "\n" for frame in above]
+    return any(map(_LOOKS_FOR_A_FILE.match, lines)) or bool(_ASKS_UNTIL_ANSWERED.search("".join(lines[:-1])))
 
 
 def _places(thread: _SpyThread) -> list[Place]:

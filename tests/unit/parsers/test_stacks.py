@@ -39,3 +39,26 @@ def test_other_output_is_refused(data):
 def test_a_method_has_the_name_that_the_probe_gives_it():
     data = json.dumps([{"frames": [{"name": "Samples.__getitem__", "filename": "data.py", "line": 1}]}]).encode()
     assert parse_dump(data, 1, lambda frame: "").frames[0].function == "__getitem__"
+
+
+@pytest.mark.parametrize(
+    ("above", "polls"),
+    [
+        (["while not os.path.exists(path):"], True),
+        (["while not ready():"], True),
+        (["while not store.check(keys) and time.time() < deadline:", "    print('waiting')"], True),
+        (["while fetch() is None:"], True),
+        (["while True:", "    if ready():", "        break"], True),
+        (["while True:"], False),
+        (["while time.time() < deadline:"], False),
+        (["while upload.is_running():"], False),
+        (["while not event.is_set():"], False),
+        (["while not done():", "    if rank == 1:"], False),
+        (["def hang():", "    if rank() != 1:", "        return"], False),
+        (["while not ready():", "    pass", "if late:"], False),
+    ],
+)
+def test_a_sleep_polls_in_a_loop_that_asks_until_the_answer_comes(above, polls):
+    lines = [*above, "    time.sleep(1)"]
+    data = json.dumps([{"frames": [{"name": "f", "filename": "train.py", "line": len(lines)}]}]).encode()
+    assert ("polling" in parse_dump(data, 1, lambda frame: lines[frame.line - 1]).words) is polls

@@ -12,6 +12,7 @@ import pytest
 
 from nccl_probe.probe_parts.host import Host
 from nccl_probe.probe_parts.waits import PastWaits
+from tests.unit.probe.polling_loops import ONLY_SLEEP, POLL, words_of_sleep
 
 released = threading.Event()
 dist = SimpleNamespace(broadcast=id, all_reduce=id)
@@ -48,9 +49,14 @@ def sleeps():
 
 
 @pytest.mark.parametrize(("target", "words"), [(polls, ["polling", "sleep"]), (sleeps, ["sleep"])])
-def test_a_sleep_polls_only_in_a_loop_that_looks_for_a_file(target, words):
+def test_a_sleep_polls_in_a_loop_that_looks_for_a_file(target, words):
     with standing_in(target, target.__name__) as (_, stack):
         assert stack["words"] == words
+
+
+@pytest.mark.parametrize("loop", [*POLL, *ONLY_SLEEP])
+def test_a_sleep_polls_in_a_loop_that_asks_a_helper_until_the_answer_comes(loop):
+    assert words_of_sleep(loop) == (["polling", "sleep"] if loop in POLL else ["sleep"])
 
 
 def test_a_queue_with_no_python_frames_shows_by_its_call():
