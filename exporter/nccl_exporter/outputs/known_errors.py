@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple
 
+from nccl_exporter.events import summaries
+
 
 class KnownError(NamedTuple):
     words: str  # a pattern for the error's summary and message
@@ -13,9 +15,14 @@ class KnownError(NamedTuple):
         return bool(re.search(self.words, words) and re.search(self.frames, frames))
 
 
+def _own(*texts: str) -> str:
+    """A pattern for any of these summaries. All other words in the table are the logs' own."""
+    return "|".join(map(re.escape, texts))
+
+
 _SERVER = r"vllm|sglang"
 _SAVES = r"checkpoint|serialization\.py|safetensors"
-_NO_GPU_MEMORY = r"ran out of GPU memory"
+_NO_GPU_MEMORY = _own(summaries.NO_GPU_MEMORY, summaries.NCCL_NO_GPU_MEMORY)
 
 # The more particular come first.
 KNOWN_ERRORS = (
@@ -61,8 +68,7 @@ KNOWN_ERRORS = (
     KnownError(
         r"undefined symbol|GLIBC(?:XX)?_[\d.]+' not found",
         "That library was built against another PyTorch, CUDA or C++ runtime. Reinstall or rebuild it for the ones "
-        "that "
-        "are installed, and check that LD_LIBRARY_PATH puts no other copy first.",
+        "that are installed, and check that LD_LIBRARY_PATH puts no other copy first.",
     ),
     KnownError(
         r"cannot open shared object file",
@@ -86,7 +92,8 @@ KNOWN_ERRORS = (
     ),
     # The GPU
     KnownError(
-        r"stream is capturing|(?:during|stream) capture|[cC]apture (?:cuda )?graph failed|graph capture",
+        _own(summaries.CAPTURE_FAILED)
+        + r"|stream is capturing|(?:during|stream) capture|[cC]apture (?:cuda )?graph failed|graph capture",
         "A CUDA graph could not be captured: something synchronised, allocated or failed meanwhile. Switch graphs off "
         "to get going and to see the first error: --enforce-eager in vLLM, --disable-cuda-graph in SGLang. Graphs "
         "need memory too, so try a lower gpu_memory_utilization or mem_fraction_static.",
@@ -96,11 +103,11 @@ KNOWN_ERRORS = (
         "Pass --disable-custom-all-reduce. It does not work with expandable_segments, or without peer access.",
     ),
     KnownError(
-        r"was nearly full",
+        _own(summaries.GPU_NEARLY_FULL),
         "A GPU's memory ran short just before, and kernels then fail in other ways. Try a smaller batch first.",
     ),
     KnownError(
-        r"ran out of GPU memory: out of memory",
+        f"(?:{_NO_GPU_MEMORY}): out of memory",
         "This came from CUDA itself, outside PyTorch's allocator. Look for another process on that GPU, such as one "
         "that an earlier job left, and try another node.",
     ),
@@ -127,7 +134,7 @@ KNOWN_ERRORS = (
         r"cross_entropy|log_?prob|logits|entropy|log_softmax",
     ),
     KnownError(
-        r"NCCL ran out of GPU memory",
+        _own(summaries.NCCL_NO_GPU_MEMORY),
         "NCCL allocates outside PyTorch's cache, when a group is first used. Leave it room, or empty the cache first.",
     ),
     KnownError(
@@ -136,12 +143,12 @@ KNOWN_ERRORS = (
         "sequence length against the model's.",
     ),
     KnownError(
-        r"invalid device ordinal|two ranks use the same GPU|CUDA found no GPU",
+        _own(summaries.SAME_GPU, summaries.NO_GPU) + r"|invalid device ordinal",
         "Ranks and GPUs do not match. Compare the processes on each node with CUDA_VISIBLE_DEVICES, and have each rank "
         "call `torch.cuda.set_device` with its local rank. Under Ray, see RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES.",
     ),
     KnownError(
-        r"could not reach a peer's memory",
+        _own(summaries.PEER_MEMORY),
         "A peer that has died causes this too, as does a kernel's bad address. Look for an earlier error on the other "
         "ranks, and for Xid errors on the node, before you replace anything.",
     ),
@@ -153,12 +160,12 @@ KNOWN_ERRORS = (
     ),
     # NCCL
     KnownError(
-        r"/dev/shm|use shared memory|worker was killed: Bus error",
+        _own(summaries.NO_SHARED_MEMORY, summaries.LOADER_KILLED + "Bus error") + r"|/dev/shm",
         "Enlarge /dev/shm: --shm-size or --ipc=host in Docker, an emptyDir with medium Memory in Kubernetes.",
     ),
-    KnownError(r"leave it no algorithm", "Unset NCCL_ALGO and NCCL_PROTO, or set them for single operations only."),
+    KnownError(_own(summaries.NO_ALGORITHM), "Unset NCCL_ALGO and NCCL_PROTO, or set them for single operations only."),
     KnownError(
-        r"start any network|network in NCCL_NET",
+        _own(summaries.NO_NETWORK, summaries.NO_NAMED_NETWORK),
         "The network that NCCL_NET asks for did not start. Check its plugin and adapters on that node, or unset it.",
     ),
     KnownError(
@@ -172,7 +179,7 @@ KNOWN_ERRORS = (
     ),
     KnownError(r"NVLink SHARP", "Restart the node's fabric manager, or set NCCL_NVLS_ENABLE=0."),
     KnownError(
-        r"peer access|map a peer GPU's memory",
+        _own(summaries.NO_PEER_MAPPING) + r"|peer access",
         "The GPUs cannot reach each other's memory. Set NCCL_P2P_DISABLE=1 to confirm it, then check ACS and the "
         "IOMMU.",
     ),
@@ -182,72 +189,75 @@ KNOWN_ERRORS = (
         "nvidia-peermem.",
     ),
     KnownError(
-        r"ibv_modify_qp failed|InfiniBand transfer",
+        _own(summaries.TRANSFER) + r"|ibv_modify_qp failed",
         "If this is at start-up, check NCCL_IB_HCA and NCCL_IB_GID_INDEX; NCCL_IB_DISABLE=1 shows whether RDMA is "
         "the cause.",
     ),
     KnownError(
-        r"EFA (?:\(libfabric\) )?plugin",
+        _own(summaries.NO_EFA, summaries.NO_EFA_CONNECTION),
         "Check that `fi_info -p efa` lists the adapters inside the container, and that aws-ofi-nccl fits its libfabric "
         "and NCCL. On a node with no EFA, set NCCL_NET_PLUGIN=none.",
     ),
     KnownError(
-        r"could not connect (?:to a peer|the ranks)|no usable network interface",
+        _own(summaries.NO_PEER, summaries.NO_GLOO_MESH, summaries.NO_INTERFACE),
         "Set NCCL_SOCKET_IFNAME and GLOO_SOCKET_IFNAME to an interface on which all nodes reach each other, and check "
         "the firewall.",
     ),
-    KnownError(r"port is in use", "Choose another port, or end the processes of an earlier run that still hold it."),
+    KnownError(
+        _own(summaries.PORT_IN_USE), "Choose another port, or end the processes of an earlier run that still hold it."
+    ),
     # Supervisors
     KnownError(
-        r"evicted or preempted",
+        _own(summaries.EVICTED),
         "The cluster took a pod or node away. `kubectl get events` says why: for local storage or memory, request "
         "more; for a preemption, use a higher priority or nodes that are not spot.",
     ),
     KnownError(r"TIME LIMIT|time limit|RUNLIMIT", "Ask for more time, or save and exit before the limit and requeue."),
     KnownError(
-        r"heard no heartbeat",
+        _own(summaries.NO_HEARTBEAT),
         "The job stood still, and its launcher killed it; the rank that died first may only have been waiting. If it "
         "was saving, evaluating or starting, raise the launcher's heartbeat or section timeout.",
     ),
     KnownError(
-        r"JAX lost one of its processes",
+        _own(summaries.JAX_LOST),
         "One process died, or stood still past JAX's heartbeat timeout. Read the log of the task that the message "
         "lists. If that was only busy, raise heartbeat_timeout_seconds in `jax.distributed.initialize`.",
     ),
     KnownError(
-        r"did not answer a call|SGLang's watchdog",
+        _own(summaries.VLLM_SILENT, summaries.SGLANG_WATCHDOG),
         "The server's workers hung, or took very long over one batch. If they were compiling or loading, raise "
         "VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS or --watchdog-timeout. Otherwise try without CUDA graphs and with "
         "--disable-custom-all-reduce, and take the workers' stacks with py-spy.",
     ),
     KnownError(
-        r"Ray killed a worker",
+        _own(summaries.RAY_FREED_MEMORY),
         "Ray lists the largest processes below that line. Offload less to the host, or run fewer workers on a node.",
     ),
     # Crashes
     KnownError(
-        r"crashed: Floating.point",
+        _own(summaries.CRASHED) + "Floating.point",
         "Native code divided by zero. Check for an empty tensor or batch. Some releases of cuBLAS do this on GPUs "
         "such as the H20, so try another nvidia-cublas.",
     ),
     KnownError(
-        r"crashed: (?:Segmentation|Illegal)",
+        _own(summaries.CRASHED) + "(?:Segmentation|Illegal)",
         "Native code crashed. The stack of the current thread, which PYTHONFAULTHANDLER=1 prints, shows in which "
         "library. Upgrade that, or rebuild it for this PyTorch.",
     ),
     # Training
     KnownError(
-        r"rejected its command line",
+        _own(summaries.BAD_COMMAND_LINE),
         "Correct the argument that the line names, or remove it. This version of the program may not have it.",
     ),
     KnownError(
-        r"raised StopIteration", "The data ran out. Train for fewer steps, repeat the data, or stop at its end."
+        _own(summaries.RAISED) + "StopIteration",
+        "The data ran out. Train for fewer steps, repeat the data, or stop at its end.",
     ),
     KnownError(
         r"(?:unsupported operand|not supported between).{0,80}NoneType", "A setting that this line needs is not set."
     ),
     KnownError(
-        r"parameters that got no gradient",
+        _own(summaries.NO_GRADIENT),
         "Freeze or remove the parameters that the loss does not use, or pass find_unused_parameters=True.",
     ),
     KnownError(
@@ -261,7 +271,9 @@ KNOWN_ERRORS = (
         "model's heads, layers and experts.",
     ),
     KnownError(
-        r"InductorError|BackendCompilerFailed|TorchRuntimeError|raised Unsupported|CompilationError",
+        r"InductorError|BackendCompilerFailed|TorchRuntimeError|CompilationError|"
+        + _own(summaries.RAISED)
+        + "Unsupported",
         "The compiler failed. Run without `torch.compile`, or clear its cache, and try a newer PyTorch.",
     ),
 )

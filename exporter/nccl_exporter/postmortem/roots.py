@@ -1,10 +1,11 @@
 """Finds the lines of a failure's root cause, by the ordering in blame/causes.py and by what only lines can show."""
 
 from nccl_exporter.blame.causes import CAUSES, LOST_CONTACT, TIMEOUTS, likeliest
+from nccl_exporter.events import summaries
 from nccl_exporter.events.logs import Cause, Clock, Role, Severity, Trait
 from nccl_exporter.postmortem.failure import Failure, Finding
 
-_BARE_TIMEOUT = "raised TimeoutError"
+_BARE_TIMEOUT = summaries.RAISED + "TimeoutError"
 
 
 def find_roots(failure: Failure) -> list[Finding]:

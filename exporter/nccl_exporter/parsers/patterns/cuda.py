@@ -3,6 +3,7 @@
 import re
 from functools import partial
 
+from nccl_exporter.events import summaries
 from nccl_exporter.events.logs import Cause, Fault, Role, Severity, Trait
 from nccl_exporter.events.xids import XidSeverity, xid_severity
 from nccl_exporter.parsers.patterns.context import Context, Match
@@ -38,7 +39,7 @@ def _graded(code: int, text: str, address: str, context: Context) -> Fault:
     )
 
 
-_oom = partial(fault, cause=Cause.CUDA_OOM, role=Role.ORIGIN, summary="ran out of GPU memory")
+_oom = partial(fault, cause=Cause.CUDA_OOM, role=Role.ORIGIN, summary=summaries.NO_GPU_MEMORY)
 _error = partial(fault, cause=Cause.CUDA_ERROR, role=Role.ORIGIN)
 _hardware = partial(fault, cause=Cause.GPU_FAULT, role=Role.ORIGIN, severity=Severity.FATAL)
 # The runtime's own strings are words alone, so stopping at anything else keeps a job's text out.
@@ -65,9 +66,7 @@ RULES = (
     _oom("cudaErrorMemoryAllocation"),
     _hardware("uncorrectable ECC error", then=" (?:encountered|detected)", summary="uncorrectable ECC error"),
     _hardware("uncorrectable NVLink error", summary="uncorrectable NVLink error"),
-    _hardware(
-        "over nvlink or a hardware error", summary="a GPU could not reach a peer's memory", trait=Trait.OF_A_PEER
-    ),
+    _hardware("over nvlink or a hardware error", summary=summaries.PEER_MEMORY, trait=Trait.OF_A_PEER),
     _hardware("fallen off the bus", role=Role.WITNESS, summary="a GPU fell off the bus"),
     _hardware("GPU is lost", role=Role.WITNESS, summary="a GPU is lost"),
     _hardware("the device handle for GPU", then=r".{0,30}Unknown Error", role=Role.WITNESS, summary="a GPU is lost"),
@@ -90,13 +89,13 @@ RULES = (
             ),
         )
     ),
-    _error("Capture cuda graph failed", role=Role.VICTIM, summary="a CUDA graph capture failed"),
+    _error("Capture cuda graph failed", role=Role.VICTIM, summary=summaries.CAPTURE_FAILED),
     _error(
         "Failed: Cuda error ",
         then=r"\S{0,200}?(?P<file>\w{1,40})\.cuh?:\d{1,6} '(?P<text>[A-Za-z /-]{1,80})'",
         summary="CUDA error in {file}: {text}",
     ),
-    _oom("memory mapping failed with OOM", role=Role.VICTIM, severity=Severity.HINT, summary="a GPU was nearly full"),
+    _oom("memory mapping failed with OOM", role=Role.VICTIM, severity=Severity.HINT, summary=summaries.GPU_NEARLY_FULL),
     _error("cuda runtime error (", then=r"(?!2\))(?P<code>\d{1,4})\)", summary="CUDA error {code}"),
     _oom("cuda runtime error (", then=r"2\)"),
     _error("an illegal memory access was", summary="CUDA error: an illegal memory access was encountered"),
@@ -109,7 +108,7 @@ RULES = (
     _error("cuDNN error: ", then=r"(?P<text>CUDNN_[A-Z_]{1,50})(?<!ALLOC_FAILED)\b", summary="cuDNN error: {text}"),
     _error("], thread: [", then=r"[\d,]{5,20}\] Assertion", summary="CUDA error: device-side assert triggered"),
     _error("cuBLAS Error: ", summary="a cuBLAS call failed"),
-    _error("No CUDA GPUs are available", summary="CUDA found no GPU"),
+    _error("No CUDA GPUs are available", summary=summaries.NO_GPU),
     _error("Error: Unexpected error from cudaGetDeviceCount", summary="CUDA could not start"),
     _error("Error: CUDA unknown error", summary="CUDA could not start"),
     _error("Error: CUDA driver initialization failed", summary="CUDA could not start"),

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from nccl_exporter.events import summaries
 from nccl_exporter.events.logs import Cause, Role, Stage, Timeout
 from nccl_exporter.parsers.patterns.context import Context, Match
 from nccl_exporter.parsers.patterns.rules import Rule, fault, milestone
@@ -14,7 +15,7 @@ def _timeout(found: Match, context: Context) -> Timeout:
 _gloo = partial(fault, from_trainer=True)
 _peer_gone = partial(_gloo, cause=Cause.NETWORK_ERROR, role=Role.VICTIM, summary="gloo lost its connection to a peer")
 _waited = partial(_gloo, cause=Cause.COLLECTIVE_TIMEOUT, role=Role.WITNESS, summary="a gloo operation timed out")
-_no_mesh = partial(_gloo, cause=Cause.RENDEZVOUS_FAILURE, role=Role.WITNESS, summary="gloo could not connect the ranks")
+_no_mesh = partial(_gloo, cause=Cause.RENDEZVOUS_FAILURE, role=Role.WITNESS, summary=summaries.NO_GLOO_MESH)
 
 RULES = (
     Rule("Timed out waiting ", r"(?P<timeout>\d{1,15})ms for (?:recv|send)", _timeout),

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from nccl_exporter.events import summaries
 from nccl_exporter.events.logs import Cause, Fault, Role, Severity
 from nccl_exporter.parsers.patterns.context import Context, Match
 from nccl_exporter.parsers.patterns.rules import Rule, fault
@@ -45,19 +46,27 @@ RULES = (
     _loader(
         "is killed by signal: ",
         then="(?P<signal>Killed|Aborted|Segmentation fault|Bus error|Illegal instruction|Floating point exception)",
-        summary="a DataLoader worker was killed: {signal}",
+        summary=summaries.LOADER_KILLED + "{signal}",
     ),
     _loader("is killed by signal: Terminated", role=Role.VICTIM, summary="a DataLoader worker was told to stop"),
     _loader("DataLoader worker (pid", then=r".{1,200}exited unexpectedly", summary="a DataLoader worker died"),
-    _loader("Unexpected bus error encountered in worker", summary="a DataLoader worker was killed: Bus error"),
+    _loader("Unexpected bus error encountered in worker", summary=summaries.LOADER_KILLED + "Bus error"),
     _loader("DataLoader timed out after", cause=Cause.APPLICATION_ERROR, summary="the DataLoader timed out"),
-    _crashed("Fatal Python error: ", then=_CRASH, summary="crashed: {signal}"),
-    _crashed("Caught signal ", then=r"\d{1,2} \(" + _CRASH, summary="crashed: {signal}"),
-    _crashed("Segmentation fault", then=r" *(?:\(core dumped\)|\(11\)|$)|  ", summary="crashed: Segmentation fault"),
-    _crashed("Bus error", then=r" +\(core dumped\)", summary="crashed: Bus error"),
-    _crashed("Illegal instruction", then=r" +\(core dumped\)", summary="crashed: Illegal instruction"),
-    _crashed("]: segfault at ", then=r".{0,120} in lib(?:torch|c10|nccl|cuda)", summary="crashed: Segmentation fault"),
-    _crashed("*** SIGSEGV received", summary="crashed: Segmentation fault"),
+    _crashed("Fatal Python error: ", then=_CRASH, summary=summaries.CRASHED + "{signal}"),
+    _crashed("Caught signal ", then=r"\d{1,2} \(" + _CRASH, summary=summaries.CRASHED + "{signal}"),
+    _crashed(
+        "Segmentation fault",
+        then=r" *(?:\(core dumped\)|\(11\)|$)|  ",
+        summary=summaries.CRASHED + "Segmentation fault",
+    ),
+    _crashed("Bus error", then=r" +\(core dumped\)", summary=summaries.CRASHED + "Bus error"),
+    _crashed("Illegal instruction", then=r" +\(core dumped\)", summary=summaries.CRASHED + "Illegal instruction"),
+    _crashed(
+        "]: segfault at ",
+        then=r".{0,120} in lib(?:torch|c10|nccl|cuda)",
+        summary=summaries.CRASHED + "Segmentation fault",
+    ),
+    _crashed("*** SIGSEGV received", summary=summaries.CRASHED + "Segmentation fault"),
     _aborted("Fatal Python error: Aborted"),
     _aborted("*** SIGABRT received"),
     _aborted("double free or corruption"),

@@ -3,6 +3,7 @@
 import re
 from functools import partial
 
+from nccl_exporter.events import summaries
 from nccl_exporter.events.logs import Cause, Exit, Role, Severity, Stage
 from nccl_exporter.parsers.patterns.context import Context, Match
 from nccl_exporter.parsers.patterns.rules import Repeats, Rule, exited, fault, milestone
@@ -45,10 +46,8 @@ _fatal = partial(fault, severity=Severity.FATAL)
 _stopped = partial(_fatal, cause=Cause.TERMINATED, role=Role.WITNESS)
 worker_died = partial(_fatal, cause=Cause.PROCESS_KILLED, role=Role.VICTIM, summary=DIED)
 worker_failed = partial(_fatal, cause=Cause.UNKNOWN, role=Role.VICTIM, summary="the launcher reported a failed worker")
-_hung = partial(
-    _fatal, cause=Cause.COLLECTIVE_TIMEOUT, role=Role.WITNESS, summary="the launcher heard no heartbeat from a rank"
-)
-_evicted = partial(fault, cause=Cause.TERMINATED, role=Role.WITNESS, summary="a pod or node was evicted or preempted")
+_hung = partial(_fatal, cause=Cause.COLLECTIVE_TIMEOUT, role=Role.WITNESS, summary=summaries.NO_HEARTBEAT)
+_evicted = partial(fault, cause=Cause.TERMINATED, role=Role.WITNESS, summary=summaries.EVICTED)
 _ROW = Repeats.COUNT  # each one sets the scene for the lines after it
 EXIT_CODE = r"(?P<code>-?\d{1,3})\b"
 _TASKS = r"[\w.\[\],-]{1,200}: tasks? [\d,-]{1,200}: "
@@ -132,8 +131,8 @@ RULES = (
     _fatal("TERM_", Cause.HOST_OOM, Role.WITNESS, "LSF ended the job at its memory limit", then="MEMLIMIT: job killed"),
     # Ray
     milestone("Started a local Ray instance", Stage.BEGUN),
-    _fatal("node running low on memory", Cause.HOST_OOM, Role.WITNESS, "Ray killed a worker to free host memory"),
-    _fatal("killed due to memory pressure", Cause.HOST_OOM, Role.WITNESS, "Ray killed a worker to free host memory"),
+    _fatal("node running low on memory", Cause.HOST_OOM, Role.WITNESS, summaries.RAY_FREED_MEMORY),
+    _fatal("killed due to memory pressure", Cause.HOST_OOM, Role.WITNESS, summaries.RAY_FREED_MEMORY),
     milestone("x across cluster]", Stage.ABRIDGED),
     worker_died("RayTaskError(", then="ActorDiedError|RayActorError|WorkerCrashedError"),
     worker_failed("RayTaskError(", then="DistBackendError", cause=Cause.NCCL_ERROR, summary="an NCCL call failed"),

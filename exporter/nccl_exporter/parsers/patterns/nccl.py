@@ -7,6 +7,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from nccl_exporter.events import summaries
 from nccl_exporter.events.logs import Cause, CollectiveTimed, Fault, Link, Role, Severity, Stage, Trait, Transport
 from nccl_exporter.parsers.inspector import parse_inspector_line
 from nccl_exporter.parsers.patterns.context import Context, Match
@@ -35,10 +36,10 @@ _peer_gone = partial(_nccl, cause=Cause.NETWORK_ERROR, role=Role.VICTIM, summary
 _setup = partial(_nccl, cause=Cause.NCCL_ERROR, role=Role.WITNESS)
 _vague = partial(_nccl, cause=Cause.NCCL_ERROR, role=Role.VICTIM)
 _mismatch = partial(_nccl, cause=Cause.COLLECTIVE_MISMATCH, role=Role.WITNESS, summary="ranks disagree on a size")
-_unreachable = partial(_network, summary="NCCL could not connect to a peer")
-_no_memory = partial(_nccl, cause=Cause.CUDA_OOM, role=Role.ORIGIN, summary="NCCL ran out of GPU memory")
+_unreachable = partial(_network, summary=summaries.NO_PEER)
+_no_memory = partial(_nccl, cause=Cause.CUDA_OOM, role=Role.ORIGIN, summary=summaries.NCCL_NO_GPU_MEMORY)
 _HINT = Severity.HINT
-_no_plugin = partial(_network, summary="the EFA plugin did not start", severity=_HINT, trait=Trait.HAS_FALLBACK)
+_no_plugin = partial(_network, summary=summaries.NO_EFA, severity=_HINT, trait=Trait.HAS_FALLBACK)
 
 
 def _failed_transfer() -> Rule:
@@ -54,7 +55,7 @@ def _failed_transfer() -> Rule:
             return None
         link = Link(found["peer"].decode(), (found["adapter"] or b"").decode())
         ends = f"with {link.peer}" + (f" on {link.adapter}" if link.adapter else "")
-        return replace(event, link=link, summary=f"an InfiniBand transfer {ends} {event.summary}")
+        return replace(event, link=link, summary=f"{summaries.TRANSFER}{ends} {event.summary}")
 
     return Rule("Got completion from peer", then, build)
 
@@ -65,8 +66,8 @@ RULES = (
     milestone("NCCL version ", Stage.SET_UP, then=r"[\d.]{3,12}\+"),
     milestone(" nranks ", Stage.CONNECTED, then=r"(?P<world_size>\d{1,7}) cudaDev .{0,200}Init COMPLETE"),
     _failed_transfer(),
-    _network("Got completion ", then="from peer|with error", summary="an InfiniBand transfer failed"),
-    _network("Got CQE with error", summary="an InfiniBand transfer failed"),
+    _network("Got completion ", then="from peer|with error", summary=summaries.TRANSFER + "failed"),
+    _network("Got CQE with error", summary=summaries.TRANSFER + "failed"),
     _network("async fatal event", summary="an InfiniBand adapter or queue failed"),
     _network(
         "Got async e", then=r"(?:rror e)?vent ?: port error", summary="an InfiniBand port went down", severity=_HINT
@@ -79,7 +80,7 @@ RULES = (
         "WARN NET/OFI ",
         then="Couldn't (?:open|allocate|bind|enable)|Call to fi_getname|Unable to (?:register memory|insert|allocate)"
         "|Could not (?:allocate|register)|Initializing (?:control )?rail|GDR support reported",
-        summary="the EFA (libfabric) plugin could not set up a connection",
+        summary=summaries.NO_EFA_CONNECTION,
         trait=Trait.HAS_FALLBACK,
     ),
     _network(
@@ -97,7 +98,7 @@ RULES = (
     _unreachable("onnect to ", then=r"\S{1,80}<\d{1,5}> (?:failed|returned .{0,80}exceeded)"),
     _unreachable("socketPollConnect", then=r".{0,120}(?:No route to host|timed out|exceeded|returned 1,)"),
     _unreachable("WARN Call to connect timeout"),
-    _network("no socket interface found", summary="NCCL found no usable network interface"),
+    _network("no socket interface found", summary=summaries.NO_INTERFACE),
     _peer_gone("Connection closed by remote peer"),
     _peer_gone("Call to recv from "),
     _peer_gone("Call to recv failed"),
@@ -105,23 +106,23 @@ RULES = (
     _peer_gone("Socket recv failed while polling"),
     _peer_gone("ncclRemoteError"),
     _peer_gone("remote process exited or there was a network error"),
-    _setup("shared memory segment", then=r" \S{0,80}nccl", summary="NCCL could not use shared memory"),
+    _setup("shared memory segment", then=r" \S{0,80}nccl", summary=summaries.NO_SHARED_MEMORY),
     _setup("failed to extend /dev/shm", summary="/dev/shm is too small for NCCL"),
     _setup("posix_fallocate failed", summary="/dev/shm is too small for NCCL"),
-    _setup("Duplicate GPU detected", summary="two ranks use the same GPU"),
-    _setup("Multiple Ranks are using the same GPU", summary="two ranks use the same GPU"),
+    _setup("Duplicate GPU detected", summary=summaries.SAME_GPU),
+    _setup("Multiple Ranks are using the same GPU", summary=summaries.SAME_GPU),
     _setup("Mismatched NCCL version detected", summary="ranks run different NCCL versions"),
     _setup("mismatch in rank count from procs", summary="ranks disagree on the size of the job"),
-    _setup("failed to open CUDA IPC handle", summary="NCCL could not map a peer GPU's memory"),
+    _setup("failed to open CUDA IPC handle", summary=summaries.NO_PEER_MAPPING),
     _setup("Failed to bind NVLink SHARP", summary="NCCL could not set up NVLink SHARP"),
-    _setup("WARN Error: network ", then=r"\w{1,32} not found", summary="the network in NCCL_NET is not there"),
+    _setup("WARN Error: network ", then=r"\w{1,32} not found", summary=summaries.NO_NAMED_NETWORK),
     _setup(
         "is available but not ",
         then=r"(?:working|supported) on this system",
         summary="NVLink between nodes does not work",
     ),
-    _setup("no algorithm/protocol available", summary="NCCL's settings leave it no algorithm"),
-    _setup("Failed to initialize any NET plugin", summary="NCCL could not start any network"),
+    _setup("no algorithm/protocol available", summary=summaries.NO_ALGORITHM),
+    _setup("Failed to initialize any NET plugin", summary=summaries.NO_NETWORK),
     _setup("P2P is disabled between NVLINK", summary="peer access is off between GPUs that NVLink joins"),
     _setup("Detected mixed local ", then="(?:Coll)?Net device", summary="ranks have different numbers of adapters"),
     _network("to connect incompatible devices", summary="the adapters are of different link types"),

@@ -2,6 +2,7 @@
 
 import re
 
+from nccl_exporter.events import summaries
 from nccl_exporter.events.logs import Cause, Fault, Role, Severity, Trait
 from nccl_exporter.parsers.patterns.context import Context, Match
 from nccl_exporter.parsers.patterns.rules import Repeats, Rule, fault, is_source_code, is_warning, rank_list
@@ -169,7 +170,7 @@ def _exception(ending: str, then: str) -> Rule:
             cause=cause,
             role=Role.VICTIM if handled else role,
             severity=Severity.HINT if handled else Severity.ERROR,
-            summary=f"raised {name}",
+            summary=f"{summaries.RAISED}{name}",
             trait=_trait(name, context),
             message=found["message"].decode(errors="replace").strip(),
             **context.where,
@@ -180,7 +181,7 @@ def _exception(ending: str, then: str) -> Rule:
 
 
 def _usage(literal: str) -> Rule:
-    return fault(literal, Cause.APPLICATION_ERROR, Role.WITNESS, "the program rejected its command line")
+    return fault(literal, Cause.APPLICATION_ERROR, Role.WITNESS, summaries.BAD_COMMAND_LINE)
 
 
 RULES = (

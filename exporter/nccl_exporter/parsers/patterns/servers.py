@@ -2,6 +2,7 @@
 
 import re
 
+from nccl_exporter.events import summaries
 from nccl_exporter.events.logs import Cause, Fault, Role, Severity, Stage, Trait
 from nccl_exporter.parsers.patterns.context import Context, Match
 from nccl_exporter.parsers.patterns.launchers import DIED, EXIT_CODE, worker_died, worker_failed
@@ -43,14 +44,14 @@ RULES = (
         "RPC call to ",
         Cause.COLLECTIVE_TIMEOUT,
         Role.WITNESS,
-        "vLLM's workers did not answer a call in time",
+        summaries.VLLM_SILENT,
         then=r"\w{1,60} timed out",
     ),
     fault(
         "atchdog timeout (self.watchdog_timeout=",
         Cause.WATCHDOG_HANG,
         Role.WITNESS,
-        "SGLang's watchdog fired",
+        summaries.SGLANG_WATCHDOG,
         then=r"(?![\d.]{1,20}, self\.soft=True)",
         severity=Severity.FATAL,
     ),

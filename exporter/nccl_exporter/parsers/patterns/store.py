@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from nccl_exporter.events import summaries
 from nccl_exporter.events.logs import Cause, Fault, Role, Severity
 from nccl_exporter.parsers.patterns.context import Context, Match
 from nccl_exporter.parsers.patterns.rules import Rule, fault, is_source_code
@@ -54,9 +55,9 @@ RULES = (
     _no_route("RuntimeError: Connection refused"),
     _no_route("network addresses of (", then=r".{0,300}cannot be retrieved", role=Role.VICTIM, severity=Severity.HINT),
     _no_route("RendezvousConnectionError", then=r"(?::|\s*$)", role=Role.VICTIM),
-    _failed("server socket has failed to listen on any", summary="the store's port is in use"),
-    _failed("RuntimeError: Address already in use", summary="the store's port is in use"),
-    _failed("code: -98, name: EADDRINUSE", summary="the store's port is in use"),
+    _failed("server socket has failed to listen on any", summary=summaries.PORT_IN_USE),
+    _failed("RuntimeError: Address already in use", summary=summaries.PORT_IN_USE),
+    _failed("code: -98, name: EADDRINUSE", summary=summaries.PORT_IN_USE),
     _failed("Ping failed, invalid ", summary="the store gave an unexpected reply"),
     _failed("Stop_waiting response is expected", summary="the store gave an unexpected reply"),
     _failed("Error initializing torch.distributed using", summary="the rendezvous settings are incomplete"),

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from nccl_exporter.events import summaries
 from nccl_exporter.events.logs import Cause, Role, Severity, Stage
 from nccl_exporter.parsers.patterns.rules import fault, milestone
 
@@ -40,7 +41,7 @@ RULES = (
         "Expected to have finished reduction in the prior",
         Cause.APPLICATION_ERROR,
         Role.ORIGIN,
-        "DDP found parameters that got no gradient",
+        summaries.NO_GRADIENT,
         from_trainer=True,
     ),
     fault(

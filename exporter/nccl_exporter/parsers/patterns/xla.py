@@ -2,13 +2,14 @@
 
 from functools import partial
 
+from nccl_exporter.events import summaries
 from nccl_exporter.events.logs import Cause, Role, Severity
 from nccl_exporter.parsers.patterns.rules import fault
 
 _xla = partial(fault, role=Role.WITNESS, from_trainer=True)
 _late = partial(_xla, cause=Cause.RENDEZVOUS_FAILURE, summary="not every JAX process joined in time")
 _waited = partial(_xla, cause=Cause.COLLECTIVE_TIMEOUT)
-_lost = partial(_xla, cause=Cause.PROCESS_KILLED, severity=Severity.FATAL, summary="JAX lost one of its processes")
+_lost = partial(_xla, cause=Cause.PROCESS_KILLED, severity=Severity.FATAL, summary=summaries.JAX_LOST)
 
 RULES = (
     _late("GetKeyValue() timed out with key"),
@@ -24,7 +25,7 @@ RULES = (
         then="Out of memory|Failed to allocate",
         cause=Cause.CUDA_OOM,
         role=Role.ORIGIN,
-        summary="ran out of GPU memory",
+        summary=summaries.NO_GPU_MEMORY,
     ),
     # The allocator asks again for less.
     _xla(
