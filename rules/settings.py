@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from nccl_exporter.blame import excuses
 from rules.model import Comment, Entry, Record
 
 DEFAULT_GRAFANA = "http://localhost:3000"
@@ -29,13 +30,19 @@ CONFIRM_SECONDS = Setting(
     "confirm_seconds", 18, "How long evidence must hold before it is believed. Keep it above the scrape interval."
 )
 NO_SUSPECT_SECONDS = Setting(
-    "no_suspect_seconds", 100, "How long probed ranks may be seen waiting with no suspect before the page."
+    "no_suspect_seconds",
+    int(excuses.NO_SUSPECT_SECONDS),
+    "How long probed ranks may be seen waiting with no suspect before the page.",
 )
 TIMEOUT_RATIO = Setting(
-    "timeout_ratio", 0.5, "A busy suspect, or passive evidence alone, pages at this share of the collective's timeout."
+    "timeout_ratio",
+    excuses.TIMEOUT_RATIO,
+    "A busy suspect, or passive evidence alone, pages at this share of the collective's timeout.",
 )
 ASSUMED_TIMEOUT_SECONDS = Setting(
-    "assumed_timeout_seconds", 600, "The collective's timeout, where the exporter cannot see it."
+    "assumed_timeout_seconds",
+    int(excuses.ASSUMED_TIMEOUT),
+    "The collective's timeout, where the exporter cannot see it.",
 )
 LOG_EVENT_SECONDS = Setting(
     "log_event_seconds", 600, "How long a logged timeout, failure or NaN loss keeps its alert firing."

@@ -7,7 +7,10 @@ from nccl_exporter.blame.evidence import JobEvidence, RankEvidence, Sign, shorte
 from nccl_exporter.blame.kinds import SLOW_STATES
 from nccl_exporter.blame.suspicion import Suspicion
 
+# The defaults of the rules' settings. `judge` and goodput cannot read those, and go by these.
 ASSUMED_TIMEOUT = 600.0
+TIMEOUT_RATIO = 0.5  # of the timeout, after which any wait is a hang
+NO_SUSPECT_SECONDS = 100.0  # after which a sure wait is a hang, even if nobody is named
 LONGEST_USUAL_TIMEOUT = 1800.0  # gloo's default. A job that sets more expects long waits.
 # A scrape and a turn of the rules later, the page is still within 150 s.
 FEED_SECONDS = 120.0
@@ -32,7 +35,7 @@ def feed_seconds_left(waiters: Sequence[RankEvidence]) -> float:
     if not waiters or not all(rank.waits_to_be_fed for rank in waiters):
         return 0
     timeout = timeout_of(waiters) or ASSUMED_TIMEOUT
-    allowed = timeout / 2 if timeout > LONGEST_USUAL_TIMEOUT else min(FEED_SECONDS, timeout / 2)
+    allowed = longest_wait(timeout) if timeout > LONGEST_USUAL_TIMEOUT else min(FEED_SECONDS, longest_wait(timeout))
     return max(allowed - max(rank.stood_still for rank in waiters), 0)
 
 
@@ -41,8 +44,12 @@ def timeout_of(ranks: Sequence[RankEvidence]) -> float | None:
     return shortest_timeout(ranks) or min((rank.timeout for rank in ranks if rank.timeout), default=None)
 
 
+def longest_wait(timeout: float | None) -> float:
+    return (timeout or ASSUMED_TIMEOUT) * TIMEOUT_RATIO
+
+
 def _is_past_half(ranks: Sequence[RankEvidence], timeout: float | None) -> bool:
-    return any(rank.stood_still >= (timeout or ASSUMED_TIMEOUT) / 2 for rank in ranks)
+    return any(rank.stood_still >= longest_wait(timeout) for rank in ranks)
 
 
 def all_spin_too_long(job: JobEvidence) -> bool:

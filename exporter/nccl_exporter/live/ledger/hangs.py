@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from nccl_exporter.blame import RankEvidence, Sign
-from nccl_exporter.blame.excuses import ASSUMED_TIMEOUT, Excuse, feed_seconds_left, timeout_of
+from nccl_exporter.blame.excuses import NO_SUSPECT_SECONDS, Excuse, feed_seconds_left, longest_wait, timeout_of
 from nccl_exporter.events.ranks import Basis, RankState
 from nccl_exporter.goodput.phases import Claim
 from nccl_exporter.goodput.spans import Spans
@@ -12,7 +12,7 @@ from nccl_exporter.live.snapshot import JobView
 
 # A save, an evaluation or a loader can be quiet for a while, so a rank that is stuck in one has longer.
 _STUCK_FOR, _STUCK_IN_WORK_FOR = 8.0, 30.0
-_HELD_FOR, _HUNG_FOR = 30.0, 100.0
+_HELD_FOR = 30.0  # about what the rules take to confirm a suspect and page
 _LONGEST_PATIENCE = 600.0  # Much later, the slots in which the hang began would be closed.
 _DIES_WITHIN = 60.0
 _CAUSE_LINGERS = 25.0  # After a save or a late batch, a rank has some work to do before it makes progress.
@@ -73,7 +73,7 @@ class Hangs:
             yield Claim.DEBUGGING, _since(job.evidence.select(verdict.excused))
         if verdict.excuse or all(rank.exit for rank in job.ranks):
             return
-        patience = min((timeout_of(job.ranks) or ASSUMED_TIMEOUT) / 2, _LONGEST_PATIENCE)
+        patience = min(longest_wait(timeout_of(job.ranks)), _LONGEST_PATIENCE)
         overdue = [rank for rank in job.ranks if self._is_overdue(rank, causes[rank.rank], patience, now)]
         if not waiters:
             if overdue:
@@ -90,7 +90,7 @@ class Hangs:
         if now - since >= _HELD_FOR and not feed_seconds_left(waiters):
             yield Claim.HELD, since
         is_sure = any(rank.basis is Basis.PROBE for rank in waiters)
-        if now - since >= (min(_HUNG_FOR, patience) if is_sure else patience):
+        if now - since >= (min(NO_SUSPECT_SECONDS, patience) if is_sure else patience):
             yield Claim.HUNG, since
 
     def _is_overdue(self, rank: RankEvidence, cause: str, patience: float, now: float) -> bool:
