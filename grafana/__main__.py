@@ -8,6 +8,7 @@ from pathlib import Path
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 
 from grafana import exporter, fleet, goodput, job, node, runbooks
+from rules import generated
 
 FOLDER = Path(__file__).with_name("dashboards")
 
@@ -34,18 +35,9 @@ def main(arguments: list[str] | None = None) -> int:
     parser.add_argument("--folder", type=Path, default=FOLDER, help="where the JSON is (default: grafana/dashboards)")
     options = parser.parse_args(arguments)
     wanted = render()
-    if not options.check:
-        options.folder.mkdir(parents=True, exist_ok=True)
-        for name, text in wanted.items():
-            (options.folder / name).write_text(text)
-        return 0
-    found = {path.name: path.read_text() for path in options.folder.glob("*.json")}
-    for name in sorted(wanted.keys() | found.keys()):
-        if name not in wanted:
-            print(f"{name} has no generator: delete it", file=sys.stderr)
-        elif wanted[name] != found.get(name):
-            print(f"{name} differs from its generator: run `python -m grafana`", file=sys.stderr)
-    return int(found != wanted)
+    if options.check:
+        return generated.check(options.folder, wanted, "*.json", parser.prog)
+    return generated.write(options.folder, wanted)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,9 @@
 """A sysfs with two RDMA ports: one carries a job's traffic, and the other almost none."""
 
-import threading
 from collections import Counter
 from pathlib import Path
+
+from lab.background import Background
 
 USED, UNUSED = "mlx5_0", "mlx5_1"
 _WORDS_PER_SECOND = {USED: 10**9, UNUSED: 30}
@@ -15,22 +16,14 @@ _ERRORS = (
 )
 
 
-class FakePorts(threading.Thread):
+class FakePorts(Background):
     def __init__(self, sysfs):
-        super().__init__(daemon=True)
-        self.sysfs, self._counts, self._done = Path(sysfs), Counter(), threading.Event()
+        super().__init__()
+        self.sysfs, self._counts = Path(sysfs), Counter()
         for device in (USED, UNUSED):
             for counter in _ERRORS:
                 self.count(device, counter, 3)  # from long ago
             self._write(device, "state", "4: ACTIVE")
-
-    def __enter__(self):
-        self.start()
-        return self
-
-    def __exit__(self, *_):
-        self._done.set()
-        self.join()
 
     def run(self):
         while not self._done.wait(1):

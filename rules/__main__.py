@@ -4,6 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
+from rules import generated
 from rules.files import FILES
 from rules.sharding import SHARD
 from rules.writer import to_yaml
@@ -19,19 +20,9 @@ def main(arguments: list[str] | None = None) -> int:
     wanted = {file.name: to_yaml(file) for file in FILES}
     if options.folder == FOLDER:
         wanted["../sharded/shard.yml"] = SHARD
-    if not options.check:
-        options.folder.mkdir(parents=True, exist_ok=True)
-        for name, text in wanted.items():
-            (options.folder / name).write_text(text)
-        return 0
-    names = {*wanted, *(path.name for path in options.folder.glob("*.rules.yml"))}
-    found = {name: (options.folder / name).read_text() for name in names if (options.folder / name).exists()}
-    for name in sorted(wanted.keys() | found.keys()):
-        if name not in wanted:
-            print(f"{name} has no generator: delete it", file=sys.stderr)
-        elif wanted[name] != found.get(name):
-            print(f"{name} differs from its generator: run `python -m rules`", file=sys.stderr)
-    return int(found != wanted)
+    if options.check:
+        return generated.check(options.folder, wanted, "*.rules.yml", parser.prog)
+    return generated.write(options.folder, wanted)
 
 
 if __name__ == "__main__":

@@ -6,11 +6,11 @@ import importlib.util
 import platform
 import shutil
 import subprocess
-import threading
 from collections import deque
 from pathlib import Path
 from typing import NamedTuple
 
+from lab.background import Background
 from lab.toolchain import TOOLS
 
 HERE = Path(__file__).parent
@@ -60,22 +60,13 @@ def contexts(folder):
     return [Context(int(pid), int(gpu), thread) for pid, gpu, thread in lines]
 
 
-class NvmlFeeder(threading.Thread):
+class NvmlFeeder(Background):
     """Tells a fake NVML each GPU's processes, and the share of the last second in which a kernel ran."""
 
     def __init__(self, folder, nvml, gpus, procfs):
-        super().__init__(daemon=True)
+        super().__init__()
         self._folder, self._nvml, self._procfs = Path(folder), nvml, Path(procfs)
         self._samples = {gpu: deque(maxlen=10) for gpu in gpus}
-        self._done = threading.Event()
-
-    def __enter__(self):
-        self.start()
-        return self
-
-    def __exit__(self, *_):
-        self._done.set()
-        self.join()
 
     def run(self):
         while not self._done.wait(0.1):
