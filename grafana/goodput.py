@@ -62,7 +62,8 @@ def _totals() -> Line:
         ("GPU-hours lost", "In any phase but training.", f"round({hours('', _LOST)}, 0.1)", "locale"),
         (
             "Jobs with redone not known",
-            "They failed with no step in their log. Any steps that they did twice count as training.",
+            "They failed with no step in their log, or then counted from 0 in spite of a checkpoint. "
+            "Any steps that they did twice count as training.",
             f"count({blind}) or {first} * 0",
             "none",
         ),
