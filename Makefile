@@ -127,7 +127,7 @@ bench-accuracy: megatron
 megatron: $(VENV)/.installed-dev $(TORCH_ENV)
 	@$(or $(TORCH_PYTHON),$(BIN)/python) -m pip install --quiet megatron-core==0.16.1
 
-bench-node bench-compatibility: $(VENV)/.installed-released
+bench-node bench-logs bench-compatibility: $(VENV)/.installed-released
 bench-slow: .venv-torch-2.14.1/.installed $(VENV)/.installed-traces
 
 $(BENCHMARKS:%=bench-%): bench-%: $(VENV)/.installed-dev $(TORCH_ENV)

@@ -3,9 +3,10 @@
 import itertools
 import sys
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks.common import FIRST_RELEASE, ROOT, arguments, code_of, progress, show
+from benchmarks.common import FIRST_RELEASE, PREVIOUS_RELEASE, ROOT, arguments, code_of, progress, show
 from lab.daemon import EXPORTER, Daemon
 from lab.jobs import Job
 from lab.platforms import Gloo, StandIn
@@ -34,11 +35,12 @@ def hang(folder: Path, kind: type[Gloo], probe: Path, daemon: Path) -> tuple[str
 
 def main() -> int:
     parser = arguments(__doc__)
-    parser.add_argument("--release", default=FIRST_RELEASE, help="a commit of this repository")
-    release = parser.parse_args().release
-    with tempfile.TemporaryDirectory() as scratch, code_of(release) as released:
-        code = {release: released, "this": ROOT / "exporter"}
-        cases = list(itertools.product((Gloo, StandIn), itertools.permutations(code)))
+    parser.add_argument("--release", action="append", help="a commit of this repository; default: each release")
+    releases = parser.parse_args().release or [FIRST_RELEASE, PREVIOUS_RELEASE]
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
+        code = {"this": ROOT / "exporter"} | {release: stack.enter_context(code_of(release)) for release in releases}
+        pairs = [pair for release in releases for pair in ((release, "this"), ("this", release))]
+        cases = list(itertools.product((Gloo, StandIn), pairs))
         rows = [
             (kind.name, probe, daemon, *hang(Path(tempfile.mkdtemp(dir=scratch)), kind, code[probe], code[daemon]))
             for kind, (probe, daemon) in progress(cases, "Hanging")

@@ -28,7 +28,7 @@ class Focus(NamedTuple):
     quiet_ranks: Mapping[str, int | None]  # with the thread that trains, where that is not the main one
     gpu_pids: Collection[int]
     stack_requests: Sequence[StackRequest]
-    calm_for: float  # For this long after a rank's last progress, no look at it could change a judgement.
+    calm_for: float = 0  # For this long after a rank's last progress, no look at it could change a judgement.
 
 
 class Source:
