@@ -31,4 +31,7 @@ There is one `reader.Reader` for each kind of recorder:
     gloo      gloo's own, to PyTorch 2.15
     hooked    the one that a hook fills, for any other backend
     nccl2     the same for the new NCCL backend. `watchdogs` finds the threads that count its completions.
+
+PyTorch's control-plane server would answer even while the GIL is held. It is not used, because it logs a line, and can
+abort a rank when a forked child exits.
 """
