@@ -1,5 +1,7 @@
 """Gives each event of a log its time. One from before the daemon began to read the file must not look new."""
 
+from itertools import repeat
+
 from msgspec.structs import replace
 
 from nccl_exporter.events.base import Instant
@@ -15,7 +17,7 @@ def date_events(read: LogRead, local_rank: int | None, now: Instant) -> list[Dat
         events = tuple(replace(e, local_rank=local_rank) if e.local_rank is None else e for e in events)
     until = read.replayed_until
     if until is None:
-        return [(event, now.wall) for event in events]
+        return list(zip(events, repeat(now.wall)))
     # Backwards, since an undated line is dated by what follows it: with training after it, it has no time at all.
     dated: list[Dated] = []
     latest, is_last_step = None if read.is_written_since else until, True

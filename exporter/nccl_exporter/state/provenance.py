@@ -12,6 +12,8 @@ class Provenance:
 
     def note(self, events: Iterable[LogEvent], *, is_new: bool, cannot_be_own: bool) -> None:
         for event in events:
+            if self._has_own and self._has_new_timeout:
+                return  # Nothing can change either answer.
             if isinstance(event, Timeout):
                 if cannot_be_own or event.is_quoted or (event.reprint and self._has_quoted):
                     self._has_quoted = True
