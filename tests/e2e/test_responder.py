@@ -198,12 +198,14 @@ def test_a_crash_while_a_full_disk_is_pruned_damages_nothing(tmp_path, has_reser
 
 
 def test_a_full_disk_is_pruned(shared, tmp_path):
-    with full_disk(tmp_path) as (inside, _):
-        with Responder(
+    with (
+        full_disk(tmp_path) as (inside, _),
+        Responder(
             shared.url, tmp_path / "disk", "--storage.retention.time=1s", command=(*inside, EXPORTER)
-        ) as responder:
-            responder.wait_for(lambda found: len(found) == 1, "all but the open incident to go")
-            assert responder.post(delivery("llama"))[0] == 200
+        ) as responder,
+    ):
+        responder.wait_for(lambda found: len(found) == 1, "all but the open incident to go")
+        assert responder.post(delivery("llama"))[0] == 200
 
 
 def test_a_damaged_table_is_not_healthy(tmp_path):

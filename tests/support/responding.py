@@ -24,7 +24,7 @@ BUDGET = journal.Budget(job=2, cluster=10)
 
 
 class Scene:
-    """Set `alerts` and `is_page_due` to what Prometheus is to say."""
+    """Set `alerts`, `is_page_due` and `past_pages` to what Prometheus is to say."""
 
     def __init__(self, job, store, runner, schedulers, policy, interval):
         self.job, self.store, self._run = job, store, runner.run
@@ -34,8 +34,8 @@ class Scene:
         self._actor = Actor(
             store, schedulers, policy, self.counters, self._require_no_silence, clock=lambda: self.job.now + self.delay
         )
-        self._recorder = Recorder(store, self, self._actor, self.counters, interval)
-        self._script, self.is_silenced = None, False
+        self._recorder = Recorder(store, self, self, self._actor, self.counters, interval)
+        self._script, self.is_silenced, self.past_pages = None, False, []
         self.delay, self.urls = 0, [f"http://192.0.2.{n}:10128" for n in range(8)]
 
     async def look(self, key):
@@ -50,6 +50,9 @@ class Scene:
         targets = tuple(Target(node.name, (url,)) for node, url in zip(nodes, self.urls, strict=False))
         job = next((job for job in jobs if job.key == key), None)
         return Look(now, job, targets, "", frozenset(self.alerts), self.is_page_due)
+
+    async def since(self, key, after):
+        return [page for page in self.past_pages if page.until > after]
 
     async def _require_no_silence(self, _):
         if self.is_silenced:

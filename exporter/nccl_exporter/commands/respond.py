@@ -35,6 +35,7 @@ from nccl_exporter.responder.actions.plan import Scheduler, SchedulerError
 from nccl_exporter.responder.actions.silences import Silences
 from nccl_exporter.responder.job_poller import JobPoller
 from nccl_exporter.responder.metrics import Counters
+from nccl_exporter.responder.page_history import PageHistory
 from nccl_exporter.responder.recorder import Recorder
 from nccl_exporter.responder.records import Action
 from nccl_exporter.responder.sight import Sight
@@ -147,7 +148,9 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError(str(error)) from None
     with closing(store):
         gc.set_threshold(100_000)  # A large job's report would otherwise spend a fifth of its time in the collector.
-        asyncio.run(_serve(args, store, poller, schedulers, silences, tls, tokens))
+        asyncio.run(
+            _serve(args, store, poller, PageHistory(prometheus, args.cluster), schedulers, silences, tls, tokens)
+        )
     return 0
 
 
@@ -164,6 +167,7 @@ async def _serve(
     args: argparse.Namespace,
     store: Store,
     poller: JobPoller,
+    history: PageHistory,
     schedulers: dict[Action, Scheduler],
     silences: Silences,
     tls: TlsSettings | None,
@@ -174,7 +178,7 @@ async def _serve(
         asyncio.get_running_loop().add_signal_handler(number, stopped.set)
     counters, budget = Counters(schedulers), journal.Budget(args.per_job, args.in_all)
     actor = Actor(store, schedulers, Policy(budget, args.after, args.is_dry_run), counters, silences.require_none)
-    recorder = Recorder(store, poller, actor, counters, args.interval)
+    recorder = Recorder(store, poller, history, actor, counters, args.interval)
     access = Access(tokens, listens_on=lambda: [address[0] for address in runner.addresses])
     app = Routes(store, recorder, Sight(poller.check_sight), counters, budget, args.cluster).application(access, tls)
     runner: web.AppRunner = web.AppRunner(app, access_log=None, shutdown_timeout=5, keepalive_timeout=75)

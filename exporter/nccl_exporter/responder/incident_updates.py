@@ -21,10 +21,10 @@ from nccl_exporter.responder.webhook import STALL_ALERT
 from nccl_exporter.text import printable
 
 OUT_OF_SIGHT_FOR = 900.0  # as long as the rules remember a node
-_LAST_GASP = 60.0  # A rank that gives up moves its counters once more.
-_LONGEST_UNSEEN = 7 * 86400.0  # Else one node's absurd time would outweigh every other incident in the totals.
-_MOST_NAMED = 64
-_OUTCOMES = {
+LAST_GASP = 60.0  # A rank that gives up moves its counters once more.
+LONGEST_UNSEEN = 7 * 86400.0  # Else one node's absurd time would outweigh every other incident in the totals.
+MOST_NAMED = 64
+OUTCOMES = {
     Status.FAILED: Outcome.FAILED,
     Status.RUNNING: Outcome.RECOVERED,
     Status.ENDING: Outcome.CANCELLED,
@@ -80,11 +80,11 @@ def incident_of(job: WholeJob, look: Look) -> Incident:
     else:
         began, until, outcome = look.time - job.stalled_for, look.time, Outcome.OPEN
         cause = job.verdict.stall_cause
-    began, until = (min(max(each, look.time - _LONGEST_UNSEEN), look.time) for each in (began, until))
+    began, until = (min(max(each, look.time - LONGEST_UNSEEN), look.time) for each in (began, until))
     return Incident(
         training_namespace=job.key.namespace,
         training_job=job.key.name,
-        scheduler_job=_scheduler_job(job, job.parts),
+        scheduler_job=scheduler_job(job, job.parts),
         began=round(began, 2),
         opened=round(look.time, 2),
         idle_until=round(until, 2),
@@ -125,36 +125,41 @@ def _progress(job: WholeJob) -> str:
 
 def named_by(job: WholeJob) -> list[Named]:
     verdict = job.verdict
-    suspects = job.evidence.select(verdict.suspects)[:_MOST_NAMED]
+    suspects = job.evidence.select(verdict.suspects)[:MOST_NAMED]
     if verdict.sides:
         odd = [side for side in verdict.sides if not set(side.ranks).isdisjoint(verdict.suspects)]
         lines = [side.call.line for side in odd or verdict.sides]
     else:
         lines = [rank.line for rank in suspects if Sign.WAITING not in rank.signs]
-    found = [Named("line", line) for line in lines[:_MOST_NAMED]]
+    found = [Named("line", line) for line in lines[:MOST_NAMED]]
     found += [Named("node", verdict.broken_node, is_hardware=True)]
-    found += [Named("gpu", each.gpu_uuid, verdict.broken_node, True) for each in verdict.breakdowns[:_MOST_NAMED]]
+    found += [Named("gpu", each.gpu_uuid, verdict.broken_node, True) for each in verdict.breakdowns[:MOST_NAMED]]
     if verdict.may_be_the_nodes_fault:
         for rank in suspects:
             found += [Named("node", rank.node), Named("gpu", rank.gpu_uuid, rank.node)]
     if verdict.status is Status.STALLED and job.evidence.unseen and not verdict.names_something:
-        found += [Named("lost_node", each.node) for each in job.unseen_nodes[:_MOST_NAMED]]
-    distinct = {(each.kind, each.name): each for each in reversed(found) if each.name}
-    return [each._replace(name=printable(each.name, 400), node=printable(each.node)) for each in distinct.values()]
+        found += [Named("lost_node", each.node) for each in job.unseen_nodes[:MOST_NAMED]]
+    return distinct(found)
+
+
+def distinct(found: list[Named]) -> list[Named]:
+    """The first of each name, as it is stored."""
+    firsts = {(each.kind, each.name): each for each in reversed(found) if each.name}
+    return [each._replace(name=printable(each.name, 400), node=printable(each.node)) for each in firsts.values()]
 
 
 def without_namesake(last: Incident | None, look: Look) -> Look:
     """The look, less another job that took the name of one that hangs. By name alone that would be a restart."""
     job = look.job
-    if not (job and last and last.outcome is Outcome.OPEN) or _scheduler_job(job, job.parts) == last.scheduler_job:
+    if not (job and last and last.outcome is Outcome.OPEN) or scheduler_job(job, job.parts) == last.scheduler_job:
         return look
-    own = [part for part in job.earlier_parts if _scheduler_job(job, [part]) == last.scheduler_job]
+    own = [part for part in job.earlier_parts if scheduler_job(job, [part]) == last.scheduler_job]
     if all(rank.exit for part in own for rank in part.ranks):
         return look
     return dataclasses.replace(look, job=WholeJob(replace(job.bundle, nodes=tuple(part.node for part in own))))
 
 
-def _scheduler_job(job: WholeJob, parts: Iterable[Part]) -> str:
+def scheduler_job(job: WholeJob, parts: Iterable[Part]) -> str:
     held = (rank.allocation for part in parts for rank in part.ranks)
     names = Counter(
         f"Slurm job {each.slurm_job}" if each.slurm_job else f"{job.key.namespace}/{each.workload}"
@@ -165,8 +170,7 @@ def _scheduler_job(job: WholeJob, parts: Iterable[Part]) -> str:
 
 
 def _restarted_at(last: Incident, look: Look) -> float | None:
-    starts = (look.by_our_clock(rank.attempt_began) for rank in look.job.ranks.values()) if look.job else ()
-    return min((start for start in starts if start > last.opened), default=None)
+    return look.first_start_after(last.opened)
 
 
 def _is_same_crash(last: Incident, seen: Incident, look: Look) -> bool:
@@ -175,7 +179,7 @@ def _is_same_crash(last: Incident, seen: Incident, look: Look) -> bool:
         return False
     if seen.outcome is Outcome.FAILED:
         return _is_its_failure(last, seen, look)
-    return seen.began <= last.idle_until + _LAST_GASP and _restarted_at(last, look) is None
+    return seen.began <= last.idle_until + LAST_GASP and _restarted_at(last, look) is None
 
 
 def _crash_seen_again(last: Incident, seen: Incident) -> list[Change]:
@@ -196,7 +200,7 @@ def _is_its_failure(last: Incident, seen: Incident, look: Look) -> bool:
     if last.outcome is Outcome.RECOVERED or _restarted_at(last, look) is not None:
         return False
     # With no rank in sight, nothing shows whether the job was started again.
-    return bool(look.job and look.job.ranks) or seen.idle_until <= last.idle_until + _LAST_GASP
+    return bool(look.job and look.job.ranks) or seen.idle_until <= last.idle_until + LAST_GASP
 
 
 def _still_stalled(last: Incident, seen: Incident) -> Change:
@@ -217,13 +221,13 @@ def _ended(last: Incident, look: Look, seen: Incident | None) -> Incident | None
     if _restarted_at(last, look) is not None:
         return replace(last, outcome=Outcome.RESTARTED)
     if seen and seen.outcome is Outcome.FAILED:
-        never_moved = seen.began <= last.idle_until or seen.idle_until <= last.idle_until + _LAST_GASP
+        never_moved = seen.began <= last.idle_until or seen.idle_until <= last.idle_until + LAST_GASP
         until = max(seen.idle_until, last.idle_until) if never_moved else last.idle_until
         return replace(last, outcome=Outcome.FAILED, idle_until=until)
     if seen:
         return replace(last, outcome=Outcome.RECOVERED)  # and stalled again
-    if job and job.status in _OUTCOMES:
-        return replace(last, outcome=_OUTCOMES[job.status])
+    if job and job.status in OUTCOMES:
+        return replace(last, outcome=OUTCOMES[job.status])
     if look.targets and not job and not look.problem:
         return replace(last, outcome=Outcome.ENDED)
     return replace(last, outcome=Outcome.LOST_SIGHT) if look.time - last.idle_until > OUT_OF_SIGHT_FOR else None

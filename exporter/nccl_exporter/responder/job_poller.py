@@ -14,6 +14,7 @@ from nccl_exporter.inspection.formats import job_title
 from nccl_exporter.inspection.survey import jobs_of
 from nccl_exporter.inspection.whole_job import WholeJob
 from nccl_exporter.outputs.inspected import findings
+from nccl_exporter.responder.page_history import PAGE_DUE
 from nccl_exporter.responder.webhook import INCIDENT_ALERTS, STALL_ALERT
 from nccl_exporter.sources.inputs import InputError
 from nccl_exporter.sources.remote.client import Client
@@ -34,7 +35,6 @@ _LOOKS_AT_ONCE = _NODES_CHECKED = 8
 _NO_JOB = "/"  # keeps a node's answer short
 _ADDRESSES_KEPT = 5.0  # The list of a large fleet's targets is megabytes long.
 _FINDS_RANKS = re.compile("processes|probe|kubernetes|slurm")  # or tells their job's name
-_PAGE_DUE = "nccl_job:page_due:info"
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,11 @@ class Look:
 
     def by_our_clock(self, node_time: float) -> float:
         return node_time + self._clock_offset
+
+    def first_start_after(self, moment: float) -> float | None:
+        """When the first of its ranks began a later attempt, if any has."""
+        starts = (self.by_our_clock(rank.attempt_began) for rank in self.job.ranks.values()) if self.job else ()
+        return min((start for start in starts if start > moment), default=None)
 
     @cached_property
     def _clock_offset(self) -> float:
@@ -83,13 +88,13 @@ class JobPoller:
                     return Look(self._clock())
                 targets = locate(series, await self._daemon_urls(), self._nodes.scheme)
                 firing = selector("ALERTS", alertstate="firing", **labels)
-                found = await self._prometheus.query(f"{firing} or {selector(_PAGE_DUE, **labels)}")
+                found = await self._prometheus.query(f"{firing} or {selector(PAGE_DUE, **labels)}")
             except InputError as error:
                 return Look(self._clock(), problem=str(error))
             asked = self._clock()
             job, problem = await self._ask(targets, key, asked)
         alerts = frozenset(each["alertname"] for each in found).intersection(INCIDENT_ALERTS)
-        return Look(asked, job, tuple(targets), problem, alerts, any(each["__name__"] == _PAGE_DUE for each in found))
+        return Look(asked, job, tuple(targets), problem, alerts, any(each["__name__"] == PAGE_DUE for each in found))
 
     async def check_sight(self) -> list[str]:
         """What would keep an incident from being recorded, by a question to a few of the nodes."""

@@ -1,6 +1,7 @@
 """Follows each job from its page to the end of its incident, and stores what it sees."""
 
 import asyncio
+import dataclasses
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,12 +11,14 @@ from functools import partial
 from nccl_exporter import limits
 from nccl_exporter.events.base import JobKey
 from nccl_exporter.inspection.formats import job_title
-from nccl_exporter.responder import incident_updates
+from nccl_exporter.responder import incident_updates, missed
 from nccl_exporter.responder.actions.actor import Actor
 from nccl_exporter.responder.job_poller import JobPoller, Look
 from nccl_exporter.responder.metrics import Counters
-from nccl_exporter.responder.records import Incident, Outcome
+from nccl_exporter.responder.page_history import PageHistory
+from nccl_exporter.responder.records import FROM_PROMETHEUS, Incident, Outcome
 from nccl_exporter.responder.store import StorageError, Store, incidents
+from nccl_exporter.sources.inputs import InputError
 from nccl_exporter.text import printable
 
 log = logging.getLogger(__name__)
@@ -32,9 +35,11 @@ class Delivery(StrEnum):
 
 
 class Recorder:
-    def __init__(self, store: Store, poller: JobPoller, actor: Actor, counters: Counters, interval: float) -> None:
+    def __init__(
+        self, store: Store, poller: JobPoller, history: PageHistory, actor: Actor, counters: Counters, interval: float
+    ) -> None:
         self._store, self._poller, self._actor, self._counters = store, poller, actor, counters
-        self._interval = interval
+        self._history, self._interval = history, interval
         self._looks: dict[JobKey, asyncio.Task[tuple[Incident | None, Look]]] = {}
         self._followers: dict[JobKey, asyncio.Task[None]] = {}
         self._asked_for: set[JobKey] = set()
@@ -63,7 +68,7 @@ class Recorder:
             self._start_following(key)
         if look.problem:
             return Delivery.RETRY, look.problem
-        if incident and incident.outcome is not Outcome.RECOVERED:
+        if incident and (incident.outcome is not Outcome.RECOVERED or incident.certainty == FROM_PROMETHEUS):
             return Delivery.RECORDED, f"incident {incident.id}"
         if not look.targets:
             return Delivery.UNKNOWN_JOB, "the responder's Prometheus knows no such job"
@@ -85,8 +90,18 @@ class Recorder:
             if self._may_be_abort(key, found, look):
                 return last, look
             incident = last if last and last.outcome is Outcome.OPEN else None
+            # Incidents are numbered in the order in which they happened.
+            new = [change for change in found if not change.incident.id]
             for change in found:
-                incident = await self._save(change, look, last if last and last.id == change.incident.id else None)
+                if change.incident.id:
+                    last = incident = await self._save(change, look, last)
+            if (look.alerts or key in self._asked_for) and not (last and last.outcome is Outcome.OPEN):
+                try:
+                    incident = await self._save_missed(key, last, look, may_wait=not new) or incident
+                except InputError as error:
+                    look = dataclasses.replace(look, problem=str(error))
+            for change in new:
+                incident = await self._save(change, look, None)
             return incident, look
         finally:
             del self._looks[key]
@@ -102,7 +117,21 @@ class Recorder:
     async def _save(self, change: incident_updates.Change, look: Look, before: Incident | None) -> Incident:
         job = look.job if change.has_new_verdict else None
         evidence = await asyncio.to_thread(incidents.evidence_of, job) if job else None
-        incident = await self._store.write(partial(incidents.save, incident=change.incident, evidence=evidence))
+        return await self._write(change.incident, evidence, before)
+
+    async def _save_missed(self, key: JobKey, last: Incident | None, look: Look, may_wait: bool) -> Incident | None:
+        """Stores what Prometheus alerted on since `last`, if that is over. Gives the latest that was stored."""
+        if look.problem or not look.targets:
+            return None
+        saved = None
+        for page in await self._history.since(key, last.idle_until if last else 0):
+            if found := missed.incident_of(key, page, last, look, may_wait=may_wait and bool(look.alerts)):
+                incident, named = found
+                last = saved = await self._write(incident, incidents.Evidence(None, named), None)
+        return saved
+
+    async def _write(self, changed: Incident, evidence: incidents.Evidence | None, before: Incident | None) -> Incident:
+        incident = await self._store.write(partial(incidents.save, incident=changed, evidence=evidence))
         self._counters.count_idle(incident, before)
         if before is None or before.outcome != incident.outcome:
             log.info("incident %d of %s is %s: %s", incident.id, incident.title, incident.outcome, incident.summary)

@@ -8,6 +8,8 @@ from msgspec import Struct
 from nccl_exporter.events.base import JobKey
 from nccl_exporter.inspection.formats import job_title
 
+FROM_PROMETHEUS = -1  # the certainty of an incident that was over before its nodes were asked
+
 
 class Outcome(StrEnum):
     OPEN = "open"

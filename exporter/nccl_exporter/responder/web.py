@@ -144,7 +144,7 @@ class Routes:
     async def _bundle(self, request: web.Request) -> web.Response:
         incident = await self._incident(request)
         if not (bundle := await self._store.read(lambda db: incidents.gzipped_bundle(db, incident.id))):
-            raise web.HTTPNotFound(text="its bundle was dropped to keep the database under its size cap\n")
+            raise web.HTTPNotFound(text="it has no bundle; its report says why\n")
         headers = {"Content-Disposition": f'attachment; filename="incident-{incident.id}.json.gz"'}
         return web.Response(body=bundle, content_type="application/gzip", headers=headers)
 

@@ -14,7 +14,7 @@ from nccl_exporter.outputs.html import render
 from nccl_exporter.outputs.inspected import as_html
 from nccl_exporter.outputs.inspected.findings import duration
 from nccl_exporter.responder.query import FILTERS, Query
-from nccl_exporter.responder.records import ActionRecord, Incident, Outcome, Result
+from nccl_exporter.responder.records import FROM_PROMETHEUS, ActionRecord, Incident, Outcome, Result
 from nccl_exporter.responder.store import journal, search
 from nccl_exporter.sources.bundles import decode_bundle
 from nccl_exporter.sources.inputs import InputError
@@ -84,6 +84,8 @@ def overview(query: Query, found: Overview, problems: list[str], last_miss: tupl
 
 def report(incident: Incident, actions: list[ActionRecord], gzipped_bundle: bytes | None) -> str:
     without_bundle = partial(_render, "without_bundle.html", incident=incident, actions=actions)
+    if incident.certainty == FROM_PROMETHEUS and gzipped_bundle is None:
+        return without_bundle(missing="none: it was over before the nodes were asked, so this is Prometheus's record")
     if gzipped_bundle is None:
         return without_bundle(missing="dropped, to keep the database under its size cap")
     try:

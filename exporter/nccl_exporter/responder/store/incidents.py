@@ -28,7 +28,7 @@ _RUNS_ON, _LAST_WORDS = 5, 30
 
 
 class Evidence(NamedTuple):
-    gzipped_bundle: bytes
+    gzipped_bundle: bytes | None
     named: list[Named]
 
 
@@ -42,8 +42,9 @@ def save(db: Connection, incident: Incident, evidence: Evidence | None) -> Incid
     row = asdict(incident) | {name: json.dumps(getattr(incident, name)) for name in _LISTS}
     cursor = db.execute(_SAVE, row | {"id": incident.id or None})
     number = incident.id or cursor.lastrowid or 0
-    if evidence:
+    if evidence and evidence.gzipped_bundle:
         db.execute("INSERT OR REPLACE INTO bundles VALUES (?, ?)", (number, evidence.gzipped_bundle))
+    if evidence:
         db.execute("DELETE FROM named WHERE incident = ?", (number,))
         rows = [(number, *each) for each in evidence.named]
         db.executemany("INSERT INTO named (incident, kind, name, node, is_hardware) VALUES (?, ?, ?, ?, ?)", rows)
