@@ -18,7 +18,7 @@ CHART = ROOT / "deploy/helm/nccl-exporter"
 RELEASE = NAMESPACE = "nccl-exporter"
 
 
-def operator_crd(kind):
+def operator_crd(kind, version="v1"):
     """The Prometheus Operator's kinds, with no schema: only their storage is needed here."""
     plural = f"{kind.lower()}s"
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
@@ -30,7 +30,7 @@ def operator_crd(kind):
             "group": "monitoring.coreos.com",
             "scope": "Namespaced",
             "names": {"kind": kind, "plural": plural},
-            "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
+            "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
         },
     }
 

@@ -69,12 +69,21 @@ def wheels(checkout=ROOT):
     return WHEELS
 
 
+def buildah_in(scratch):
+    return ["buildah", "--root", scratch / "storage", "--runroot", scratch / "run", "--storage-driver", "overlay"]
+
+
+def offline_build(checkout=ROOT):
+    """The arguments with which buildah builds deploy/Dockerfile from the local base and wheels."""
+    arguments = (f"--build-arg={each}" for each in (f"BASE={BASE}", "PIP_NO_INDEX=1", "PIP_FIND_LINKS=/wheels"))
+    return ["bud", "--isolation=chroot", "--pull-never", "--volume", f"{wheels(checkout)}:/wheels:ro", *arguments]
+
+
 def build_images(scratch):
     """Return the archives. The base is among them: the job's pods run in it, untouched by the product."""
 
     def buildah(*arguments):
-        storage = ["--root", scratch / "storage", "--runroot", scratch / "run", "--storage-driver", "overlay"]
-        return run("buildah", *storage, *arguments).strip()
+        return run(*buildah_in(scratch), *arguments).strip()
 
     base = buildah("from", "scratch")
     buildah("add", base, debian_root(), "/")
@@ -84,11 +93,7 @@ def build_images(scratch):
     buildah("config", "--entrypoint", '["sleep", "infinity"]', pause)
     buildah("commit", "--rm", pause, PAUSE)
     for image, checkout in ((EXPORTER, ROOT), (RELEASED, released_checkout(scratch / "released"))):
-        buildah(
-            *("bud", "--isolation=chroot", "--pull-never", "--volume", f"{wheels(checkout)}:/wheels:ro"),
-            *(f"--build-arg={argument}" for argument in (f"BASE={BASE}", "PIP_NO_INDEX=1", "PIP_FIND_LINKS=/wheels")),
-            *("--file", checkout / "deploy/Dockerfile", "--tag", image, checkout),
-        )
+        buildah(*offline_build(checkout), "--file", checkout / "deploy/Dockerfile", "--tag", image, checkout)
     archives = {image: scratch / f"{re.sub('[/:]', '-', image)}.tar" for image in (BASE, PAUSE, EXPORTER, RELEASED)}
     for image, archive in archives.items():
         buildah("push", image, f"docker-archive:{archive}:{image}")

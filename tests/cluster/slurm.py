@@ -14,7 +14,7 @@ from tests.cluster.sandbox import CGROUPS, Sandbox, remove_cgroups
 
 
 @contextmanager
-def start_slurm(state):
+def start_slurm(state, installed=True):
     check_machine()
     if not all(map(shutil.which, ["slurmctld", "slurmd", "sbatch", "munged"])):
         pytest.skip("first: apt-get install --no-install-recommends slurmctld slurmd slurm-client munge python3-venv")
@@ -22,7 +22,7 @@ def start_slurm(state):
         pytest.skip("under cgroup v2 Slurm needs the machine's own systemd")
     if any((CGROUPS / "freezer").glob("slurm*")):
         pytest.skip("this machine runs a Slurm of its own")
-    arguments = [ROOT, wheels(), sysconfig.get_path("purelib")]
+    arguments = [ROOT, wheels(), sysconfig.get_path("purelib"), "installed" if installed else "bare"]
     try:
         with Sandbox("slurm.sh", state, *arguments) as sandbox:
             yield sandbox
