@@ -1,7 +1,8 @@
 """Bad things happen to the daemon while two healthy jobs run, one with the probe and one without.
 
 It must keep serving or recover unaided, report no stall, and afterwards still find a real one. The hung mount
-and the full disk are real, in a private mount namespace, so this needs root.
+and the full disk are real, in a private mount namespace, so this needs root. The jobs run on the NCCL stand-in, with
+the backend that their PyTorch has: choose the other with TORCH.
 """
 
 import os
@@ -18,10 +19,10 @@ from pathlib import Path
 
 from benchmarks.common import arguments, progress, show
 from lab import drills, hung_mount
-from lab.daemon import EXPORTER, LIVE_COLLECTORS, Daemon
-from lab.fake_nvml import FakeNvml
+from lab.daemon import EXPORTER, Daemon
 from lab.jobs import Job
 from lab.light_ranks import timeout_line
+from lab.platforms import StandIn, nccl_backend
 from lab.servers import fetch
 
 # The machine's own clock is left alone: the daemon's is moved by the seconds in a file.
@@ -38,8 +39,15 @@ _FULL_DISK = 'mount -t tmpfs -o size=4k none "$0" && head -c 4096 /dev/zero > "$
 class Scene:
     def __init__(self, folder: Path, stack: ExitStack) -> None:
         self.folder, self._stack = folder, stack
-        self.nvml = FakeNvml(folder / "nvml")
-        self.jobs = [stack.enter_context(Job(folder / f"job-{probe}", ranks=2, probe=probe)) for probe in (True, False)]
+        platform = stack.enter_context(StandIn(folder))
+        self._daemon_options = platform.daemon_options()
+        self.nvml = platform.nvml_of_gpu[0]
+        self.jobs = [
+            stack.enter_context(
+                Job(folder / f"job-{gpu}", f"--first-gpu={gpu}", ranks=2, platform=platform, probe=probe)
+            )
+            for gpu, probe in ((0, True), (2, False))
+        ]
         for name in ("logs", "nfs", "disk"):
             (folder / name).mkdir()
         self.daemon: Daemon | None = None
@@ -53,9 +61,8 @@ class Scene:
                 self.folder / "logs",
                 "--stall.max=10s",  # or the real stalls between hazards would raise the threshold
                 *flags,
-                collectors=(*LIVE_COLLECTORS, "nvml"),
-                env=self.nvml.env,
                 command=command or (EXPORTER,),
+                **self._daemon_options,
             )
         )
         for job in self.jobs:
@@ -182,8 +189,10 @@ def finds_a_real_stall(scene: Scene) -> bool:
 
 def main() -> None:
     parser = arguments(__doc__)
-    parser.add_argument("--seconds", type=int, default=35, help="under each hazard")
+    parser.add_argument("--seconds", type=int, default=25, help="under each hazard")
     options = parser.parse_args()
+    if reason := StandIn.why_unavailable():
+        sys.exit(reason)
     rows = []
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         scene = Scene(Path(folder), stack)
@@ -192,7 +201,7 @@ def main() -> None:
                 row = watch(scene, options.seconds)
             rows.append([hazard.__name__.replace("_", " "), *row, "yes" if finds_a_real_stall(scene) else "NO"])
     columns = ("hazard", "slowest scrape s", "collectors down meanwhile", "false stalls", "then finds a real one")
-    show("Hazards", columns, sorted(rows))
+    show(f"Hazards, on {nccl_backend()}", columns, sorted(rows))
 
 
 if __name__ == "__main__":

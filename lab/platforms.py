@@ -32,6 +32,11 @@ def on_nccl2():
     return torch_version() >= (2, 15) and not is_opted_out
 
 
+def nccl_backend():
+    """For a title."""
+    return "nccl2" if on_nccl2() else "the old NCCL backend"
+
+
 class Gloo(ExitStack):
     name = backend = "gloo"
     side_by_side = 6
