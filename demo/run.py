@@ -121,10 +121,10 @@ class Demo(ExitStack):
     def _show_ranks(self) -> None:
         jobs = json.loads(fetch(f"http://{self._address}/status"))["jobs"]
         ranks = [rank for job in jobs if job["training_job"] == JOB for rank in job["ranks"]]
-        cells = [
-            f"rank {rank['rank']} {rank['state']:8} seq {rank['last_completed'].get('0', '-'):<4}" for rank in ranks
-        ]
-        print("  " + (" | ".join(cells).rstrip() or "the ranks are starting"))
+        states = " | ".join(f"rank {rank['rank']} {rank['state']:8}" for rank in ranks).rstrip()
+        if states and states != self._states:
+            self._states = states
+            print(f"  {time.monotonic() - self._began:3.0f} s: {states}")
 
     def _wait_for(self, what: str, condition: Callable[[], Any], *, ranks: bool = False) -> Any:
         print(f"Waiting for {what}...")
