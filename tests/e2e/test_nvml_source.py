@@ -52,7 +52,7 @@ def test_every_reading_arrives_in_base_units(tmp_path, old_driver):
     assert running.view.readings[1].pids == (20, 30)
     assert running.dropped == []
     assert {
-        " ".join((metric.name.removeprefix("nccl_gpu_"), *labels[2:])): amount
+        " ".join((metric.name.removeprefix("nccl_gpu_"), *labels[2:])).rstrip(): amount
         for metric, labels, amount in exported
         if labels[:2] == ("1", nvml.uuid(1))
     } == {
@@ -93,6 +93,10 @@ def test_every_reading_arrives_in_base_units(tmp_path, old_driver):
         "nvlink_errors_total crc": 54,
         "nvlink_transmit_bytes_total": 5_120_000_000,
         "nvlink_receive_bytes_total": 6_144_000_000,
+        "trouble row_remap_failed": 1,
+        "trouble uncorrectable_ecc": 2,
+        "trouble throttled hw_thermal": 1,
+        "trouble throttled power_brake": 1,
     }
 
 
