@@ -17,13 +17,12 @@ import time
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from benchmarks.common import arguments, code_of, progress, resident_mib, show
+from benchmarks.common import PREVIOUS_RELEASE, arguments, code_of, progress, resident_mib, show
 from lab.jobs import TRAINING, LoneRank
 from lab.platforms import TORCH_PYTHON, Gloo, StandIn, torch_version
 from lab.probe_bundle import BUNDLE
 
 WARM_UP_SECONDS = 10
-PREVIOUS_RELEASE = "8d4b085"
 
 Probes = dict[str, Path]  # the folder of each, by its name
 
