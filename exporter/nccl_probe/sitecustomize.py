@@ -847,17 +847,36 @@ def likely_trainer(stacks: Sequence[Sequence[Place]]) -> int:
         return 0
     return max((index for index in with_own if index), key=claim, default=0)
 ''',
-    "garbage": r'''"""Times the garbage collector exactly. It holds the GIL, so no sample ever finds it at work."""
+    "garbage": r'''"""Holds the garbage collector off, and times it exactly. It holds the GIL, so no sample ever finds it at work."""
 
 from __future__ import annotations
 
 import gc
 from collections import deque
 from functools import partial
-from itertools import accumulate
-from typing import Any
+from itertools import accumulate, chain, compress
+from operator import methodcaller
+from typing import Any, Callable
 
 from .pristine import monotonic_ns
+
+_call_each = partial(map, methodcaller("__call__"))
+
+
+def without_collecting(action: Callable[[], Any]) -> Any:
+    """For an action in C. No bytecode runs meanwhile, so no thread can see the collector off, switch it, or fork."""
+    was_on: list[bool] = []
+    steps = chain(
+        map(was_on.append, _call_each([gc.isenabled])),
+        _call_each([gc.disable, action]),
+        _call_each(compress([gc.enable], was_on)),
+    )
+    try:
+        return list(steps)[2]
+    except BaseException:
+        if any(was_on):
+            gc.enable()
+        raise
 
 
 def _summing_times(total: deque[int]) -> Any:
@@ -1334,13 +1353,13 @@ class Hooks:
 
 from __future__ import annotations
 
-import gc
 import re
 import sys
 from types import CodeType, FrameType
 from typing import Iterator
 
 from .frames import COMMUNICATION_FILES, DISPATCHER_FILES, GET, SOCKET_WORDS, STANDARD_WAITS, Place
+from .garbage import without_collecting
 from .pristine import get_ident
 from .trainer import Trainer, outwards
 from .waits import is_input_file, loads_or_saves, runs_a_future, seems_to_await_input, waits_for_future
@@ -1357,14 +1376,7 @@ OWN_THREADS: set[int] = set()
 
 def _innermost_frames() -> dict[int, FrameType]:
     # Python 3.11 can deadlock if a collection starts inside this call (CPython gh-106883).
-    pause = sys.version_info[:2] == (3, 11) and gc.isenabled()
-    if pause:
-        gc.disable()
-    try:
-        frames = sys._current_frames()
-    finally:
-        if pause:
-            gc.enable()
+    frames: dict[int, FrameType] = without_collecting(sys._current_frames)
     for thread in (get_ident(), *OWN_THREADS):
         frames.pop(thread, None)  # Our own frames would form a cycle that keeps the job's frames alive.
     return frames
@@ -3280,15 +3292,14 @@ def add_frames(pending: list[Json], entries: dict[int, list[Entry]]) -> None:
 
 from __future__ import annotations
 
-import gc
 import pickle
 import sys
 from contextlib import contextmanager
 from functools import partial
-from operator import methodcaller
 from typing import Any, Callable, Iterator, NamedTuple
 
 from .entries import Entry, by_group, peers_in
+from .garbage import without_collecting
 from .pristine import get_ident, give_way
 
 Dump = Callable[[bool, bool, bool], bytes]
@@ -3419,15 +3430,7 @@ def _entries(raw: bytes) -> list[Any]:
 
 def _load_without_collecting(raw: bytes) -> Any:
     """So many new objects would now and then set off a full garbage collection, which takes 0.1 s beside torch."""
-    if not gc.isenabled():
-        return pickle.loads(raw)
-    # No bytecode runs between the three, so no other thread can see the collector off, or fork while it is.
-    steps = map(methodcaller("__call__"), (gc.disable, partial(pickle.loads, raw), gc.enable))
-    try:
-        return list(steps)[1]
-    except BaseException:
-        gc.enable()
-        raise
+    return without_collecting(partial(pickle.loads, raw))
 
 
 @contextmanager

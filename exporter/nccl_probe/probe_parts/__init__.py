@@ -19,7 +19,7 @@ of the job's. It is compiled in three stages, so that a process pays only for wh
 A second thread, `sampler`, follows the rank's pace and keeps its account:
 
     pace      when to sample, and what a step is        activities  what the training thread does
-    steps     counts the optimizer's steps              garbage     times the collector
+    steps     counts the optimizer's steps              garbage     times the collector, or holds it off
     own_time  the rank's own time in single steps       pipeline    its stage
     history   its latest steps, and its best            profiles    sums those up for the record
     account   where its time went                       workers     whether its DataLoader's workers are busy

@@ -1,14 +1,33 @@
-"""Times the garbage collector exactly. It holds the GIL, so no sample ever finds it at work."""
+"""Holds the garbage collector off, and times it exactly. It holds the GIL, so no sample ever finds it at work."""
 
 from __future__ import annotations
 
 import gc
 from collections import deque
 from functools import partial
-from itertools import accumulate
-from typing import Any
+from itertools import accumulate, chain, compress
+from operator import methodcaller
+from typing import Any, Callable
 
 from .pristine import monotonic_ns
+
+_call_each = partial(map, methodcaller("__call__"))
+
+
+def without_collecting(action: Callable[[], Any]) -> Any:
+    """For an action in C. No bytecode runs meanwhile, so no thread can see the collector off, switch it, or fork."""
+    was_on: list[bool] = []
+    steps = chain(
+        map(was_on.append, _call_each([gc.isenabled])),
+        _call_each([gc.disable, action]),
+        _call_each(compress([gc.enable], was_on)),
+    )
+    try:
+        return list(steps)[2]
+    except BaseException:
+        if any(was_on):
+            gc.enable()
+        raise
 
 
 def _summing_times(total: deque[int]) -> Any:

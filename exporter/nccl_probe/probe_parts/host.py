@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import gc
 import re
 import sys
 from types import CodeType, FrameType
 from typing import Iterator
 
 from .frames import COMMUNICATION_FILES, DISPATCHER_FILES, GET, SOCKET_WORDS, STANDARD_WAITS, Place
+from .garbage import without_collecting
 from .pristine import get_ident
 from .trainer import Trainer, outwards
 from .waits import is_input_file, loads_or_saves, runs_a_future, seems_to_await_input, waits_for_future
@@ -25,14 +25,7 @@ OWN_THREADS: set[int] = set()
 
 def _innermost_frames() -> dict[int, FrameType]:
     # Python 3.11 can deadlock if a collection starts inside this call (CPython gh-106883).
-    pause = sys.version_info[:2] == (3, 11) and gc.isenabled()
-    if pause:
-        gc.disable()
-    try:
-        frames = sys._current_frames()
-    finally:
-        if pause:
-            gc.enable()
+    frames: dict[int, FrameType] = without_collecting(sys._current_frames)
     for thread in (get_ident(), *OWN_THREADS):
         frames.pop(thread, None)  # Our own frames would form a cycle that keeps the job's frames alive.
     return frames

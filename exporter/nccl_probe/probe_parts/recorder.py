@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import gc
 import pickle
 import sys
 from contextlib import contextmanager
 from functools import partial
-from operator import methodcaller
 from typing import Any, Callable, Iterator, NamedTuple
 
 from .entries import Entry, by_group, peers_in
+from .garbage import without_collecting
 from .pristine import get_ident, give_way
 
 Dump = Callable[[bool, bool, bool], bytes]
@@ -141,15 +140,7 @@ def _entries(raw: bytes) -> list[Any]:
 
 def _load_without_collecting(raw: bytes) -> Any:
     """So many new objects would now and then set off a full garbage collection, which takes 0.1 s beside torch."""
-    if not gc.isenabled():
-        return pickle.loads(raw)
-    # No bytecode runs between the three, so no other thread can see the collector off, or fork while it is.
-    steps = map(methodcaller("__call__"), (gc.disable, partial(pickle.loads, raw), gc.enable))
-    try:
-        return list(steps)[1]
-    except BaseException:
-        gc.enable()
-        raise
+    return without_collecting(partial(pickle.loads, raw))
 
 
 @contextmanager

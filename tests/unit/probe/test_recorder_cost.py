@@ -2,12 +2,14 @@
 
 import gc
 import pickle
+import sys
 
 import pytest
 
 from lab.fake_torch import FakeNccl
 from nccl_probe.probe_parts.gloo import Gloo, GlooGroup
 from nccl_probe.probe_parts.groups import Place
+from nccl_probe.probe_parts.host import Host
 from nccl_probe.probe_parts.recorder import Recorder
 from nccl_probe.probe_parts.settings import Settings
 
@@ -49,3 +51,20 @@ def test_gloo_needs_its_entries_read_only_until_its_counters_can_be_followed():
         gloo.read()
         gloo.look(now=0)
     assert (needs, gloo.groups[0].completed) == ([True, False, True, True, False], 24)
+
+
+def test_no_bytecode_runs_while_stacks_are_taken_with_the_collector_off():
+    """Another thread could run there, and fork, or switch the collector on under this one."""
+    seen = set()
+
+    def note(frame, *_):
+        frame.f_trace_opcodes = True
+        seen.add(gc.isenabled())
+        return note
+
+    sys.settrace(note)
+    try:
+        Host(0).training_frame()
+    finally:
+        sys.settrace(None)
+    assert seen == {True}
