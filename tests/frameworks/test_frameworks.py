@@ -103,6 +103,7 @@ def test_steps_are_counted_right_and_a_healthy_job_is_not_slow(framework, tmp_pa
         saved = subprocess.check_output([EXPORTER, "inspect", job.name, f"--nodes=127.0.0.1:{daemon.port}", "--save=-"])
         pace = decode_bundle([saved]).nodes[0].jobs[0].evidence.ranks[0].pace
         ends = [float(line) for line in (job.control / "steps.0").read_text().split()]
-        # The count is of the last step in the history, whose times are in whole seconds.
-        assert ends[pace.steps - 1] == pytest.approx(pace.history[-1][0], abs=1)
+        # The count is of the last step in the history, whose times are in whole seconds. The job notes a step after
+        # any evaluation that follows it, so the optimizer's step lies between two notes.
+        assert ends[pace.steps - 2] - 0.5 <= pace.history[-1][0] <= ends[pace.steps - 1] + 0.5
         print(f"{job.name}: {pace.steps} steps counted, and a slowdown of at most {slowdown}")
