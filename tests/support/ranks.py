@@ -121,11 +121,10 @@ class FakeRank:
     def stop(self):
         self.run_state, self.silent = "T", True
 
-    def exit(self, delay=0.0):
+    def exit(self, delay=0.0, code=None):
         self.node.ranks.remove(self)
-        self.node.apply(
-            RankGone(key=self.process.key, at=Instant(*(t + delay for t in self.node.now)), record=self.record)
-        )
+        at = Instant(*(t + delay for t in self.node.now))
+        self.node.apply(RankGone(key=self.process.key, at=at, record=self.record, exit_code=code))
 
     def report(self):
         now = self.node.mono

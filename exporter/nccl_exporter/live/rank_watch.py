@@ -173,12 +173,11 @@ def _wall_time(mono: float | None, now: Instant) -> float | None:
 
 
 def _allocation(rank: Rank, pod: Pod | None, slurm: SlurmJob | None) -> Allocation | None:
-    on_ray = rank.process.ray or bool(rank.last_record and rank.last_record.ray)
     if pod:
-        is_shared = on_ray or pod.hosts_many_jobs or rank.is_under_slurm
+        is_shared = rank.is_on_ray or pod.hosts_many_jobs or rank.is_under_slurm
         return Allocation(pod_uid=pod.uid, workload=pod.workload or "", is_shared=is_shared)
     open_mode = mode if (mode := rank.env.get("SLURM_OPEN_MODE", "")) in ("a", "t") else ""
-    return Allocation(slurm_job=slurm.job_id, is_shared=on_ray, open_mode=open_mode) if slurm else None
+    return Allocation(slurm_job=slurm.job_id, is_shared=rank.is_on_ray, open_mode=open_mode) if slurm else None
 
 
 def _line(stack: Stack, loader: LoaderSeen | None) -> str:

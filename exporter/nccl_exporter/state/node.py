@@ -86,8 +86,7 @@ class NodeState:
             case RankSeen():
                 self._see_rank(event, now)
             case RankGone() if rank := self._ranks.get(event.key):
-                rank.take_record(event.record)
-                rank.ended, rank.exit_code = event.at, event.exit_code
+                rank.end(event)
                 if rank.job is None:
                     del self._ranks[event.key]
             case StackTaken() if rank := self._ranks.get(event.key):

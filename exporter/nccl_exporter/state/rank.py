@@ -7,7 +7,7 @@ from nccl_exporter import limits
 from nccl_exporter.events.base import Instant, JobKey
 from nccl_exporter.events.gpus import GpuReading
 from nccl_exporter.events.probe import ProbeRecord, RecorderTrouble
-from nccl_exporter.events.ranks import LoaderSeen, Process, Proof, RankSeen, StackTaken
+from nccl_exporter.events.ranks import LoaderSeen, Process, Proof, RankGone, RankSeen, StackTaken
 from nccl_exporter.identity import environment
 from nccl_exporter.parsers.frames import user_frame
 from nccl_exporter.state.signs import Signs
@@ -15,6 +15,7 @@ from nccl_exporter.state.signs import Signs
 # A probe writes every second. Silence for this long means that the GIL is held or the process is stopped.
 PROBE_SILENCE = 4.0
 _CLOCK_DOUBT = 1.0
+_ENDED_BY_RAY = 1  # Ray ends every worker with this code, whether its job finished or failed.
 
 
 class Rank:
@@ -56,6 +57,11 @@ class Rank:
         elif seen.activity:
             self.signs.add_work(seen.at, seen.activity.work, by_probe=False)
         return self.job is None or before != self._identity()
+
+    def end(self, gone: RankGone) -> None:
+        self.take_record(gone.record)
+        self.ended = gone.at
+        self.exit_code = None if self.is_on_ray and gone.exit_code == _ENDED_BY_RAY else gone.exit_code
 
     def take_record(self, record: ProbeRecord | None) -> None:
         if record and self.record and record.progress != self.record.progress:
@@ -115,6 +121,10 @@ class Rank:
     @property
     def has_never_joined(self) -> bool:
         return self.process.proof is Proof.LAUNCHED and self.last_record is None and not self.ended
+
+    @property
+    def is_on_ray(self) -> bool:
+        return self.process.ray or bool(self.last_record and self.last_record.ray)
 
     @property
     def is_under_slurm(self) -> bool:

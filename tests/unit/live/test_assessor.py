@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from lab.simulation.job import Job
 from lab.simulation.schedule import Layout
+from nccl_exporter.blame.verdict import Status
 from nccl_exporter.events.files import LogRead
 from nccl_exporter.events.gpus import GpuReading, GpusRead
 from nccl_exporter.events.logs import Progress, Timeout
@@ -258,6 +259,15 @@ def test_a_rank_whose_wait_ends_in_an_error_while_the_others_still_wait_is_not_n
     ranks[0].exit()
     node.tick(12)
     assert node.suspects() == (2,)
+
+
+@pytest.mark.parametrize(("ray", "code", "has_failed"), [(True, 1, False), (True, -9, True), (False, 1, True)])
+def test_the_code_with_which_ray_ends_every_worker_is_no_failure(ray, code, has_failed):
+    node, ranks = running(ray=ray)
+    for rank in ranks:
+        rank.exit(code=code)
+    node.tick(12)
+    assert (node.job.verdict.status is Status.FAILED) == has_failed
 
 
 def test_two_exits_at_once_name_neither():
