@@ -227,7 +227,7 @@ class NodeState:
 
     def _name_job(self, rank: Rank) -> JobKey:
         process, record = rank.process, rank.last_record
-        if record and record.ray:
+        if rank.is_on_ray:
             process = replace(process, ray=True)
         address = rendezvous(rank.env, record)
         pod, slurm = self.owners_of(process)
