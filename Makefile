@@ -60,6 +60,11 @@ test: $(VENV)/.installed-dev lint
 	$(COMPILE)
 	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
+# The released probes can read only the old NCCL backend.
+ifneq ($(filter bench-compatibility,$(MAKECMDGOALS)),)
+TORCH ?= 2.14.1
+endif
+
 # With TORCH, the jobs run in an environment that holds that release, and nothing of this project.
 ifdef TORCH
 TORCH_ENV := .venv-torch-$(TORCH)/.installed

@@ -1,4 +1,7 @@
-"""Nodes and jobs are upgraded at different times, so each daemon must read the other release's probe."""
+"""Nodes and jobs are upgraded at different times, so each daemon must read the other release's probe.
+
+The released probes cannot read nccl2, so `make` runs the jobs on the old backend unless TORCH names another release.
+"""
 
 import itertools
 import sys
