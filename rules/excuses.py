@@ -18,8 +18,8 @@ def offered(excuse: Excuse) -> str:
 RULES: list[Entry] = [
     Heading("Waits that are no hang"),
     Comment("""
-        A debugger excuses the whole job. A wait for input or a usual wait does so only for a time, and only while no
-        rank holds the job up for a reason of its own.
+        A debugger excuses the whole job, also while its node is out of sight. A wait for input or a usual wait does so
+        only for a time, and only while no rank holds the job up for a reason of its own.
     """),
     Record(
         EXCUSED,
@@ -27,6 +27,7 @@ RULES: list[Entry] = [
         max by ({JOB}, rank, node, reason, frame) (
           (
             {offered(Excuse.DEBUGGER)}
+            or on ({JOB}) {IN_DEBUGGER} and on ({JOB}, node) nccl_node:unreachable_ranks:max
             or on ({JOB}) (
               (
                 {offered(Excuse.INPUT)} and on ({JOB}) min by ({JOB}) (

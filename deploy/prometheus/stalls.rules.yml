@@ -458,13 +458,14 @@ groups:
 
       # --- Waits that are no hang
 
-      # A debugger excuses the whole job. A wait for input or a usual wait does so only for a time, and only while no
-      # rank holds the job up for a reason of its own.
+      # A debugger excuses the whole job, also while its node is out of sight. A wait for input or a usual wait does so
+      # only for a time, and only while no rank holds the job up for a reason of its own.
       - record: nccl_job:excused:seconds
         expr: |-
           max by (cluster, training_namespace, training_job, rank, node, reason, frame) (
             (
               nccl_excused_seconds{reason="debugger"}
+              or on (cluster, training_namespace, training_job) nccl_job:excused:seconds{reason="debugger"} and on (cluster, training_namespace, training_job, node) nccl_node:unreachable_ranks:max
               or on (cluster, training_namespace, training_job) (
                 (
                   nccl_excused_seconds{reason="input"} and on (cluster, training_namespace, training_job) min by (cluster, training_namespace, training_job) (

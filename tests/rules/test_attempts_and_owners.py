@@ -84,6 +84,32 @@ def test_a_forgotten_exit_is_not_blamed_for_the_next_attempts_stall():
     assert story.ask(NAMED_NOW) == []
 
 
+PAGED = 'group by (alertname) (max_over_time(ALERTS{alertname="NcclJobStalled"}[1h]))'
+
+
+def in_a_debugger_out_of_sight(lost_node, seconds):
+    story = Story(12)
+    story.run(60)
+    story.job.halt(1, doing="debugger")
+    story.run(45)
+    story.job.nodes[lost_node].reachable = False
+    story.run(seconds)
+    return story
+
+
+@pytest.mark.parametrize("lost_node", [0, 2])
+def test_a_debugger_still_excuses_the_job_while_a_daemon_is_down(lost_node):
+    story = in_a_debugger_out_of_sight(lost_node, 400)
+    story.job.nodes[lost_node].restart_exporter()
+    story.job.nodes[lost_node].reachable = True
+    story.run(120)
+    assert story.ask(PAGED) == []
+
+
+def test_a_debugger_whose_node_never_comes_back_does_not_excuse_the_job_for_ever():
+    assert in_a_debugger_out_of_sight(0, 17 * 60).ask(PAGED) == ["NcclJobStalled"]
+
+
 @pytest.mark.parametrize(("per_node", "hidden"), [(4, (0, 1)), (2, ()), (3, (0,))])
 def test_two_jobs_of_one_size_under_one_name_are_told_whatever_their_layouts(per_node, hidden):
     ours, theirs = Story(12), Story(12)
