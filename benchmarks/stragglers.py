@@ -6,7 +6,7 @@ from pathlib import Path
 from benchmarks.common import arguments, show
 from lab import stragglers
 
-NAMES = ("healthy", "healthy-timed", "lag", "slow", "slow-timed")
+NAMES = ("healthy", "healthy-timed", "ahead-but-one", "lag", "slow", "slow-timed")
 
 
 def milliseconds(seconds):

@@ -15,7 +15,10 @@ _PATIENCE = 90
 TIMED = {"TORCH_NCCL_ENABLE_TIMING": "1"}
 # Faults that are a file of the stand-in's.
 DEVICE_FAULTS = ("hang", "slow", "error", "driver", "network", "sleep_locked")
-GPU_ONLY_FLAGS = ("--eager", "--sync=never", "--sync=early", "--backend=cpu:gloo,cuda:nccl", "--backend=nccl-lazy")
+GPU_ONLY_FLAGS = (
+    *("--eager", "--sync=never", "--sync=early", "--sync=rank0"),
+    *("--backend=cpu:gloo,cuda:nccl", "--backend=nccl-lazy"),
+)
 
 
 class Scenario(NamedTuple):
@@ -48,6 +51,7 @@ SCENARIOS = {
     "healthy-timed": _healthy(env=TIMED),
     "ahead": _healthy("--sync=never"),
     "ahead-timed": _healthy("--sync=never", TIMED),
+    "ahead-but-one": _healthy("--sync=rank0 --launch=0.002"),
     "sleep": _sleeps(),
     "sleep-ahead": _sleeps("--sync=never"),
     "sleep-locked": Scenario("rank 1 sleeps, and the others' event queries block", "named", "sleep_locked"),

@@ -46,7 +46,7 @@ def run(folder, names, *, seconds, speed=1):
                 alerted={int(labels["rank"]) for labels, _ in alerts if labels["training_job"] == job.name},
                 shares={int(rank): (after[rank] - before[rank]) / elapsed for rank in after},
                 latency=_mean_latency(first, last, job),
-                recorded_latency=_recorded_latency(job, began),
+                recorded_latency=_recorded_latency(job, began) if name.endswith("-timed") else None,
             )
         return findings
 

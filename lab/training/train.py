@@ -24,6 +24,8 @@ import torch
 import torch.distributed as dist
 from layouts import Layouts
 
+SYNCS = ("end", "early", "never", "rank0")
+
 
 class Faults:
     def __init__(self, control, rank, device):
@@ -234,7 +236,8 @@ def main():
     parser.add_argument("--pace", type=float, default=0.1, help="seconds of idling in each step")
     parser.add_argument("--jitter", type=float, default=0, help="up to this many more, at random")
     parser.add_argument("--compute", type=float, default=0, help="seconds of kernels in each step")
-    parser.add_argument("--sync", choices=("end", "early", "never"), default="end", help="when the host awaits the GPU")
+    parser.add_argument("--launch", type=float, default=0, help="seconds that the host takes over each kernel")
+    parser.add_argument("--sync", choices=SYNCS, default="end", help="when the host awaits the GPU")
     parser.add_argument("--eager", action="store_true", help="pass device_id=")
     parser.add_argument("--first-gpu", type=int, default=0)
     parser.add_argument("--change-at", type=int, default=0, help="the step at which a late_ layout uses its new group")
@@ -275,11 +278,12 @@ def main():
         time.sleep(args.pace + random.uniform(0, args.jitter) + (0.1 if rank == args.late_rank else 0))
         uneven = faults.due("batch")
         for _ in range({"batch_more": 2, "batch_less": 0}[uneven["kind"]] if uneven else 1):
-            loss = train_step(batch.to(device), step)
+            loss = train_step(batch.to(device, non_blocking=args.sync == "rank0"), step)
         faults.strike("reduce")
         finish = torch.full((1,), float(step >= args.steps or (args.control / "finish").exists()), device=device)
         dist.all_reduce(finish)
-        shown, is_last = (1.0, step >= args.steps) if args.sync == "never" else (loss.item(), finish.item())
+        runs_ahead = args.sync == "never" or (args.sync == "rank0" and rank != 0)
+        shown, is_last = (1.0, step >= args.steps) if runs_ahead else (loss.item(), finish.item())
         if "STANDIN_DIR" in os.environ:
             shown = 1.0  # The stand-in computes no loss, and the memory that it leaves may read as NaN.
         if rank == 0:

@@ -53,6 +53,7 @@ class Pace(Struct, frozen=True, kw_only=True):
     grown: tuple[int, ...] = ()
     # Ranks that are late only because their DataLoaders are the slowest of many slow ones.
     spared: tuple[int, ...] = ()
+    syncing: tuple[int, ...] = ()  # ranks that would look late only because they wait for their own GPUs
     data_share: float = 0  # of the ranks' time, on average
     sees_steps: bool = False  # otherwise a step is one collective or transfer
     sees_gpus: bool = True  # otherwise a GPU that has always been slow would be missed

@@ -14,6 +14,7 @@ from nccl_exporter.pace.late import Late, OwnTimes
 from nccl_exporter.pace.loaders import as_short_of_data, has_run_short
 from nccl_exporter.pace.peers import peer_groups
 from nccl_exporter.pace.places import Profiles, with_a_line_of_their_own
+from nccl_exporter.pace.syncing import awaiting_their_gpus
 from nccl_exporter.pace.trend import LEAST_SLOWDOWN, Periods, Ranks, lost_share, share_of
 from nccl_exporter.pace.turns import Turns, turns_in
 
@@ -45,6 +46,7 @@ def explain(job: JobEvidence) -> Pace:
     found = inquiry.cause_of_growth() if slowdown and slowdown > 1 else inquiry.steady_loss()
     known = {
         "spared": inquiry.spared,
+        "syncing": () if inquiry.sees_gpus else awaiting_their_gpus(ranks),
         "data_share": fmean(share_of(each.recent, [Activity.DATA]) for each in ranks.values()),
         "sees_steps": sees_steps,
         "sees_gpus": inquiry.sees_gpus,

@@ -242,7 +242,26 @@ def test_a_rank_that_waits_for_its_gpu_to_log_the_loss_is_not_late(slower_by):
         return [(OPAQUE if rank == 0 else ON_GPU, 0.4 * (1 + slower_by * (now > 100)))]
 
     shares = [1 - 0.3 / (1 + slower_by), 1, 1, 1]
-    assert explain(with_recent(after(job, **UNTIMED), "recorded_share", shares, best=[0.7, 1, 1, 1])).ranks == ()
+    evidence = with_recent(after(job, **UNTIMED), "recorded_share", shares, best=[0.7, 1, 1, 1])
+    assert (explain(evidence).ranks, explain(evidence).syncing) == ((), (0,))
+    assert explain(only(evidence, 0)).syncing == (0,)
+
+
+def test_host_work_that_every_rank_has_does_not_make_the_one_that_logs_late():
+    job = slowed(AUGMENT, 0.3, EVERY_RANK, onset=0, usual=ON_GPU)
+    assert explain(with_recent(after(job, **UNTIMED), "recorded_share", [0.4, 1, 1, 1])).syncing == (0,)
+
+
+@pytest.mark.parametrize("in_sight", [EVERY_RANK, [2, 3], [2]])
+def test_a_host_with_work_of_its_own_is_not_taken_to_wait_for_its_gpu(in_sight):
+    job = slowed(AUGMENT, 0.2, [2, 3], onset=0, usual=ON_GPU)
+    evidence = with_recent(after(job, **UNTIMED), "recorded_share", [1, 1, 0.7, 0.7])
+    assert explain(only(evidence, *in_sight)).syncing == ()
+
+
+def test_with_timing_a_rank_that_communicates_least_is_late_wherever_its_host_is():
+    job = slowed(ON_GPU, 0.5, [1], onset=0, usual=ON_GPU)
+    assert explain(with_recent(after(job, **TIMED), "recorded_share", [0.35, 0.02, 0.35, 0.35])).syncing == ()
 
 
 def test_every_host_of_a_deep_pipeline_is_slower_although_each_shows_only_part_of_the_loss():

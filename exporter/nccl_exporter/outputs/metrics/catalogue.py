@@ -130,7 +130,7 @@ RANK_LATE = Metric(
     "nccl_rank_late_info",
     (*RANK, "activity", "frame", "doing"),
     "Where a rank spends more time than its peers here, or than it did. 0 for checkpoints, evaluation and compiling, "
-    "and where its peers' DataLoaders are as slow.",
+    "where its peers' DataLoaders are as slow, and where it may only be waiting for its GPU.",
 )
 RANK_STAGE = Metric(
     "nccl_rank_stage_info", (*RANK, "stage"), "The rank's pipeline stage, where the pipeline has a group of its own."

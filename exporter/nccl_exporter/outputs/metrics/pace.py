@@ -26,9 +26,12 @@ def samples(job: JobView, node: str) -> Iterator[Sample]:
     yield m.JOB_SLOWDOWN, here, pace.lasting_slowdown and round(pace.lasting_slowdown, 3)
     if pace.is_slow and not pace.doubt:
         yield m.JOB_SLOW, (*here, pace.cause, printable(pace_words.reason(pace, job.evidence), 300)), 1
+    late = set(pace.ranks or pace.grown) - set(pace.spared) if pace.place else set()
     if place := pace.place:
         where = place.activity.label, pace.frame or "", pace_words.doing(place, is_one=True)
-        for number in set(pace.ranks or pace.grown) - set(pace.spared):
+        for number in late:
             yield m.RANK_LATE, (*job.key, str(number), *where), place.activity not in ASIDES
     for number in pace.spared:
         yield m.RANK_LATE, (*job.key, str(number), Activity.DATA.label, "", ""), 0
+    for number in set(pace.syncing).difference(late, pace.spared):
+        yield m.RANK_LATE, (*job.key, str(number), Activity.CALL.label, "", ""), 0
