@@ -140,9 +140,10 @@ class LiveJob(contextlib.ExitStack):
         node.state.apply(LogRead(path, (1, 1), (event,)), node.instant(self.job.now))
 
     def visit(self, uid, end=None, **chosen):
-        """As the links in alerts open it."""
+        """As the links in alerts and tables open it."""
         links = {
             "nccl-job": {"training_namespace": NAMESPACE, "training_job": "llama"},
+            "nccl-goodput": {"training_job": "llama"},
             "nccl-node": {"node": CULPRIT_NODE},
         }
         board, chosen = load_dashboards()[uid], links.get(uid, {}) | chosen
